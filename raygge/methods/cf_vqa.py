@@ -10,6 +10,8 @@ in which a learned scalar c stands for the other two terms.
 The last term trains only c. Departure: y holds soft scores; the authors use one hard label.
 """
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field
@@ -20,7 +22,7 @@ from raygge.backbones.updn import pool, uniform_attention
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.methods.base import Prediction, Step
-from raygge.methods.losses import cross_entropy
+from raygge.methods.losses import best_answers, cross_entropy
 from raygge.methods.shortcut import Shortcut, WithShortcut
 
 
@@ -32,6 +34,8 @@ class CFVQA(WithShortcut):
         """Weight of the question branch's own loss."""
         vision_weight: float = Field(1, ge=0)
         """Weight of the image branch's own loss."""
+        labels: Literal["soft", "hard"] = "soft"
+        """Train on the soft scores, or on each question's best answer alone."""
 
     config: Config
 
@@ -52,9 +56,10 @@ class CFVQA(WithShortcut):
 
     def loss(self, output: Output, batch: Batch, step: Step) -> Tensor:
         total, direct, question, vision = self.effects(output, batch.inputs)
-        fused = cross_entropy(total, batch.labels)
-        from_question = cross_entropy(question.logits, batch.labels)
-        from_vision = cross_entropy(vision.logits, batch.labels)
+        labels = batch.labels if self.config.labels == "soft" else best_answers(batch.labels)
+        fused = cross_entropy(total, labels)
+        from_question = cross_entropy(question.logits, labels)
+        from_vision = cross_entropy(vision.logits, labels)
         constant = cross_entropy(direct, total.detach().softmax(1))
         step.log(loss_fused=fused, loss_question=from_question, loss_vision=from_vision)
         return (

@@ -18,7 +18,7 @@ from typing import Literal, Self
 
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from raygge.backbones import BackboneFactory, Output
 from raygge.config import Settings
@@ -54,6 +54,9 @@ class GGE(Method):
         """Width of the branch."""
         branch_loss_weight: float = Field(1, ge=0)
         """Weight of the branch's loss under `tog`."""
+        stale_momentum: bool = False
+        """Under `iter`, both updates move every weight, by its momentum alone where the loss does
+        not reach it. The authors' code did so on PyTorch 1.7, whose `zero_grad` leaves zeros."""
 
         @model_validator(mode="after")
         def _residual_needs_bce(self) -> Self:
@@ -67,7 +70,8 @@ class GGE(Method):
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         biases = settings["method.biases"]
         inner = (
-            biases == "q"
+            # GGE-Q's first release squashed the inner layer. Its latest reads the raw output.
+            (biases, settings["method.shortcut_squash"]) == ("q", "sigmoid")
             or (biases, settings["method.schedule"]) == ("dq", "iter")
             or settings["backbone.name"] in ("ban", "smrl")
         )
@@ -76,6 +80,7 @@ class GGE(Method):
             "method.pseudo_label_detach": settings["method.loss_family"] != "bce",
             "method.shortcut_head": "rubi",
             "method.shortcut_tap": "inner" if inner else "output",
+            "method.stale_momentum": settings["method.schedule"] == "iter",
         }
 
     @classmethod
@@ -106,13 +111,19 @@ class GGE(Method):
             loss = self.config.branch_loss_weight * self.branch_loss(shortcut, batch, step)
             step.update(loss + self.base_loss(output, shortcut, batch, step), "target", "branch")
         else:
-            step.update(self.branch_loss(self.shortcut(output), batch, step), "branch")
-            # Only the branch has moved, so a second pass through the base model would change
+            stale = self.config.stale_momentum
+            loss = self.branch_loss(self.shortcut(output), batch, step)
+            # Before its first update, the base model has no momentum.
+            if stale and step.progress > 0:
+                step.update(loss + zero_gradient(self.backbone), "target", "branch")
+            else:
+                step.update(loss, "branch")
+            # If only the branch has moved, a second pass through the base model would change
             # nothing but its dropout. That matters only where the branch read the joint feature.
-            if self.config.biases in ("sf", "d_sf"):
+            if stale or self.config.biases in ("sf", "d_sf"):
                 output = self.backbone(batch.inputs)
             loss = self.base_loss(output, self.shortcut(output), batch, step)
-            step.update(loss, "target", "branch")
+            step.update(loss + zero_gradient(self.branch) if stale else loss, "target", "branch")
         return first.logits
 
     def shortcut(self, output: Output) -> Shortcut:
@@ -155,3 +166,8 @@ class GGE(Method):
         return (
             (labels - ensemble).clamp(0, 1) if clipped else losses.pseudo_labels(labels, ensemble)
         )
+
+
+def zero_gradient(module: nn.Module) -> Tensor:
+    """A loss of 0 that reaches every weight of `module`, so that the optimiser steps them all."""
+    return 0 * torch.stack([weight.sum() for weight in module.parameters()]).sum()

@@ -73,8 +73,7 @@ class HQDEM(GenB):
             "method.debias_image": "noise",
             "method.hqd_margin_mode": "none",
             "method.beta_schedule": "step",
-            # A broadcasting slip in the authors' code scales this loss by about B / C.
-            "method.ce_weight": settings["train.batch_size"] / data.num_answers,
+            "method.ce_form": "broadcast",
         }
 
     @classmethod

@@ -30,6 +30,12 @@ def mean_at_top_answer(targets: Tensor, labels: Tensor) -> Tensor:
     return targets.detach().gather(1, labels.argmax(1, keepdim=True)).mean()
 
 
+def best_answers(labels: Tensor) -> Tensor:
+    """One hard label for each question: 1 at its best answer. An empty row stays empty."""
+    score, answer = labels.max(1, keepdim=True)
+    return torch.zeros_like(labels).scatter_(1, answer, score.sign())
+
+
 def drop_top_answers(labels: Tensor, logits: Tensor, count: int) -> Tensor:
     """The labels without the `count` answers that `logits` ranks highest."""
     return labels.scatter(1, logits.topk(min(count, logits.shape[1])).indices, 0)

@@ -33,6 +33,9 @@ class MarginConfig(Spec):
     """Weight of the angular margin loss."""
     ce_weight: float = Field(1, ge=0)
     """Weight of the classifier's cross-entropy."""
+    ce_form: Literal["plain", "broadcast"] = "plain"
+    """`broadcast` is a slip in HQD-EM's code. It weighs each answer by the number of the batch's
+    questions whose type has seen it, over the number of answers."""
     supcon_weight: float = Field(1, ge=0)
     """Weight of the supervised contrastive loss."""
     angular_scale: float = Field(16, gt=0)
@@ -106,6 +109,8 @@ class MarginHead(nn.Module):
         self.frequency = TypeTable(
             frequency_table(data.votes, config.margin_min_count, config.margin_entropy_limit)
         )
+        if config.ce_form == "broadcast":
+            self.seen = TypeTable((data.votes > 0).double())
 
     @property
     def has_loss(self) -> bool:
@@ -131,7 +136,10 @@ class MarginHead(nn.Module):
         config = self.config
         angular_logits = config.angular_scale * add_margin(self.cosine(output.joint), margin)
         angular = losses.cross_entropy(angular_logits, batch.labels)
-        ce = losses.cross_entropy(output.logits, batch.labels)
+        targets = batch.labels
+        if config.ce_form == "broadcast":
+            targets = targets * step.gather(self.seen(batch)).sum(0) / targets.shape[1]
+        ce = losses.cross_entropy(output.logits, targets)
         supcon = self.contrastive_loss(output.joint, batch, step)
         step.log(loss_angular=angular, loss_ce=ce, loss_supcon=supcon)
         return (
