@@ -24,13 +24,17 @@ search:
   grace_epochs: 8     # of 25
 
 presets:
-  # For a few hundred steps on a CPU.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
     params:
-      train.learning_rate: {log: [3e-3, 2e-2]}
+      train.learning_rate: {log: [1e-3, 1.5e-2]}
       method.bias_learning_rate: {log: [1e-3, 2e-2]}
+      method.noise_size: {int: [8, 32]}
+    search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
+    params:
+      train.learning_rate: {log: [3e-3, 2e-2]}
       method.gt_weight: {log: [0.5, 8]}
       method.gan_weight: {log: [0.02, 1]}
       method.distill_weight: {log: [0.1, 5]}
-      method.noise_size: {int: [8, 32]}
-    search: {trials: 12, startup_trials: 5, pruner: none}

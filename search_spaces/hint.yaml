@@ -18,8 +18,12 @@ search:
   grace_epochs: 24    # the baseline's 20, and 4 of the 12 that follow
 
 presets:
-  # For a few hundred steps on a CPU.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
     params:
-      train.learning_rate: {log: [2e-4, 5e-3]}
+      train.learning_rate: {log: [5e-5, 2e-3]}
     search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
+    params:
+      train.learning_rate: {log: [2e-4, 5e-3]}

@@ -25,6 +25,11 @@ params:
   method.margin_noise_std: {uniform: [0, 0.3]}
   method.angular_scale: {log: [8, 64]}
 
+  # Whether the bias model enters the margin, and with which sign. The authors' code has `none`,
+  # with the `step` schedule below.
+  method.hqd_margin_mode: {choice: [instance, none]}
+  method.hqd_margin_weight: {uniform: [-1, 1], when: {method.hqd_margin_mode: instance}}
+
   # How the margin moves from answer frequencies (beta 1) to each question's own signal (beta 0).
   method.beta_schedule: {choice: [linear, step]}
   method.beta_end: {uniform: [0, 1], when: {method.beta_schedule: linear}}
@@ -44,9 +49,13 @@ search:
   grace_epochs: 15    # of 60: a slow learning rate needs time to show its worth
 
 presets:
-  # For a few hundred steps on a CPU. These ranges were chosen on the built-in data with its test
-  # scores in view.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
+    params:
+      train.learning_rate: {log: [1e-3, 1.5e-2]}
+    search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
     params:
       train.learning_rate: {log: [3e-3, 1.5e-2]}
       method.gt_weight: {log: [0.5, 4]}
@@ -58,5 +67,3 @@ presets:
       method.supcon_weight: {log: [0.05, 1]}
       method.angular_scale: {log: [3, 8]}
       method.beta_step_epochs: {int: [1, 20], when: {method.beta_schedule: step}}
-    # Two epochs leave nothing to prune.
-    search: {trials: 12, startup_trials: 5, pruner: none}

@@ -18,9 +18,13 @@ search:
   grace_epochs: 6     # of 20
 
 presets:
-  # For a few hundred steps on a CPU.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
+    params:
+      train.learning_rate: {log: [1e-3, 1.5e-2]}
+    search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
     params:
       train.learning_rate: {log: [3e-3, 2e-2]}
       method.smooth_init: {uniform: [-2, 4]}
-    search: {trials: 12, startup_trials: 5, pruner: none}

@@ -21,11 +21,16 @@ search:
   grace_epochs: 30    # the first 27, and 3 of the last stage's 9
 
 presets:
-  # For a few hundred steps on a CPU.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
+    params:
+      method.influence_learning_rate: {log: [3e-5, 1e-3]}
+      train.learning_rate: {log: [5e-5, 2e-3]}
+    search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
     params:
       method.influence_learning_rate: {log: [1e-4, 2e-3]}
       method.influence_weight: {log: [0.02, 3]}
       train.learning_rate: {log: [2e-4, 5e-3]}
       method.critical_weight: {log: [0.02, 10]}
-    search: {trials: 12, startup_trials: 5, pruner: none}

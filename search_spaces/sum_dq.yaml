@@ -18,7 +18,7 @@ search:
   grace_epochs: 6     # of 20
 
 presets:
-  # For a few hundred steps on a CPU.
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
     params:
       train.learning_rate: {log: [1e-3, 2e-2]}

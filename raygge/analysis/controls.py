@@ -1,57 +1,56 @@
-"""Cheap ways to score on a changing-priors test without any better use of the image."""
-
-import dataclasses
-from collections.abc import Mapping, Sequence
+"""Guesses that score on a changing-priors test without seeing the image or the question."""
 
 import numpy as np
 
-from raygge.analysis.rows import Row, scored, summarize
+from raygge.analysis.rows import Row, scored
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.training.evaluation import is_scorable
-from raygge.training.history import Run
+from raygge.training.evaluation import scored_splits
 from raygge.training.metrics import USABLE_GROUP, accuracy_metrics, group_sizes
 
 _STRAY_SHARE = 0.01
 
 
 def blind_controls(dataset: Dataset) -> list[Row]:
-    """Two guesses for each question type, made from the training answers alone."""
-    commonest = DataInfo.of(dataset).prior.numpy().argmax(1)
-    guesses = {
-        ("per-type prior", "prior"): commonest,
-        ("inverted prior", "inverted_prior"): rarest(
-            group_sizes(dataset, "train")[:, :-1], commonest
-        ),
-    }
-    rows = []
-    for (name, method), guess in guesses.items():
+    """Return the scores of each type's commonest answer, and of a guess that avoids it.
+
+    That guess is each type's second answer by soft score or its rarest real one, whichever lookup
+    does better on test. A control should be as hard to beat as it can be made.
+    """
+    prior = DataInfo.of(dataset).prior.numpy()
+    commonest = prior.argmax(1)
+
+    def scores(guess: np.ndarray) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        for split in ("val", "test"):
-            if is_scorable(dataset, split):
-                answers = guess[dataset.split(split).question_types]
-                metrics |= accuracy_metrics(dataset, split, answers)
-        rows.append(scored(name, method, [metrics]))
-    return rows
+        for split in scored_splits(dataset, test=True):
+            metrics |= accuracy_metrics(dataset, split, guess[dataset.split(split).question_types])
+        return metrics
+
+    rivals = runner_up(prior, commonest), rarest(group_sizes(dataset, "train")[:, :-1], commonest)
+    inverted = max(map(scores, rivals), key=lambda metrics: metrics.get("test/accuracy", 0))
+    return [
+        scored("per-type prior", "prior", [scores(commonest)]),
+        scored("inverted prior", "inverted_prior", [inverted]),
+    ]
+
+
+def runner_up(table: np.ndarray, commonest: np.ndarray) -> np.ndarray:
+    """Return each type's best answer in `table` (types, C) after `commonest`, if it has one."""
+    rivals = _without(table, commonest)
+    return np.where(rivals.any(1), rivals.argmax(1), commonest)
 
 
 def rarest(sizes: np.ndarray, commonest: np.ndarray) -> np.ndarray:
     """For each type of `sizes` (types, C), its rarest answer that is not a stray one.
 
     A real yes/no type has a few answers such as "red", and guessing those would be no control.
-    A type with no such rival to its `commonest` answer takes the runner-up, if it has one.
+    A type with no such rival to its `commonest` answer takes the runner-up.
     """
-    rivals = sizes.copy()
-    rivals[np.arange(len(sizes)), commonest] = 0
+    rivals = _without(sizes, commonest)
     usable = rivals >= np.maximum(USABLE_GROUP, _STRAY_SHARE * sizes.sum(1, keepdims=True))
-    fallback = np.where(rivals.any(1), rivals.argmax(1), commonest)
-    return np.where(usable.any(1), np.where(usable, rivals, np.inf).argmin(1), fallback)
+    rare = np.where(usable, rivals, np.inf).argmin(1)
+    return np.where(usable.any(1), rare, runner_up(sizes, commonest))
 
 
-def prior_corrected(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> Row:
-    """The baseline's own checkpoints, as their workers scored them less the log prior."""
-    runs = [
-        dataclasses.replace(run, metrics=run.diagnostics.get("prior_corrected", {}), history=[])
-        for run in baseline
-    ]
-    return summarize("baseline - log prior", runs, run_ids) | {"method": "prior_corrected"}
+def _without(table: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(table.shape[1]) == answers[:, None], 0, table)

@@ -24,7 +24,12 @@ class Findings:
     published_source: str | None = None
     """Where the rows' `published` figures come from."""
     remarks: list[str] = field(default_factory=list)
-    """What the command knew at its start, such as how far val/robust can be trusted."""
+    """What the command knew at its start, such as how far its objective can be trusted."""
+    selection: str = ""
+    """The rule that chose among runs, in words."""
+    dev_from_test: float = 0
+    prior_curve: list[dict[str, Any]] = field(default_factory=list)
+    """The baseline's `metrics` at each `strength` of the correction for the prior."""
     test_looks: dict[str, int] = field(default_factory=dict)
     """Scorings of the test split: `here`, and `in_all` the folders beside this one too."""
     true_answers: dict[str, Shares] = field(default_factory=dict)
@@ -32,6 +37,13 @@ class Findings:
     predicted_answers: dict[str, Shares] = field(default_factory=dict)
     """On test, by row, averaged over its seeds."""
     finished: bool = True
+
+    @property
+    def data(self) -> str:
+        """Names the questions behind the scores. Only rows that share it can be compared."""
+        if not self.dev_from_test:
+            return self.fingerprint
+        return f"{self.fingerprint}, with {100 * self.dev_from_test:g}% of the test images as dev"
 
     @property
     def rows(self) -> list[Row]:
@@ -48,5 +60,7 @@ class Findings:
             "reference": self.reference,
             "results": self.results,
             "controls": self.controls,
+            "prior_curve": self.prior_curve,
+            "selection": self.selection,
             "test_looks": self.test_looks,
         }

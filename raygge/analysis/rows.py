@@ -26,6 +26,11 @@ def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row
     }
 
 
+def mean_and_sd(values: Sequence[float]) -> dict[str, float | None]:
+    spread = statistics.stdev(values) if len(values) > 1 else None
+    return {"mean": statistics.fmean(values), "sd": spread}
+
+
 def scored(name: str, method: str, scores: Sequence[Mapping[str, float]]) -> Row:
     """A row of bare scores. A metric that any of them lacks is left out, so one n fits all."""
     values = {
@@ -39,13 +44,7 @@ def scored(name: str, method: str, scores: Sequence[Mapping[str, float]]) -> Row
         "n": len(scores),
         "seeds": [],
         "run_ids": [],
-        "metrics": {
-            metric: {
-                "mean": statistics.fmean(found),
-                "sd": statistics.stdev(found) if len(found) > 1 else None,
-            }
-            for metric, found in values.items()
-        },
+        "metrics": {metric: mean_and_sd(found) for metric, found in values.items()},
         "values": values,
         "failed": [],
         "unfinished": [],

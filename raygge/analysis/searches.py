@@ -1,15 +1,18 @@
 """The outcome of a search so far, read from its Optuna study."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optuna
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from raygge.search.objectives import sign
 from raygge.search.study import Trial, read_trials
 
 _FEWEST_FOR_IMPORTANCE = 3
+_EDGE = 0.03  # of a range's width
 
 
 class SearchOutcome:
@@ -37,6 +40,24 @@ class SearchOutcome:
     def distributions(self) -> dict[str, optuna.distributions.BaseDistribution]:
         """The range of each setting that a complete trial has drawn."""
         return {path: d for trial in self._frozen for path, d in trial.distributions.items()}
+
+    def edges(self) -> dict[str, str]:
+        """Return the winner's settings that lie at the `low` or `high` end of their ranges.
+
+        A range that starts at 0 is taken to have nothing below it.
+        """
+        found, ranges = {}, self.distributions
+        for path, value in (self.best["params"] if self.best else {}).items():
+            limits = ranges.get(path)
+            if isinstance(limits, FloatDistribution | IntDistribution) and not limits.single():
+                low, high, at = (
+                    math.log(x) if limits.log else x for x in (limits.low, limits.high, value)
+                )
+                if at >= high - _EDGE * (high - low):
+                    found[path] = "high"
+                elif at <= low + _EDGE * (high - low) and limits.low != 0:
+                    found[path] = "low"
+        return found
 
     def importances(self) -> dict[str, float]:
         """Each setting's share by PED-ANOVA, for the first objective; none from too few trials."""

@@ -8,6 +8,7 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.errors import some
 
 _NAMED = 8
+_NEAR_TIE = 0.3  # points: about what a change of seed moves a score
 
 
 def notes(found: Findings) -> list[str]:
@@ -15,7 +16,11 @@ def notes(found: Findings) -> list[str]:
     return [
         *_standing(found),
         *_failures(found),
+        *filter(None, [found.selection]),
         *_against_controls(found),
+        *_against_curve(found),
+        *_tuning(found),
+        *(note for search in found.searches for note in _doubts(search, found)),
         *(note for search in found.searches for note in _selection(search, found)),
         *_budgets(found),
         *_looks(found),
@@ -70,6 +75,53 @@ def _against_controls(found: Findings) -> Iterator[str]:
                 "of the gap reaches zero."
             )
     yield from doubts
+
+
+def _against_curve(found: Findings) -> Iterator[str]:
+    rows = (row for row in found.results if "test/gain" in row["metrics"])
+    methods = (row for row in rows if row["method"] not in ("baseline", "question_only"))
+    if below := [row["name"] for row in methods if row["metrics"]["test/gain"]["mean"] <= 0]:
+        yield (
+            f"{_listed(below)} {'is' if len(below) == 1 else 'are'} not above the prior curve: at "
+            "the same val/accuracy, the baseline less its prior does as well on test."
+        )
+
+
+def _tuning(found: Findings) -> Iterator[str]:
+    if found.kind != "tune" or not found.results:
+        return
+    metric, tuned, last = found.headline, found.results[0], found.results[-1]
+    if tuned["name"].endswith("(tuned)") and last["name"].endswith("(defaults)"):
+        if tuned["keys"] and tuned["keys"] == last["keys"]:
+            yield "The defaults won the search, so the tuned row and theirs are the same runs."
+        elif differences := paired(tuned, last, metric):
+            change = estimate(differences)
+            ends = change["interval"]
+            interval = " (95% interval {:+.2f} to {:+.2f})".format(*ends) if ends else ""
+            yield f"Tuning changed {metric} by {change['mean']:+.2f} from the defaults{interval}."
+    yield (
+        "The baseline is untuned. `raygge compare` gives it as many trials as each method, for a "
+        "table that is fair to it."
+    )
+
+
+def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
+    if not (best := search.best):
+        return
+    owner, objective = f"{search.name}: " * (len(found.searches) > 1), search.objectives[0]
+    gaps = {t["number"]: abs(best["values"][0] - t["values"][0]) for t in search.complete}
+    del gaps[best["number"]]
+    if gaps and (gap := min(gaps.values())) < _NEAR_TIE:
+        yield (
+            f"{owner}Trial {best['number']} won in a near tie: it leads trial "
+            f"{min(gaps, key=gaps.__getitem__)} by {gap:.2f} in {objective}, on one seed. Another "
+            "seed may rank them the other way."
+        )
+    if edges := [f"{path} ({end} end)" for path, end in search.edges().items()]:
+        yield (
+            f"{owner}The winner is at the edge of the range of {some(edges, _NAMED)}. Better "
+            "values may lie beyond."
+        )
 
 
 def _listed(names: list[str]) -> str:

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     settings: Mapping[str, Any]
     """As `--set`: values by dotted path, or nested."""
     seed: int | None
+    dev_from_test: float | None
     out: Where
     name: str | None
     workers: int
@@ -66,7 +67,7 @@ def tune(
     oracle: bool = False,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Sweep a space, then retrain the winner and the baseline on fresh seeds and test them."""
+    """Sweep a space, then test the winner, the defaults and the baseline on fresh seeds."""
     from raygge.experiments import sweep
 
     names = as_list(objective)

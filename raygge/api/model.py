@@ -4,23 +4,20 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from raygge.api.commands import Where, as_list
 from raygge.data.dataset import Dataset
-from raygge.data.store import SPLITS
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError
 from raygge.methods import Method
 from raygge.training.grounding import GroundingConfig
 from raygge.training.trained import Picture, TrainedModel
 
 if TYPE_CHECKING:
     import pandas
-
-Split = Literal["train", "val", "test"]
 
 
 class Model:
@@ -44,21 +41,20 @@ class Model:
         """What each column of the method's scores stands for."""
         return list(self._trained.data.vocabulary.answers)
 
-    def evaluate(self, data: Where | None = None, *, split: Split = "test") -> dict[str, float]:
+    def evaluate(self, data: Where | None = None, *, split: str = "test") -> dict[str, float]:
         """The metrics that `raygge evaluate` prints. `data` is the built-in set by default."""
         from raygge.experiments.scoring import score_splits
 
-        found = score_splits(self._trained, self._open(data, split), [split], GroundingConfig())
+        found = score_splits(self._trained, self._open(data), [split], GroundingConfig())
         return dict(found["metrics"])
 
-    def predict(self, data: Where | None = None, *, split: Split = "test") -> "pandas.DataFrame":
+    def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":
         """A line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
-        dataset, names = self._open(data, split), self.answers
-        both = zip(
-            dataset.questions(split), self._trained.predict(dataset, split).answers, strict=True
-        )
+        dataset, names = self._open(data), self.answers
+        answers = self._trained.predict(dataset, split).answers
+        both = zip(dataset.questions(split), answers, strict=True)
         return pandas.DataFrame(
             [(question.id, question.image, question.text, names[n]) for question, n in both],
             columns=["question_id", "image", "question", "answer"],
@@ -83,11 +79,9 @@ class Model:
             picture = Picture(np.array(features), None if boxes is None else np.array(boxes))
         return self._trained.ask(question, picture, top).answers
 
-    def _open(self, data: Where | None, split: str) -> Dataset:
+    def _open(self, data: Where | None) -> Dataset:
         from raygge.experiments.scoring import open_for
 
-        if split not in SPLITS:
-            raise unknown("split", split, SPLITS)
         where = None if data is None else os.fspath(data)
         return open_for(self._trained, where, lambda note: warnings.warn(note, stacklevel=5))
 

@@ -28,7 +28,8 @@ def compare(
         space: A name from `raygge list`, or a YAML file; repeatable. The baseline's is added.
         trials: How many trials each space gets. The default is the fewest that any asks for.
         seeds: Fresh seeds for the retraining.
-        objective: The metric to optimise; repeatable. The default is val/robust.
+        objective: The metric to optimise; repeatable. The default is dev/accuracy where there is
+            a dev split, and else val/contrary.
     """
     options = flags.options()
     from raygge.experiments import comparison

@@ -19,9 +19,12 @@ Texts = Annotated[tuple[str, ...], cyclopts.Parameter(consume_multiple=True, sho
 @app.command(name="import")
 def import_(
     *,
-    train: Paths,
+    train: Paths = (),
     out: Path,
+    val: Paths = (),
+    dev: Paths = (),
     test: Paths = (),
+    test_set: Texts = (),
     test_ids: Path | None = None,
     field: Texts = (),
     features: Paths = (),
@@ -49,7 +52,11 @@ def import_(
     Args:
         train: Training questions and annotations: JSON, JSON Lines or CSV, compressed or not.
         out: The folder for the dataset.
+        val: The dataset's own validation questions. Without them, val is carved from train.
+        dev: Validation questions with shifted priors, on which a search then chooses.
         test: Files of test questions, with or without annotations.
+        test_set: NAME=FILE, for one more test set: questions, or ids from --test. Repeatable.
+            Without --train, it is added to the dataset in --out.
         test_ids: The ids that become test, from --train and --test pooled. Rebuilds VQA-CP.
         field: FIELD=NAME, for a key or column with an unusual name, as in question=prompt.
         features: Region features: TSV or HDF5 files, or folders of .pth, .npz or .npy files.
@@ -67,7 +74,7 @@ def import_(
         max_question_length: Keep this many tokens of each question.
         normalize_annotator_answers: Normalise each annotator's answer before scoring it.
         question_vocab_splits: Take the words from all questions, or from train alone.
-        overwrite: Replace a dataset that is already in --out.
+        overwrite: Replace a dataset, or a test set, that is already in --out.
         json: Print one JSON object.
     """
     flags = dict(locals())

@@ -9,9 +9,10 @@ from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
 from raygge.cli.flags import Json
 from raygge.cli.terminal import print_json, say
+from raygge.data.splits import Metric
 from raygge.errors import InputError
 
-Splits = Annotated[tuple[Literal["train", "val", "test"], ...], Parameter(show_default=False)]
+Splits = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
 
 def evaluate(
@@ -31,7 +32,7 @@ def evaluate(
 
     Args:
         checkpoint: A .safetensors file, or the folder of a run or of a sweep.
-        split: Repeatable. The default is val and test, where they have answers.
+        split: train, val, dev, test or test/NAME; repeatable. The default is all but train.
         official_evaluator: The version of the official VQA accuracy.
         cgd_attention_threshold: A region is attended if its attention is above this.
         cgd_right_threshold: A prediction is right if its soft score is at least this.
@@ -57,14 +58,13 @@ def evaluate(
     if as_json:
         print_json(result)
     else:
-        for name in dict.fromkeys(key.partition("/")[0] for key in result["metrics"]):
+        for name in dict.fromkeys(Metric.parse(key).split for key in result["metrics"]):
             _print_split(name, result["metrics"], result["questions"])
 
 
 def _print_split(split: str, all_metrics: dict[str, float], counts: dict[str, int]) -> None:
-    metrics = {
-        k.removeprefix(f"{split}/"): v for k, v in all_metrics.items() if k.startswith(f"{split}/")
-    }
+    parsed = {Metric.parse(key): value for key, value in all_metrics.items()}
+    metrics = {metric.name: value for metric, value in parsed.items() if metric.split == split}
     official = ["official"] if "official/accuracy" in metrics else []
     table = tables.new_table([""], ["score", *official, "questions"])
     names = [name for name in metrics if not name.startswith("official/")]

@@ -28,6 +28,8 @@ class Flags:
     """PATH=VALUE: override a setting, or pin a searched one; repeatable."""
     seed: Annotated[int | None, Parameter(group=_WHAT)] = None
     """The master seed. The default is 0."""
+    dev_from_test: Annotated[float | None, Parameter(group=_WHAT)] = None
+    """The share of test images, such as 0.05, to choose on. They leave every test figure."""
     out: Annotated[Path, Parameter(group=_WHERE)] = Path("runs")
     """Results go to OUT/NAME, and MLflow's store to OUT/mlflow.db."""
     name: Annotated[str | None, Parameter(group=_WHERE)] = None

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
@@ -22,7 +22,7 @@ def predict(
     /,
     *,
     data: Data = None,
-    split: Literal["train", "val", "test"] = "test",
+    split: str = "test",
     out: Path | None = None,
     question: str | None = None,
     image: str | None = None,
@@ -36,7 +36,7 @@ def predict(
 
     Args:
         checkpoint: A .safetensors file, or the folder of a run or of a sweep.
-        split: The questions to answer.
+        split: The questions to answer: train, val, dev, test or test/NAME.
         out: The result file, or a folder for it. The default is results.json.
         question: Answer only this question.
         image: Its image: a file, or the id of an image in --data.

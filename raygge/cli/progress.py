@@ -22,7 +22,7 @@ _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed":
 
 class Progress:
     def __init__(self, metrics: Sequence[str] = (), *, every_epoch: bool = False) -> None:
-        self._metrics = list(dict.fromkeys([*(metrics or ["val/robust"]), "val/accuracy"]))
+        self._asked = list(metrics)
         self._every_epoch = every_epoch
         self._console = console(stderr=True)
         self._console.file = sys.stderr  # as it is now: Ray's output is sent elsewhere later
@@ -33,6 +33,14 @@ class Progress:
         self._ended: list[Run] = []
         self._counts: Counter[str] = Counter()
         self._last_line = time.monotonic()
+
+    @property
+    def _metrics(self) -> list[str]:
+        """The objectives, which by default depend on whether the runs have a dev split."""
+        runs = (*self._ended, *self._running.values())
+        has_dev = any("dev/accuracy" in run.latest for run in runs)
+        default = "dev/accuracy" if has_dev else "val/contrary"
+        return list(dict.fromkeys([*(self._asked or [default]), "val/accuracy"]))
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:

@@ -6,6 +6,7 @@ from raygge.cli import tables
 from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
 from raygge.cli.progress import Progress
 from raygge.cli.terminal import console, print_json
+from raygge.data.splits import Metric, in_order
 
 
 def train(
@@ -36,14 +37,11 @@ def train(
     elif dry_run:
         tables.print_plan(result)
     else:
-        metrics = result["metrics"]
-        table = tables.new_table([""], ["val", "test"])
-        for name in dict.fromkeys(
-            n.partition("/")[2] for n in metrics if not n.startswith("train/")
-        ):
-            table.add_row(
-                name, *(tables.number(metrics.get(f"{s}/{name}")) for s in ("val", "test"))
-            )
+        scores = {Metric.parse(name): value for name, value in result["metrics"].items()}
+        splits = in_order({metric.split for metric in scores} - {"train"})
+        table = tables.new_table([""], splits)
+        for name in dict.fromkeys(metric.name for metric in scores if metric.split in splits):
+            table.add_row(name, *(tables.number(scores.get(Metric(s, name))) for s in splits))
         tables.print_table("Scores, in percent", table)
-        console().print(f"\nThe model: {result['checkpoint']}")
+        console().print(f"\n{result['selection']}\nThe model: {result['checkpoint']}")
         tables.print_review_command(result)

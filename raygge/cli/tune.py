@@ -21,7 +21,7 @@ def tune(
     as_json: Json = False,
     flags: Flags = DEFAULT_FLAGS,
 ) -> None:
-    """Search a space, then retrain the winner and the baseline on fresh seeds and test them.
+    """Search a space, then test the winner, the defaults and the baseline on fresh seeds.
 
     Running the same command again resumes it, and a larger --trials extends it.
 
@@ -29,7 +29,8 @@ def tune(
         space: A name from `raygge list`, or a YAML file.
         trials: How many trials in all. The default is the space's own.
         seeds: Fresh seeds for the retraining; 0 skips it.
-        objective: The metric to optimise; the default is val/robust. Two give a Pareto front.
+        objective: The metric to optimise. Two give a Pareto front. The default is dev/accuracy
+            where there is a dev split, and else val/contrary.
         oracle: Allow a test/ objective. Every output then says so.
     """
     options = flags.options()

@@ -17,9 +17,11 @@ from raygge.cluster.staging import DataSource, stage
 from raygge.cluster.storage import Location
 from raygge.config import Settings
 from raygge.data.resident import keep_on_card
+from raygge.data.splits import is_test
 from raygge.errors import DivergedError, InputError
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
+from raygge.training.evaluation import evaluate, scored_splits
 from raygge.training.history import Epoch, InferenceSearch, TestAccess
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit
@@ -101,11 +103,20 @@ def execute(
         config = RunConfig.from_settings(job.settings)
         final = fit(config, dataset, directory, report=report, test=job.test, device=device)
         push()
+        dataset, size = config.train.view(dataset), config.train.batch_size
         if job.inference:
             chosen, metrics = choose_inference(job.inference, final, dataset, job.test, device)
             return Report(final.history, metrics=metrics, chosen=chosen)
-        diagnostics = diagnose(config, final, dataset, device) if job.test == "at_end" else {}
-    return Report(final.history, metrics=final.metrics, diagnostics=diagnostics)
+        if job.test != "at_end":
+            return Report(final.history, metrics=final.metrics)
+        # Outside `fit`, so that a finished run can be scored on a test set that was added later.
+        method = final.rebuilt(config, device)
+        further = [s for s in scored_splits(dataset, test=True) if is_test(s) and s != "test"]
+        return Report(
+            final.history,
+            metrics=(final.metrics or {}) | evaluate(method, dataset, further, size),
+            diagnostics=diagnose(method, final.data.prior, dataset, size),
+        )
 
 
 def explain(error: BaseException) -> Report | None:

@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from filelock import FileLock
 from raygge.cluster.storage import Location
 from raygge.data.builtin import builtin_dataset
 from raygge.data.dataset import Dataset
-from raygge.data.store import FILE_NAME
+from raygge.data.store import FILE_NAME, TEST_SETS
 from raygge.errors import InputError
 from raygge.files import cache_directory
 
@@ -25,6 +26,20 @@ class DataSource:
     copies: tuple[Location, ...] = ()
     """Where else other nodes may find it."""
     builtin: bool = False
+    test_sets: tuple[tuple[str, "DataSource"], ...] = ()
+    """The stores of its further test sets, by name."""
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        driver_node: str = "",
+        copies: Callable[[Dataset], tuple[Location, ...]] = lambda store: (),
+    ) -> "DataSource":
+        sets = tuple((n, cls.of(own, driver_node, copies)) for n, own in dataset.test_sets.items())
+        return cls(
+            dataset.fingerprint, str(dataset.path), driver_node, copies(dataset), False, sets
+        )
 
     def candidates(self) -> list[Location]:
         return [*self.copies, Location(self.path)]
@@ -39,21 +54,33 @@ def open_data(given: str | None) -> tuple[Dataset, Location | None]:
         return Dataset(location.path), None
     remote = location / FILE_NAME
     try:
-        # HDF5 seeks, so this fetches only the header.
-        with remote.open() as stream, h5py.File(stream, "r") as file:
-            fingerprint = str(file.attrs["fingerprint"])
-        if not fingerprint.isalnum():
-            raise OSError("its fingerprint is damaged")
-        return _cached(fingerprint, [remote]), remote
+        folder = location / TEST_SETS
+        files = {name: folder / name / FILE_NAME for name in folder.names()}
+        sets = {name: _fetched(file) for name, file in files.items() if file.size() is not None}
+        return Dataset(_fetched(remote).path, sets), remote
     except (OSError, KeyError) as error:
         raise InputError(f"cannot read a dataset at {location}: {error}") from None
+
+
+def _fetched(remote: Location) -> Dataset:
+    # HDF5 seeks, so this fetches only the header.
+    with remote.open() as stream, h5py.File(stream, "r") as file:
+        fingerprint = str(file.attrs["fingerprint"])
+    if not fingerprint.isalnum():
+        raise OSError("its fingerprint is damaged")
+    return _cached(fingerprint, [remote])
 
 
 @functools.lru_cache(maxsize=1)
 def stage(source: DataSource, node: str) -> Dataset:
     """The dataset on this node. A reused worker keeps it open for its next trial."""
+    sets = {name: _stored(own, node) for name, own in source.test_sets}
+    return Dataset(_stored(source, node).path, sets)
+
+
+def _stored(source: DataSource, node: str) -> Dataset:
     if node == source.driver_node:
-        dataset = Dataset(Path(source.path))
+        dataset = Dataset(Path(source.path), {})
     elif source.builtin and (generated := builtin_dataset()).fingerprint == source.fingerprint:
         dataset = generated
     else:

@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,34 +12,19 @@ import h5py
 import numpy as np
 
 from raygge.data import store
-from raygge.data.encoding import SparseRows, Split, Vocabulary
+from raygge.data.encoding import SparseRows, Split, Vocabulary, positions
+from raygge.data.images import Images
 from raygge.data.records import Question
+from raygge.data.splits import ROLES, in_order
 from raygge.errors import InputError
 from raygge.files import check_format
-
-
-@dataclass(frozen=True)
-class Images:
-    """The regions of all images, mapped from disk: processes on a node share one copy."""
-
-    offsets: np.ndarray  # (images + 1,)
-    features: np.ndarray  # (all regions, D)
-    boxes: np.ndarray | None  # (all regions, 4)
-
-    @cached_property
-    def regions(self) -> int:
-        """The most that one image has."""
-        return int(np.diff(self.offsets).max())
-
-    @cached_property
-    def ragged(self) -> bool:
-        return int(np.diff(self.offsets).min()) != self.regions
 
 
 class Dataset:
     """An imported dataset. It keeps no HDF5 handle open between reads."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, test_sets: Mapping[str, "Dataset"] | None = None) -> None:
+        """Open the store in `directory`. By default its further `test_sets` are those beside it."""
         self.path = (directory if directory.is_file() else directory / store.FILE_NAME).absolute()
         if not self.path.is_file():
             raise InputError(
@@ -51,12 +35,25 @@ class Dataset:
             check_format(self.path, version, store.FORMAT_VERSION)
             self.fingerprint: str = file.attrs["fingerprint"]
             self.source: dict[str, Any] = json.loads(file.attrs["source"])
-            self.sizes = {name: len(split["tokens"]) for name, split in file["splits"].items()}
+            sizes = {name: len(split["tokens"]) for name, split in file["splits"].items()}
             self.has_hints = any("hints" in split for split in file["splits"].values())
-            self.has_nouns = "nouns" in file["splits/train"]
+            self.has_nouns = "splits/train/nouns" in file
             self.vocabulary = Vocabulary(**_json(file["vocabulary"]))
             self.question_types: list[str] = _json(file["names/question_types"])
             self.answer_types: list[str] = _json(file["names/answer_types"])
+        if test_sets is None:
+            paths = sorted(self.path.parent.glob(f"{store.TEST_SETS}/*/{store.FILE_NAME}"))
+            test_sets = {path.parent.name: Dataset(path, {}) for path in paths}
+        # One that was made for a dataset since replaced no longer counts.
+        self.test_sets: dict[str, Dataset] = {
+            name: other
+            for name, other in test_sets.items()
+            if other.source.get("extends") == self.fingerprint
+        }
+        for name, other in self.test_sets.items():
+            sizes[f"test/{name}"] = other.sizes["test"]
+            self.answer_types = list(dict.fromkeys(self.answer_types + other.answer_types))
+        self.sizes: dict[str, int] = {split: sizes[split] for split in in_order(sizes)}
         self._splits: dict[str, Split] = {}
 
     @cached_property
@@ -81,17 +78,27 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         if name not in self._splits:
-            with self._open() as file:
-                group = file["splits"][name]
-                self._splits[name] = Split(
-                    **{field.name: _array(group[field.name]) for field in dataclasses.fields(Split)}
-                )
+            self._splits[name] = self._load(name)
         return self._splits[name]
+
+    def images_of(self, split: str) -> Images | None:
+        """Return the images that `split` counts in: the dataset's, then any of a test set's own."""
+        other = self._test_set(split)
+        if not (self.images and other and other.images):
+            return self.images
+        # A test set lists the dataset's images last, with no regions.
+        own = dataclasses.replace(other.images, offsets=np.unique(other.images.offsets))
+        return self.images.followed_by(own)
+
+    def image_names(self, split: str) -> list[str]:
+        """Return the id of each question's image."""
+        names = self._image_ids_of(split)
+        return [names[image] for image in self.split(split).images]
 
     def hints(self, split: str) -> np.ndarray | None:
         """(N, K), all zero for a question that has none."""
         with self._open() as file:
-            group = file["splits"][split].get("hints")
+            group = file.get(f"splits/{split}/hints") if split in ROLES else None
             if group is None:
                 return None
             hints = np.zeros((self.sizes[split], group["values"].shape[1]), np.float32)
@@ -101,10 +108,12 @@ class Dataset:
     def nouns(self, split: str) -> np.ndarray | None:
         """(N, T), true at the nouns among the padded tokens."""
         with self._open() as file:
-            return file["splits"][split]["nouns"][:] if self.has_nouns else None
+            return file["splits"][split]["nouns"][:] if self.has_nouns and split in ROLES else None
 
     def questions(self, split: str) -> list[Question]:
         """The records as they were imported."""
+        if other := self._test_set(split):
+            return other.questions("test")
         arrays = self.split(split)
         with self._open() as file:
             records = {name: _json(v) for name, v in file["splits"][split]["records"].items()}
@@ -125,6 +134,30 @@ class Dataset:
         """Whether the content still matches the fingerprint. This reads the whole file."""
         with self._open() as file:
             return store.fingerprint(file) == self.fingerprint
+
+    def _test_set(self, split: str) -> "Dataset | None":
+        return self.test_sets.get(split.partition("/")[2])
+
+    def _image_ids_of(self, split: str) -> list[str]:
+        other = self._test_set(split)
+        return list(dict.fromkeys(self.image_ids + other.image_ids)) if other else self.image_ids
+
+    def _load(self, split: str) -> Split:
+        if not (other := self._test_set(split)):
+            with self._open() as file:
+                group = file["splits"][split]
+                return Split(**{f.name: _array(group[f.name]) for f in dataclasses.fields(Split)})
+        found = other.split("test")
+        lists = {
+            "images": (other.image_ids, self._image_ids_of(split)),
+            "question_types": (other.question_types, self.question_types),
+            "answer_types": (other.answer_types, self.answer_types),
+        }
+        renumbered: dict[str, Any] = {
+            field: np.fromiter(map(positions(ours).get, theirs), np.int32)[getattr(found, field)]
+            for field, (theirs, ours) in lists.items()
+        }
+        return dataclasses.replace(found, **renumbered)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[h5py.File]:

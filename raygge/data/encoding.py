@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,10 @@ class SparseRows:
         index = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts))[positions]
         return positions, self.columns[index], self.values[index]
 
+    def select(self, rows: np.ndarray) -> "SparseRows":
+        _, columns, values = self.entries(rows)
+        return SparseRows(np.append(0, np.diff(self.offsets)[rows].cumsum()), columns, values)
+
     def at(self, columns: np.ndarray) -> np.ndarray:
         """Each row's value at its entry of `columns`."""
         rows = self._rows()
@@ -102,6 +107,13 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def select(self, rows: np.ndarray) -> "Split":
+        parts: dict[str, Any] = {
+            name: part.select(rows) if isinstance(part, SparseRows) else part[rows]
+            for name, part in vars(self).items()
+        }
+        return Split(**parts)
 
 
 def encode_text(texts: Sequence[str], vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,8 @@ class DataInfo:
     """(words, E) pretrained word vectors."""
     image_model: str | None = None
     """The model that made the features, if they were extracted from images on import."""
+    generated: bool = False
+    """Whether this is raygge's generated data, on which the `small` preset has other values."""
 
     @property
     def num_answers(self) -> int:
@@ -56,4 +58,5 @@ class DataInfo:
             votes=torch.from_numpy(train.votes.sum_by(train.question_types, shape)),
             embeddings=None if embeddings is None else torch.from_numpy(embeddings),
             image_model=dataset.source.get("image_model"),
+            generated=bool(dataset.source.get("builtin")),
         )

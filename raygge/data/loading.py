@@ -28,8 +28,9 @@ class Loader:
         self.split = dataset.split(split)
         self.hints = dataset.hints(split)
         self._nouns = dataset.nouns(split)
-        self._images = dataset.images
-        self._resident = resident_features(dataset, device)
+        self._images = dataset.images_of(split)
+        is_stored = self._images is dataset.images
+        self._resident = resident_features(dataset, device) if is_stored else None
         self._num_answers = len(dataset.vocabulary.answers)
         self._device, self._dtype = device, dtype
         self._gather = Gatherer(device, dtype)

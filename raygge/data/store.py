@@ -14,9 +14,10 @@ from raygge.data.encoding import Split, Vocabulary, encode
 from raygge.data.records import ImageStream, Question
 from raygge.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "dataset.h5"
-SPLITS = ("train", "val", "test")
+TEST_SETS = "test_sets"
+"""The folder beside a store in which each further test set has a store of its own."""
 _BLOCK_BYTES = 32 << 20
 
 
@@ -34,7 +35,7 @@ def write_store(
     """Write `directory/dataset.h5`, whole or not at all.
 
     Args:
-        splits: The questions of `train`, `val` and `test`.
+        splits: The questions of `train`, `val` and `test`, and of `dev` if there is one.
         images: Features of every image that a question names. None makes a text-only set.
         embeddings: Word vectors (words, size).
         hints: By split and question id, the relevance of each region.
@@ -96,7 +97,8 @@ def seal(path: Path, source: Mapping[str, Any]) -> None:
     with h5py.File(path, "r+", locking=False) as file:
         file.attrs["source"] = json.dumps(source)
         file.attrs["fingerprint"] = digest
-        file.attrs["format_version"] = FORMAT_VERSION
+        # Version 2 adds only `dev`, so earlier releases can still read any other store.
+        file.attrs["format_version"] = FORMAT_VERSION if "splits/dev" in file else 1
 
 
 def fingerprint(file: h5py.File, blank: Collection[str] = ()) -> str:

@@ -8,22 +8,23 @@ import numpy as np
 
 from raygge.data.dataset import Dataset
 from raygge.data.records import Question
-from raygge.data.store import SPLITS
 from raygge.data.text import normalize_answer, tokenize
+from raygge.data.views import held_out
 
 Priors = Mapping[str, Counter[str]]
 """For each question type, how many questions have each answer."""
 
 
 def summarize(dataset: Dataset) -> dict[str, Any]:
-    questions = {name: dataset.questions(name) for name in SPLITS}
-    priors = {name: answer_priors(questions[name]) for name in SPLITS}
+    dataset = held_out(dataset)
+    questions = {name: dataset.questions(name) for name in dataset.sizes}
+    priors = {name: answer_priors(found) for name, found in questions.items()}
     images, embeddings = dataset.images, dataset.embeddings
     return {
         "directory": str(dataset.path.parent),
         "fingerprint": dataset.fingerprint,
         "splits": {
-            name: _split_summary(dataset, name, priors[name], priors["train"]) for name in SPLITS
+            name: _split_summary(dataset, name, priors[name], priors["train"]) for name in priors
         },
         "answers": len(dataset.vocabulary.answers),
         "words": len(dataset.vocabulary.words),

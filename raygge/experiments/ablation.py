@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raygge.analysis.selection import selection_rule
 from raygge.config import CLASS_PATHS, Settings, anchor_classes, flatten
 from raygge.errors import InputError, some, unknown
 from raygge.experiments.campaign import Campaign, Design
@@ -14,8 +15,9 @@ from raygge.experiments.dry_run import dry_run
 from raygge.experiments.execution import carry_out
 from raygge.experiments.references import baseline_for, is_plain
 from raygge.experiments.request import Observer, Options, Request
+from raygge.experiments.resuming import plan_or_resume
 from raygge.experiments.session import Work, open_session
-from raygge.experiments.sharing import applicable, check_used, own_paths
+from raygge.experiments.sharing import applicable, check_same_test, check_used, own_paths
 from raygge.experiments.study_file import Study, read_study
 from raygge.experiments.sweep import check_counts
 from raygge.files import digest
@@ -23,7 +25,6 @@ from raygge.shipped import find
 from raygge.tracking.entries import Entry
 from raygge.training.config import RunConfig
 from raygge.training.config_file import read_config
-from raygge.training.presets import resolve
 
 _BASELINE_CONTROL = "plain baseline"
 
@@ -44,25 +45,10 @@ def ablate(
     from_file = _read_winner(config, study) if config else {}
     if reproduce:
         options = replace(options, overrides=options.overrides | {"train.include_val": True})
-    request = Request(options)
-    rows = resolve_rows(study, from_file, request, skip)
-    reference = next(iter(rows.values()))
-    dataset = reference.train.view(request.dataset)
-    design = _design(study, rows, study.base | from_file | request.overrides, request, seeds)
-    distinct = {digest(s, 16) for s in (*design.rows.values(), *design.controls.values())}
-
-    # Rows are no part of the set-up, so a new row joins the runs that exist.
-    setup = request.setup(study={"base": study.base, "config": from_file})
-    work = Work(
-        kind="ablate",
-        name=request.name(study.path.stem, setup),
-        setup=setup,
-        example=reference,
-        largest=lambda: list(rows.values()),
-        runs=len(distinct) * seeds,
-        kept_models=len(distinct) * seeds,
-        code=request.own_code(list(rows.values())),
+    request, work, design = plan_or_resume(
+        Request(options), observer, lambda request: _plan(request, study, from_file, seeds, skip)
     )
+    rows, setup = design.rows, work.setup
     if plan_only:
         return dry_run(request, work) | {"rows": list(rows)}
     with open_session(request, work, observer) as session:
@@ -76,8 +62,30 @@ def ablate(
         )
         extra = ", and a baseline for the controls" * bool(design.controls)
         observer.say(f"{work.name}: {len(rows)} rows x {seeds} seeds{extra}.")
-        carry_out(session, Campaign(session, dataset, design, [parent], {}))
+        carry_out(session, Campaign(session, design, [parent], {}))
         return conclude(session, publish(session, parent), parent)
+
+
+def _plan(
+    request: Request, study: Study, from_file: Settings, seeds: int, skip: Sequence[str]
+) -> tuple[Work, Design]:
+    rows = resolve_rows(study, from_file, request, skip)
+    design = _design(study, rows, study.base | from_file | request.overrides, request, seeds)
+    distinct = {digest(s, 16) for s in (*design.rows.values(), *design.controls.values())}
+
+    # Rows are no part of the set-up, so a new row joins the runs that exist.
+    setup = request.setup(study={"base": study.base, "config": from_file})
+    work = Work(
+        kind="ablate",
+        name=request.name(study.path.stem, setup),
+        setup=setup,
+        example=next(iter(rows.values())),
+        largest=lambda: list(rows.values()),
+        runs=len(distinct) * seeds,
+        kept_models=len(distinct) * seeds,
+        code=request.own_code(list(rows.values())),
+    )
+    return work, design
 
 
 def resolve_rows(
@@ -94,7 +102,7 @@ def resolve_rows(
             try:
                 paths = own_paths(given, request)
                 settings = applicable(base, paths) | changes | applicable(request.overrides, paths)
-                config = resolve(settings, request.presets, request.info)
+                config = request.resolve(settings)
                 request.check(config)
             except InputError as error:
                 if name in skip:
@@ -121,6 +129,7 @@ def resolve_rows(
             f"{study.path}: rows differ in train.include_val, so they would train on different "
             "data. Set it under base, or use --reproduce."
         )
+    check_same_test(rows.values())
     return rows
 
 
@@ -150,12 +159,15 @@ def _design(
         ),
         None,
     )
+    given = given | {"train.dev_from_test": reference.train.dev_from_test}
     controls = {} if baseline else {_BASELINE_CONTROL: baseline_for(request, reference, given)}
     published = next((p for p in study.published if p.describes(request.dataset)), None)
     remarks = [*_same_rows(rows)]
     if study.published and not published:
         names = " or ".join(dict.fromkeys(p.dataset for p in study.published))
         remarks.append(f"The published figures are not shown, as this data is not {names}.")
+    if published and reference.train.dev_from_test:
+        remarks.append("The paper tested on all of test, and these runs leave dev's images out.")
     if reference.train.include_val:
         remarks.append("Every run trained on all of train, so there are no validation scores.")
     elif published and request.dataset.sizes["val"]:
@@ -167,6 +179,7 @@ def _design(
         seeds=seeds,
         reference=name,
         baseline=baseline or _BASELINE_CONTROL,
+        selection=selection_rule([], reference.settings()),
         rows={name: config.settings() for name, config in rows.items()},
         controls=controls,
         published=published.figures() if published else {},

@@ -12,7 +12,6 @@ from typing import Any
 
 from raygge.analysis.controls import blind_controls
 from raygge.config import Settings
-from raygge.data.dataset import Dataset
 from raygge.errors import RunError
 from raygge.experiments.outline import Outline, PlannedRow, write_outline
 from raygge.experiments.seed_runs import SeedRuns, fresh_seeds
@@ -33,7 +32,9 @@ class Design:
     reference: str
     """The row that the others are compared with."""
     baseline: str
-    """The row, or else the control, whose checkpoints give the prior-corrected control."""
+    """The row, or else the control, whose checkpoints give the prior curve."""
+    selection: str
+    """The rule that chooses among runs, in words."""
     rows: Mapping[str, Settings] = field(default_factory=dict)
     controls: Mapping[str, Settings] = field(default_factory=dict)
     objectives: Sequence[str] = ()
@@ -48,16 +49,16 @@ class Campaign:
     def __init__(
         self,
         session: Session,
-        dataset: Dataset,
         design: Design,
         parents: Sequence[Entry],
         searches: Mapping[str, Search],
     ) -> None:
         """`parents` are the MLflow runs above the trials, the top one first. `searches` are by
-        their studies' names. `dataset` is as the runs see it."""
-        self._session, self._dataset, self._design = session, dataset, design
+        their studies' names."""
+        self._session, self._design = session, design
+        self._dataset = session.work.example.train.view(session.request.dataset)
         self.parents, self.searches = list(parents), searches
-        self._seed_runs = SeedRuns(session.directory, parents[0].key)
+        self._seed_runs = SeedRuns(session.directory, parents[0].key, self._dataset)
         self._planned_for: tuple[list[str], list[str]] | None = None
         if self._is_searching:
             self._save_outline([], [])
@@ -138,7 +139,7 @@ class Campaign:
     def _row_name(self, search: str, best: Trial) -> str:
         if self._session.work.kind == "compare":
             return search
-        return f"{best.run.settings['method.name'].rpartition(':')[2]} (tuned)"
+        return row_name(best.run.settings, "tuned")
 
     def _save_outline(self, rows: list[PlannedRow], controls: list[PlannedRow]) -> None:
         design = self._design
@@ -152,6 +153,8 @@ class Campaign:
             baseline=design.baseline,
             published_source=design.published_source,
             remarks=list(design.remarks),
+            selection=design.selection,
+            dev_from_test=self._session.work.example.train.dev_from_test,
             **(self._from_labels if rows else {}),
         )
         write_outline(self._session.directory, outline)
@@ -163,6 +166,10 @@ class Campaign:
         splits = ("train", "test") if is_scorable(dataset, "test") else ()
         truth = {s: answer_shares(dataset, s, dataset.split(s).labels.top()) for s in splits}
         return {"blind_controls": blind_controls(dataset), "true_answers": truth}
+
+
+def row_name(settings: Settings, kind: str) -> str:
+    return f"{settings['method.name'].rpartition(':')[2]} ({kind})"
 
 
 def trial_entry(trial: Trial, best: bool = False) -> Entry:

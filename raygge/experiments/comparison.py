@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raygge.analysis.validation import robust_support
+from raygge.analysis.selection import selection_rule
 from raygge.config import flatten
 from raygge.errors import InputError, RunError
 from raygge.experiments.campaign import Campaign, Design, trial_entry, winner
@@ -14,13 +14,13 @@ from raygge.experiments.dry_run import dry_run
 from raygge.experiments.execution import carry_out
 from raygge.experiments.references import baseline_for, is_plain, plain_method
 from raygge.experiments.request import Observer, Options, Request, code_setup
+from raygge.experiments.resuming import plan_or_resume
 from raygge.experiments.session import Session, Work, open_session
 from raygge.experiments.sharing import applicable, check_used, is_class_setting
-from raygge.experiments.sweep import check_counts, check_searchable
-from raygge.search.objectives import DEFAULT_OBJECTIVE, choose_objectives
+from raygge.experiments.sweep import check_counts, check_search
 from raygge.search.space import Space
 from raygge.search.study import Search, open_storage
-from raygge.shipped import find, shipped
+from raygge.shipped import as_in_edition, find, shipped
 from raygge.tracking.entries import Entry
 from raygge.training.config import RunConfig
 
@@ -41,17 +41,48 @@ def compare(
     paths = _paths(space_names)
     if "method.name" in options.overrides:
         raise InputError("--set method.name would give every space one method. Leave it out.")
-    if name := next((name for name in objectives if name.startswith("test/")), None):
-        raise InputError(
-            f"the objective {name} would choose settings on the test split, and a comparison is "
-            "fair only without that. Use a val/ objective."
-        )
-    request = Request(options)
+    request, work, (spaces, design, wanted) = plan_or_resume(
+        Request(options),
+        observer,
+        lambda request: _plan(request, paths, trials, seeds, objectives),
+    )
+    objectives = design.objectives
+    for remark in (design.selection, *design.remarks):
+        observer.say(remark)
+    if plan_only:
+        return dry_run(request, work) | {"objectives": objectives, "rows": list(spaces)}
+
+    with (
+        open_session(request, work, observer) as session,
+        open_storage(session.directory) as storage,
+    ):
+        tags = {"raygge.role": "study"}
+        parent = Entry(_PARENT, work.name, "running", params=flatten(work.setup), tags=tags)
+        groups = {
+            name: _group(
+                name, as_in_edition(paths.get(name, shipped()["baseline"]), request.edition)
+            )
+            for name in spaces
+        }
+        searches = {
+            name: Search(storage, name, space, objectives, trials=wanted, parent=groups[name].key)
+            for name, space in spaces.items()
+        }
+        observer.say(f"{work.name}: {wanted} trials each for {', '.join(spaces)}.")
+        carry_out(session, Campaign(session, design, [parent, *groups.values()], searches))
+        return _conclude(session, parent, groups, searches, design.selection)
+
+
+def _plan(
+    request: Request,
+    paths: dict[str, Path],
+    trials: int | None,
+    seeds: int,
+    objectives: Sequence[str],
+) -> tuple[Work, tuple[dict[str, Space], Design, int]]:
     spaces, baseline = _spaces(paths, request)
     firsts = {name: _first(space) for name, space in spaces.items()}
-    objectives = choose_objectives(objectives, request.dataset, oracle=False)
-    for first in firsts.values():
-        check_searchable(request, first)
+    objectives, remarks = check_search(request, list(firsts.values()), objectives, oracle=None)
     trials = trials or min(space.search.trials for space in spaces.values())
 
     code = request.own_code([c for space in spaces.values() for c in space.one_of_each_class()])
@@ -77,31 +108,12 @@ def compare(
         seeds=seeds,
         reference=baseline,
         baseline=baseline,
+        selection=selection_rule(objectives, firsts[baseline].settings()),
         controls=controls,
         objectives=objectives,
-        remarks=robust_support(request.dataset) if DEFAULT_OBJECTIVE in objectives else (),
+        remarks=remarks,
     )
-    for remark in design.remarks:
-        observer.say(remark)
-    if plan_only:
-        return dry_run(request, work) | {"objectives": objectives, "rows": list(spaces)}
-
-    with (
-        open_session(request, work, observer) as session,
-        open_storage(session.directory) as storage,
-    ):
-        parent = Entry(
-            _PARENT, work.name, "running", params=flatten(setup), tags={"raygge.role": "study"}
-        )
-        groups = {name: _group(name, paths.get(name)) for name in spaces}
-        searches = {
-            name: Search(storage, name, space, objectives, trials=trials, parent=groups[name].key)
-            for name, space in spaces.items()
-        }
-        observer.say(f"{work.name}: {trials} trials each for {', '.join(spaces)}.")
-        parents = [parent, *groups.values()]
-        carry_out(session, Campaign(session, request.dataset, design, parents, searches))
-        return _conclude(session, parent, groups, searches)
+    return work, (spaces, design, trials)
 
 
 def _paths(names: Sequence[str]) -> dict[str, Path]:
@@ -147,18 +159,18 @@ def _space(path: Path, request: Request, pinned: dict[str, Any]) -> Space:
     """A `--set` of one method's setting reaches only the spaces whose method has it."""
     overrides = pinned | request.overrides
     general = {p: value for p, value in overrides.items() if not is_class_setting(p)}
-    space = Space(path, request.presets, general, request.info)
+    space = request.space(path, general)
     if general == overrides:
         return space
     own = applicable(overrides, set(_first(space).settings()))
-    return Space(path, request.presets, own, request.info)
+    return request.space(path, own)
 
 
 def _first(space: Space) -> RunConfig:
     return space.config(space.defaults()[0])
 
 
-def _group(name: str, path: Path | None) -> Entry:
+def _group(name: str, path: Path) -> Entry:
     """The MLflow run above one space's trials."""
     return Entry(
         key=f"search-{name}",
@@ -167,12 +179,16 @@ def _group(name: str, path: Path | None) -> Entry:
         parent=_PARENT,
         params={"space": name},
         tags={"raygge.role": "sweep"},
-        artifacts={"space.yaml": path or shipped()["baseline"]},
+        artifacts={"space.yaml": path},
     )
 
 
 def _conclude(
-    session: Session, parent: Entry, groups: dict[str, Entry], searches: dict[str, Search]
+    session: Session,
+    parent: Entry,
+    groups: dict[str, Entry],
+    searches: dict[str, Search],
+    selection: str,
 ) -> dict[str, Any]:
     configs, errors = {}, []
     for name, search in searches.items():
@@ -183,7 +199,8 @@ def _conclude(
             errors.append(f"{name}: {error}")
             session.record(replace(group, state="failed"))
             continue
-        save_settings(session, search, file := session.directory / "best" / f"{name}.yaml")
+        file = session.directory / "best" / f"{name}.yaml"
+        save_settings(session, search, file, selection)
         configs[name] = str(file)
         artifacts = {**group.artifacts, "best.yaml": file}
         session.record(replace(with_winner(group, search), artifacts=artifacts))

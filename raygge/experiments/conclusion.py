@@ -23,7 +23,7 @@ from raygge.training.config_file import config_text
 _DESCRIPTION_LIMIT = 5000  # characters of an MLflow tag
 
 
-def save_settings(session: Session, search: Search, file: Path) -> str:
+def save_settings(session: Session, search: Search, file: Path, selection: str) -> str:
     """Write the winner's settings, and return the command that trains them."""
     best, objective = winner(search), search.objectives[0]
     data = session.request.options.data
@@ -32,7 +32,8 @@ def save_settings(session: Session, search: Search, file: Path) -> str:
     )
     comment = (
         f"Trial {best.number} of {session.work.name}: "
-        f"{objective} {best.run.metrics[objective]:.2f}\nTrain it again with: {command}"
+        f"{objective} {best.run.metrics[objective]:.2f}\n{selection}\n"
+        f"Train it again with: {command}"
     )
     if session.work.setup.get("oracle"):
         comment = f"ORACLE: these settings may have been chosen on the test split.\n{comment}"
@@ -82,7 +83,7 @@ def publish(session: Session, parent: Entry) -> Findings:
         replace(
             parent,
             state="complete",
-            tags={**parent.tags, **tags},
+            tags={**parent.tags, **tags, "raygge.selection": found.selection},
             artifacts={**parent.artifacts, **files},
         )
     )

@@ -111,7 +111,7 @@ def _here(session: Session, source: Source) -> Iterator[Callable[[], None]]:
     device = torch.device(
         "cuda" if allocate(session.request.demand, [this_machine()]).gpus else "cpu"
     )
-    plan = _Plan(session, source, DataSource(dataset.fingerprint, str(dataset.path)))
+    plan = _Plan(session, source, DataSource.of(dataset))
 
     def run_one(job: Job) -> None:
         def send(report: Report) -> None:
@@ -149,10 +149,10 @@ def _on_ray(session: Session, source: Source) -> Iterator[Callable[[], None]]:
         for check in preflight.checks:
             if check.status == "warning":
                 session.warn(check.detail)
-        size = request.dataset.path.stat().st_size
-        if preflight.needs_upload and preflight.shared_copy.size() != size:
-            say(f"Copying the dataset ({in_units(size)}) to {preflight.shared_copy}.")
-            preflight.shared_copy.upload(request.dataset.path)
+        for store in preflight.uploads:
+            if (copy := preflight.shared_copy(store)).size() != (size := store.path.stat().st_size):
+                say(f"Copying the dataset ({in_units(size)}) to {copy}.")
+                copy.upload(store.path)
         allocation = _share_cards(session, preflight, allocation)
         say(f"Running {allocation}.")
         plan = _Plan(session, source, preflight.data)

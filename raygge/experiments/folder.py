@@ -15,8 +15,9 @@ import filelock
 from raygge.config import differences
 from raygge.errors import InputError
 from raygge.files import check_format, write_json
+from raygge.training.editions import EDITION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = EDITION
 SETUP_FILE = "setup.json"
 RESULT_FILE = "result.json"
 _LOCK_FILE, _OWNER_FILE = ".lock", ".owner"

@@ -15,7 +15,7 @@ from raygge.errors import InputError
 from raygge.files import check_format, write_json
 from raygge.training.diagnostics import Shares
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FILE = "outline.json"
 
 
@@ -43,6 +43,9 @@ class Outline:
     """A search has not ended, so rows may be missing."""
     published_source: str | None = None
     remarks: list[str] = field(default_factory=list)
+    selection: str = ""
+    """The rule that chooses among runs, in words."""
+    dev_from_test: float = 0
     blind_controls: list[Row] = field(default_factory=list)
     true_answers: dict[str, Shares] = field(default_factory=dict)
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from raygge.cluster import survey
@@ -11,6 +11,7 @@ from raygge.cluster.probe import Findings, free_bytes, probe, versions
 from raygge.cluster.resources import Allocation, allocate
 from raygge.cluster.staging import DataSource
 from raygge.cluster.storage import Location
+from raygge.data.dataset import Dataset
 from raygge.data.store import FILE_NAME
 from raygge.errors import InputError, some
 from raygge.experiments.estimate import Footprint, in_units
@@ -60,21 +61,25 @@ class Preflight:
 
     @property
     def data(self) -> DataSource:
-        request, dataset = self._request, self._request.dataset
-        copies = (request.remote_data, self.shared_copy)
-        return DataSource(
-            dataset.fingerprint,
-            str(dataset.path),
-            self._driver,
-            tuple(copy for copy in copies if copy),
-            builtin=request.options.data is None,
-        )
+        request = self._request
+
+        def copies(store: Dataset) -> tuple[Location, ...]:
+            remote = request.remote_data if store is request.dataset else None
+            return *([remote] if remote else []), self.shared_copy(store)
+
+        source = DataSource.of(request.dataset, self._driver, copies)
+        return replace(source, builtin=request.options.data is None)
 
     @property
-    def shared_copy(self) -> Location:
-        """Where the driver puts a dataset that other nodes cannot read at its own path."""
+    def uploads(self) -> list[Dataset]:
+        """The stores that go through the storage. Test sets are small, so no node is asked."""
+        dataset, has_others = self._request.dataset, len(self.nodes) > 1 or self._can_grow
+        return [dataset] * self.needs_upload + [*dataset.test_sets.values()] * has_others
+
+    def shared_copy(self, store: Dataset) -> Location:
+        """Where the driver puts a store that other nodes cannot read at its own path."""
         root = self._request.storage or Location(str(self._request.out))
-        return root / "datasets" / self._request.dataset.fingerprint / FILE_NAME
+        return root / "datasets" / store.fingerprint / FILE_NAME
 
     def _check_nodes(self) -> Iterator[Check]:
         cpus, gpus = sum(n.cpus for n in self.nodes), sum(n.gpus for n in self.nodes)

@@ -3,7 +3,6 @@
 from raygge.config import Settings
 from raygge.experiments.request import Request
 from raygge.training.config import RunConfig
-from raygge.training.presets import resolve
 
 
 def plain_method(request: Request) -> str:
@@ -17,7 +16,7 @@ def baseline_for(
     train = {path: value for path, value in given.items() if path.startswith("train.")}
     backbone = {p: value for p, value in model.settings().items() if p.startswith("backbone.")}
     settings = {"method.name": method or plain_method(request)} | backbone | train
-    return resolve(settings, request.presets, request.info).settings()
+    return request.resolve(settings).settings()
 
 
 def is_plain(request: Request, config: RunConfig) -> bool:

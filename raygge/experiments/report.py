@@ -22,7 +22,7 @@ def report(
     """What each folder shows, and the files written, by name."""
     folders = results_folders(directories)
     findings = [read_findings(folder) for folder in folders]
-    if len({found.fingerprint for found in findings}) > 1:
+    if len({found.data for found in findings}) > 1:
         warn("these folders used different datasets, so their rows are in separate tables.")
     if out:
         target = out.expanduser().absolute()

@@ -13,13 +13,17 @@ from raygge.cluster.storage import Location
 from raygge.config import Settings, anchor_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
+from raygge.data.splits import Metric
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.plugins import Sources
+from raygge.search.space import Space
+from raygge.shipped import as_in_edition
 from raygge.tracking.address import STORE_FILE, TrackerAddress
 from raygge.training.config import RunConfig
+from raygge.training.editions import EDITION
 from raygge.training.history import Run
-from raygge.training.presets import choose_presets
+from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
 
 
@@ -40,6 +44,7 @@ class Options:
     presets: Sequence[str] = ()
     overrides: Settings = field(default_factory=dict)
     seed: int | None = None
+    dev_from_test: float | None = None
     out: Path = Path("runs")
     name: str | None = None
     workers: int = 1
@@ -64,9 +69,23 @@ class Request:
         self.dataset, self.remote_data = open_data(options.data)
         self.presets = choose_presets(options.presets, self.dataset)
         self.info = DataInfo.of(self.dataset)
-        self.overrides = anchor_classes(options.overrides) | (
-            {} if options.seed is None else {"seed": options.seed}
-        )
+        if options.dev_from_test is not None and not 0 < options.dev_from_test < 1:
+            raise InputError(
+                f"--dev-from-test {options.dev_from_test:g}: give a share of the test images, "
+                "above 0 and under 1, such as 0.05."
+            )
+        flags = {"seed": options.seed, "train.dev_from_test": options.dev_from_test}
+        self.overrides = anchor_classes(options.overrides) | {
+            path: value for path, value in flags.items() if value is not None
+        }
+        self.edition = EDITION
+
+    def resolve(self, settings: Settings) -> RunConfig:
+        return resolve(settings, self.presets, self.info, self.edition)
+
+    def space(self, path: Path, overrides: Settings) -> Space:
+        own = as_in_edition(path, self.edition)
+        return Space(own, self.presets, overrides, self.info, self.edition)
 
     def cluster(self) -> str | None:
         return find_cluster(self.options.address)
@@ -87,14 +106,15 @@ class Request:
     def check(self, config: RunConfig) -> None:
         """Refuse a run that these resources and this data cannot serve."""
         train, workers = config.train, self.demand.workers
-        if train.checkpoint_selection == "best_val" and not self.dataset.sizes["val"]:
-            raise InputError("train.checkpoint_selection is best_val, but the val split is empty.")
-        if train.checkpoint_selection == "best_val" and train.include_val:
-            raise InputError(
-                "train.checkpoint_selection is best_val, but train.include_val leaves no val "
-                "split. Set train.checkpoint_selection=last."
+        sizes, split = train.view(self.dataset).sizes, Metric.parse(train.selection_metric).split
+        if train.checkpoint_selection == "best_val" and not sizes.get(split):
+            cause = (
+                "train.include_val leaves no val split. Set train.checkpoint_selection=last"
+                if train.include_val and split == "val"
+                else f"the {split} split is empty"
             )
-        batches = epoch_batches(train.view(self.dataset).sizes["train"], train.batch_size, 0, 0)
+            raise InputError(f"train.checkpoint_selection is best_val, but {cause}.")
+        batches = epoch_batches(sizes["train"], train.batch_size, 0, 0)
         if (smallest := min(map(len, batches))) < workers:
             raise InputError(
                 f"with train.batch_size {train.batch_size}, a batch has only {smallest} questions "

@@ -9,11 +9,12 @@ from pathlib import Path
 import optuna
 import sqlalchemy.exc
 
-from raygge.analysis.controls import prior_corrected
 from raygge.analysis.differences import with_differences
 from raygge.analysis.findings import Findings
+from raygge.analysis.prior_curve import PriorCurve
 from raygge.analysis.rows import Row, summarize
 from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.selection import selection_rule
 from raygge.errors import InputError
 from raygge.experiments.folder import RESULT_FILE, SETUP_FILE, read_setup
 from raygge.experiments.outline import Outline, PlannedRow, read_outline
@@ -55,14 +56,16 @@ def read_findings(directory: Path, run_ids: Mapping[str, str] | None = None) -> 
             }
         return row | ({"published": planned.published} if planned.published else {})
 
-    results = with_differences([*map(summary, outline.rows)], outline.reference)
     # The control comes first: it is there only when no row is a plain baseline.
     baselines = [r for r in (*outline.controls, *outline.rows) if r.name == outline.baseline]
+    curve = PriorCurve(runs_of(baselines[0]) if baselines else [])
+    rows = [curve.with_gains(summary(row)) for row in outline.rows]
+    results = with_differences(rows, outline.reference)
     controls = [
-        *outline.blind_controls,
-        *map(summary, outline.controls),
-        *(prior_corrected(runs_of(row), run_ids) for row in baselines[:1]),
+        *map(curve.with_gains, (*outline.blind_controls, *map(summary, outline.controls))),
+        *([curve.with_gains(curve.control(run_ids))] if baselines else ()),
     ]
+    settings = outline.rows[0].settings if outline.rows else {}
     unfinished = any(row["unfinished"] for row in (*results, *controls))
     fingerprint = claim["setup"]["data"]
     return Findings(
@@ -77,6 +80,9 @@ def read_findings(directory: Path, run_ids: Mapping[str, str] | None = None) -> 
         searches=list(searches.values()),
         published_source=outline.published_source,
         remarks=outline.remarks,
+        selection=outline.selection or selection_rule(outline.objectives, settings),
+        dev_from_test=outline.dev_from_test or settings.get("train.dev_from_test", 0),
+        prior_curve=curve.points(),
         test_looks=_count_looks(directory, fingerprint),
         true_answers=outline.true_answers,
         predicted_answers={

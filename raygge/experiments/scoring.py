@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from raygge.cluster.staging import open_data
 from raygge.data.dataset import Dataset
-from raygge.errors import InputError
+from raygge.errors import InputError, unknown
 from raygge.training.evaluation import is_scorable
 from raygge.training.grounding import GroundingConfig
 from raygge.training.scorecard import scorecard
@@ -39,8 +39,11 @@ def score_splits(
     grounding: GroundingConfig,
     official_evaluator: Literal["2021", "legacy"] = "2021",
 ) -> dict[str, Any]:
-    """With no split asked for, val and test, where they have answers."""
-    wanted = list(dict.fromkeys(asked or ("val", "test")))
+    """With no split asked for, score every one but train that has answers."""
+    dataset = model.as_tested(dataset)
+    wanted = list(dict.fromkeys(asked or (name for name in dataset.sizes if name != "train")))
+    if absent := [name for name in wanted if name not in dataset.sizes]:
+        raise unknown("split", absent[0], dataset.sizes)
     splits = [name for name in wanted if is_scorable(dataset, name)]
     if not splits or (asked and splits != wanted):
         missing = " or ".join(name for name in wanted if name not in splits)

@@ -12,10 +12,12 @@ from typing import NamedTuple
 from raygge import plugins
 from raygge.analysis.rows import summarize
 from raygge.config import CLASS_PATHS, Settings
+from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.files import digest, write_json
 from raygge.tracking.entries import Entry, entry_of
 from raygge.training.config import MAX_SEED, RunConfig
+from raygge.training.diagnostics import fingerprints_of_test_sets
 from raygge.training.history import Run
 
 
@@ -45,8 +47,9 @@ def read_records(directory: Path) -> list[Record]:
 
 
 class SeedRuns:
-    def __init__(self, directory: Path, parent: str | None) -> None:
+    def __init__(self, directory: Path, parent: str | None, dataset: Dataset) -> None:
         """In MLflow, runs nest under their row, and rows under `parent`."""
+        self._test_sets = fingerprints_of_test_sets(dataset)
         self._folder, self._parent = directory / "records", parent
         records = read_records(directory)
         self._records = {record.run.key: record for record in records}
@@ -74,6 +77,8 @@ class SeedRuns:
                 name = f"{row}, seed {seed}" if self._parent else row
                 run = self._runs[identity] = Run(f"run-{identity}", name, own, "at_end", parent)
                 self._records[run.key] = Record(row, run, code)
+            if run.state == "complete" and run.diagnostics.get("test_sets", {}) != self._test_sets:
+                run.state = "running"  # Its worker finds the finished model, and only scores it.
             if run.key not in self._wanted and run.state == "running":
                 self._waiting.append(run)
             self._wanted[run.key] = run

@@ -13,6 +13,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from raygge.cluster.storage import Location
 from raygge.errors import InputError
@@ -54,6 +55,15 @@ def restore(remote: Location, directory: Path, tracker_file: Path | None) -> boo
         for file in sorted(_state_files(unpacked), key=lambda file: file.name == SETUP_FILE):
             _copy(file, directory / file.relative_to(unpacked))
     return True
+
+
+def stored_setup(remote: Location) -> dict[str, Any] | None:
+    """Return the set-up in a snapshot, if there is a sound one. Only that member is fetched."""
+    if (remote / _FILE).size() is None:
+        return None
+    with contextlib.suppress(zipfile.BadZipFile, KeyError), (remote / _FILE).open() as stream:
+        return parse_setup(zipfile.ZipFile(stream).read(SETUP_FILE), remote / _FILE)
+    return None
 
 
 class Snapshots:

@@ -6,20 +6,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raygge.analysis.validation import robust_support
+from raygge.analysis.selection import selection_rule
+from raygge.analysis.validation import support
 from raygge.config import CLASS_PATHS, Settings, flatten
+from raygge.data.splits import Metric
+from raygge.data.views import held_out
 from raygge.errors import InputError, RunError
-from raygge.experiments.campaign import Campaign, Design, trial_entry, winner
+from raygge.experiments.campaign import Campaign, Design, row_name, trial_entry, winner
 from raygge.experiments.conclusion import conclude, publish, save_settings, with_winner
 from raygge.experiments.dry_run import dry_run
 from raygge.experiments.execution import carry_out
 from raygge.experiments.references import baseline_for
 from raygge.experiments.request import Observer, Options, Request, code_setup
+from raygge.experiments.resuming import plan_or_resume
 from raygge.experiments.session import Session, Work, open_session
-from raygge.search.objectives import DEFAULT_OBJECTIVE, choose_objectives
+from raygge.experiments.sharing import check_same_test
+from raygge.search.objectives import choose_objectives
 from raygge.search.space import Space
 from raygge.search.study import Search, open_storage
-from raygge.shipped import find
+from raygge.shipped import as_in_edition, find
 from raygge.tracking.entries import Entry
 from raygge.training.checkpoint import BEST_FILE, Checkpoint
 from raygge.training.config import RunConfig
@@ -42,14 +47,67 @@ def tune(
 ) -> dict[str, Any]:
     check_counts(trials, seeds, fewest_seeds=0)
     path = find("space", space_name)
-    request = Request(options)
-    space = Space(path, request.presets, request.overrides, request.info)
-    objectives = choose_objectives(objectives, request.dataset, oracle)
-    defaults, moved = space.defaults()
-    first = space.config(defaults)
-    check_searchable(request, first)
+    request, work, (space, design, wanted) = plan_or_resume(
+        Request(options),
+        observer,
+        lambda request: _plan(request, path, trials, seeds, objectives, oracle),
+    )
+    objectives, setup = design.objectives, work.setup
+    if moved := space.defaults()[1]:
+        observer.say(
+            f"Note: the default lies outside the range for {', '.join(moved)}, so trial 0 takes "
+            "the nearest value."
+        )
+    for remark in (design.selection, *design.remarks):
+        observer.say(remark)
+    if plan_only:
+        plan = {"objectives": objectives, "oracle": oracle, "space": space.describe()}
+        return dry_run(request, work) | plan
+
+    with (
+        open_session(request, work, observer) as session,
+        open_storage(session.directory) as storage,
+    ):
+        search = Search(storage, "search", space, objectives, trials=wanted, parent=_PARENT)
+        parent = Entry(
+            key=_PARENT,
+            name=work.name,
+            state="running",
+            params={"space": space.name, **flatten(setup)},
+            tags={"raygge.role": "sweep"},
+            artifacts={"space.yaml": as_in_edition(path, request.edition)},
+        )
+        campaign = Campaign(session, design, [parent], {"search": search})
+        ended = sum(run.state != "running" for run in search.runs)
+        observer.say(
+            f"{work.name}: {wanted} trials, {ended} of them done already."
+            if search.runs
+            else f"{work.name}: {wanted} trials."
+        )
+        carry_out(session, campaign)
+        return _conclude(session, search, parent, design.selection)
+
+
+def _plan(
+    request: Request,
+    path: Path,
+    trials: int | None,
+    seeds: int,
+    objectives: Sequence[str],
+    oracle: bool,
+) -> tuple[Work, tuple[Space, Design, int]]:
+    space = request.space(path, request.overrides)
+    params, _ = space.defaults()
+    first = space.config(params)
+    objectives, remarks = check_search(request, [first], objectives, oracle)
     trials = trials or space.search.trials
 
+    rows = {}
+    if seeds:
+        rows["baseline"] = baseline_for(request, first, space.base | space.overrides)
+    if seeds and request.edition > 1:
+        untuned = space.config({p: value for p, value in params.items() if p in CLASS_PATHS})
+        rows[row_name(untuned.settings(), "defaults")] = untuned.settings()
     code = request.own_code(space.one_of_each_class())
     setup = request.setup(
         space=space.describe(), objectives=objectives, oracle=oracle, **code_setup(code)
@@ -60,8 +118,8 @@ def tune(
         setup=setup,
         example=first,
         largest=space.extremes,
-        runs=trials + 2 * seeds,
-        kept_models=2 + 2 * seeds,
+        runs=trials + (1 + len(rows)) * seeds,
+        kept_models=2 + (1 + len(rows)) * seeds,
         code=code,
         tags={"raygge.oracle": str(oracle).lower()},
     )
@@ -70,45 +128,12 @@ def tune(
         seeds=seeds,
         reference="baseline",
         baseline="baseline",
-        rows={"baseline": baseline_for(request, first, space.base | space.overrides)}
-        if seeds
-        else {},
+        selection=selection_rule(objectives, first.settings()),
+        rows=rows,
         objectives=objectives,
-        remarks=robust_support(request.dataset) if DEFAULT_OBJECTIVE in objectives else (),
+        remarks=remarks,
     )
-    if moved:
-        observer.say(
-            f"Note: the default lies outside the range for {', '.join(moved)}, so trial 0 takes "
-            "the nearest value."
-        )
-    for remark in design.remarks:
-        observer.say(remark)
-    if plan_only:
-        plan = {"objectives": objectives, "oracle": oracle, "space": space.describe()}
-        return dry_run(request, work) | plan
-
-    with (
-        open_session(request, work, observer) as session,
-        open_storage(session.directory) as storage,
-    ):
-        search = Search(storage, "search", space, objectives, trials=trials, parent=_PARENT)
-        parent = Entry(
-            key=_PARENT,
-            name=work.name,
-            state="running",
-            params={"space": space.name, **flatten(setup)},
-            tags={"raygge.role": "sweep"},
-            artifacts={"space.yaml": path},
-        )
-        campaign = Campaign(session, request.dataset, design, [parent], {"search": search})
-        ended = sum(run.state != "running" for run in search.runs)
-        observer.say(
-            f"{work.name}: {trials} trials, {ended} of them done already."
-            if search.runs
-            else f"{work.name}: {trials} trials."
-        )
-        carry_out(session, campaign)
-        return _conclude(session, search, parent)
+    return work, (space, design, trials)
 
 
 def check_counts(trials: int | None, seeds: int, fewest_seeds: int) -> None:
@@ -118,23 +143,32 @@ def check_counts(trials: int | None, seeds: int, fewest_seeds: int) -> None:
         raise InputError(f"--seeds must be {fewest_seeds} or more, not {seeds}.")
 
 
-def check_searchable(request: Request, first: RunConfig) -> None:
-    request.check(first)
-    if first.train.include_val:
-        raise InputError(
-            "train.include_val leaves a search no validation questions. Tune without it, then "
-            "pass best.yaml to `raygge ablate --reproduce` or `raygge train`."
-        )
+def check_search(
+    request: Request, firsts: Sequence[RunConfig], given: Sequence[str], oracle: bool | None
+) -> tuple[list[str], list[str]]:
+    """Return the objectives of searches that begin with `firsts`, and what to say about them."""
+    check_same_test(firsts)
+    dataset = held_out(request.dataset, firsts[0].train.dev_from_test)
+    objectives = choose_objectives(given, dataset, oracle, request.edition)
+    on_dev = all(Metric.parse(name).split == "dev" for name in objectives)
+    for first in firsts:
+        request.check(first)
+        if first.train.include_val and not on_dev:
+            raise InputError(
+                "train.include_val leaves a search no validation questions. Tune without it, then "
+                "pass best.yaml to `raygge ablate --reproduce` or `raygge train`."
+            )
+    return objectives, support(dataset, objectives[0])
 
 
-def _conclude(session: Session, search: Search, parent: Entry) -> dict[str, Any]:
+def _conclude(session: Session, search: Search, parent: Entry, selection: str) -> dict[str, Any]:
     try:
         best = winner(search)
     except RunError:
         session.record(replace(parent, state="failed"))
         raise
     config, weights = session.directory / BEST_CONFIG, session.directory / BEST_WEIGHTS
-    command = save_settings(session, search, config)
+    command = save_settings(session, search, config, selection)
     has_weights = _save_weights(session, best.run, weights, command)
     session.record(trial_entry(best, best=True))
     model = _as_mlflow_model(session, weights, best.run.settings) if has_weights else {}

@@ -123,7 +123,7 @@ class Method(nn.Module):
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        """This method's own part of the `small` preset."""
+        """This method's own part of the `small` preset: sizes and rates, and not its maths."""
         return {}
 
     @classmethod

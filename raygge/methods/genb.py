@@ -77,11 +77,10 @@ class GenB(Method):
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
         return {
-            "method.standardize_generated": True,
             "method.noise_size": 16,
             "method.generator_sizes": [32, 32, 32],
             "method.discriminator_sizes": [64, 32, 16],
-            "method.bias_learning_rate": 1e-2,
+            "method.bias_learning_rate": settings["train.learning_rate"],
             "method.disc_learning_rate": 1e-3,
         }
 

@@ -9,7 +9,9 @@ RMLVQA (`margin.py`) with that model's confidence in the margin. With b its logi
     global:    mix = RMLVQA's mix + lam sigmoid(b at the top label)    at every answer
 
 Every equation is reconstructed from the prose of the paper's section 3 and from the authors' code,
-and the margin above is the least certain. Each loss moves only its own network.
+and the margin above is the least certain. The prose is silent on RMLVQA's count floor and entropy
+limit, and they stay, as in the code: without them "other" falls far below the baseline's. Each loss
+moves only its own network.
 """
 
 from typing import ClassVar, Literal
@@ -52,8 +54,6 @@ class HQDEM(GenB):
         "method.bias_learning_rate": 5e-4,
         "method.disc_learning_rate": 5e-4,
         "method.margin_temperature": 0.3,
-        "method.margin_min_count": 0,
-        "method.margin_entropy_limit": None,
         "method.beta_schedule": "linear",
         "method.supcon_form": "per_anchor",
         "method.inference_temperature": 0.3,
@@ -65,8 +65,6 @@ class HQDEM(GenB):
         return {
             "backbone.name": "ban",
             **(ban if settings["backbone.name"] == "ban" else {}),
-            "method.margin_min_count": 50,
-            "method.margin_entropy_limit": 4.5,
             "method.supcon_form": "batch",
             "method.hqd_sampling": "padded_batch",
             "method.hqd_every": 2,
@@ -75,12 +73,6 @@ class HQDEM(GenB):
             "method.beta_schedule": "step",
             "method.ce_form": "broadcast",
         }
-
-    @classmethod
-    def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        # The joint update saves a forward and a backward pass.
-        joint = {"method.target_update": "joint"}
-        return super().small(settings, data) | RMLVQA.small(settings, data) | joint
 
     @classmethod
     def check(cls, settings: Settings, data: DataInfo) -> None:

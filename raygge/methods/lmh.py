@@ -22,9 +22,6 @@ from raygge.methods.base import SingleStep, Step, TypeTable
 from raygge.methods.losses import binary_cross_entropy
 from raygge.methods.rubi import RUBi
 
-# A flatter prior over-corrects less in a run of a few hundred steps.
-SMALL_MIXIN = {"method.smooth_init": 1}
-
 
 class MixinConfig(Spec):
     entropy_weight: float = Field(0.36, ge=0)
@@ -63,10 +60,6 @@ class LMH(SingleStep):
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         return {"train.epochs": 25}
 
-    @classmethod
-    def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        return SMALL_MIXIN
-
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.mixin = LearnedMixin(config, make_backbone.config.hidden_size, data)
@@ -92,10 +85,6 @@ class LMHRUBi(RUBi):
     @classmethod
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         return LMH.released(settings, data)
-
-    @classmethod
-    def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        return super().small(settings, data) | SMALL_MIXIN
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

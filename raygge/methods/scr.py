@@ -70,9 +70,7 @@ class SCR(FineTuning):
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
         return super().small(settings, data) | {
             "method.influence_epochs": max(1, settings["train.epochs"] // 2),
-            "method.influence_learning_rate": 5e-4,
-            "method.influence_weight": 0.1,
-            "method.critical_weight": 0.1,
+            "method.influence_learning_rate": 1.5e-4,
         }
 
     @classmethod

@@ -1,6 +1,7 @@
 """Plots of a table's rows. Each function returns None when there is nothing to draw."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +33,23 @@ def validation_against_test(found: Findings) -> Drawing | None:
         axis.scatter(row["values"][val], row["values"][test], marker=marker, c=colour, s=36)
         for row, (marker, colour) in styles
     ]
+    handles: list[Any] = list(points)
+    names = [label(row["name"]) for row, _ in styles]
+    if curve := [p for p in found.prior_curve if {val, test} <= p["metrics"].keys()]:
+        x, y = ([point["metrics"][m]["mean"] for point in curve] for m in (val, test))
+        # The curve runs on far beyond the rows, to where the model answers nonsense.
+        least = min(min(row["values"][val]) for row, _ in styles)
+        shown = 1 + sum(value >= least for value in x)
+        handles += axis.plot(x[:shown], y[:shown], ".-", color=GREY, linewidth=1, zorder=0)
+        names.append("baseline - t x prior")
     axis.set(xlabel="validation accuracy (%)", ylabel="test accuracy (%)")
     axis.grid(alpha=0.25)
-    figure.legend(points, [label(row["name"]) for row, _ in styles], loc="outside right upper")
-    caption = (
-        "Each point is one seed, and controls are black. A method that gains on test while it "
-        "falls on validation may only be inverting the priors."
+    figure.legend(handles, names, loc="outside right upper")
+    caption = "Each point is one seed, and controls are black. " + (
+        "The grey curve is the baseline with ever more of the prior taken from its logits. A row's "
+        "height above it is its test/gain, and a row on it only inverts the priors."
+        if curve
+        else "A method that gains on test while it falls on validation may only invert the priors."
     )
     return Drawing("Validation against test accuracy", caption, figure)
 

@@ -40,6 +40,7 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
         "failed": len(row["failed"]),
         "unfinished": len(row["unfinished"]),
         "seconds": row["seconds"],
+        "selection": found.selection,
         **{f"search_{key}": value for key, value in row.get("search", {}).items()},
     }
     for metric, summary in row["metrics"].items():

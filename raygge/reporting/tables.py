@@ -7,6 +7,7 @@ from raygge.analysis.findings import Findings
 from raygge.analysis.rows import Row
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.verdicts import notes
+from raygge.data.splits import Metric
 from raygge.reporting.document import Section, Table, duration, setting
 from raygge.search.objectives import sign
 
@@ -19,7 +20,7 @@ _TITLES = {
     "ablate": "Ablation",
     "compare": "Each method's winner, retrained on fresh seeds",
 }
-_GROUNDING_PARTS = ("test/cgr", "test/cgw")
+_GROUNDING_PARTS = ("cgr", "cgw")
 _ORACLE = "ORACLE (the search could see the test split): "
 
 
@@ -29,10 +30,16 @@ def section(found: Findings) -> Section:
 
     return Section(
         title=found.name,
-        subtitle=f"raygge {found.kind}, on the data with fingerprint {found.fingerprint}",
-        tables=[*_scores(found), *_differences(found), *_published(found), *fronts],
+        subtitle=f"raygge {found.kind}, on the data with fingerprint {found.data}",
+        tables=[
+            *_scores(found),
+            *_test_sets(found),
+            *_differences(found),
+            *_published(found),
+            *fronts,
+        ],
         notes=notes(found),
-        details=[*_breakdown(found), *search_tables(found)],
+        details=[*_breakdown(found), *_curve(found), *search_tables(found)],
     )
 
 
@@ -40,9 +47,9 @@ def overview(folders: Sequence[Findings]) -> Section:
     """The rows of several folders side by side: one table for each dataset."""
     by_data: dict[str, list[Findings]] = {}
     for found in folders:
-        by_data.setdefault(found.fingerprint, []).append(found)
+        by_data.setdefault(found.data, []).append(found)
     tables = []
-    for fingerprint, same in by_data.items():
+    for data, same in by_data.items():
         groups = [
             [row | {"folder": f"{f.name}{' (ORACLE)' * f.oracle}"} for row in rows]
             for f in same
@@ -51,7 +58,7 @@ def overview(folders: Sequence[Findings]) -> Section:
         rows = [row for group in groups for row in group]
         columns = {"folder": lambda row: row["folder"], **_means(rows, ["val/accuracy"])}
         if rows:
-            title = f"Data {fingerprint}"
+            title = f"Data {data}"
             tables.append(_table(title, columns, groups, "Mean ± sample sd, in percent.", 2))
     warning = (
         f"These folders used {len(by_data)} different datasets, so they have separate tables. "
@@ -106,6 +113,9 @@ def _scores(found: Findings) -> list[Table]:
         return []
     columns = _means(found.rows, [*found.objectives, "val/accuracy"])
     caption = "Mean ± sample sd over n seeds, in percent."
+    if any("test/gain" in row["metrics"] for row in found.results):
+        columns["test/gain"] = _mean_column("test/gain")
+        caption += " The gain is over the baseline less its prior, at the same val/accuracy."
     caption += " Controls are below the rule." * bool(found.controls)
     if found.kind == "compare":
         columns["trials"] = lambda row: str(row["search"]["trials"]) if "search" in row else ""
@@ -155,18 +165,37 @@ def _published(found: Findings) -> list[Table]:
 
 
 def _breakdown(found: Findings) -> list[Table]:
+    return _split_table(found, "test", "Test scores in detail")
+
+
+def _test_sets(found: Findings) -> list[Table]:
+    metrics = (Metric.parse(name) for row in found.results for name in row["metrics"])
+    splits = dict.fromkeys(m.split for m in metrics if m.is_test and m.split != "test")
+    return [table for split in splits for table in _split_table(found, split, f"Scores on {split}")]
+
+
+def _split_table(found: Findings, split: str, title: str) -> list[Table]:
+    parsed = map(Metric.parse, dict.fromkeys(m for row in found.results for m in row["metrics"]))
     metrics = [
-        metric
-        for metric in dict.fromkeys(m for row in found.results for m in row["metrics"])
-        if metric.startswith("test/") and not metric.startswith(_GROUNDING_PARTS)
+        str(m) for m in parsed if m.split == split and not m.name.startswith(_GROUNDING_PARTS)
     ]
     if len(metrics) < 2:
         return []
-    columns = _means(found.rows, metrics)
-    columns = {name.removeprefix("test/"): column for name, column in columns.items()}
-    title = f"{_ORACLE * found.oracle}Test scores in detail"
+    columns = _means(found.rows, metrics, last=f"{split}/accuracy")
+    columns = {name.removeprefix(f"{split}/"): column for name, column in columns.items()}
     caption = "From the same checkpoints. The CSV file has every metric."
-    return [_table(title, columns, [found.results, found.controls], caption)]
+    groups = [found.results, found.controls]
+    return [_table(_ORACLE * found.oracle + title, columns, groups, caption)]
+
+
+def _curve(found: Findings) -> list[Table]:
+    if not (points := found.prior_curve):
+        return []
+    metrics = [name for name in points[0]["metrics"] if Metric.parse(name).name == "accuracy"]
+    columns: dict[str, Column] = {"t": lambda point: f"{point['strength']:g}"}
+    columns |= {metric: _mean_column(metric) for metric in metrics}
+    caption = "The baseline's own checkpoints, with t times the prior taken from their logits."
+    return [_table("The prior curve", columns, [points], caption)]
 
 
 def _trial_columns(search: SearchOutcome) -> dict[str, Column]:

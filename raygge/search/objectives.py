@@ -1,33 +1,53 @@
-"""What a search may optimise."""
+"""What a search may optimise. This is the one guard between a search and the test splits."""
 
 from collections.abc import Sequence
 
 from raygge.data.dataset import Dataset
+from raygge.data.splits import Metric
 from raygge.errors import InputError, unknown
+from raygge.training.editions import EDITION
 from raygge.training.metrics import metric_names
 
-DEFAULT_OBJECTIVE = "val/robust"
+BLIND_OBJECTIVE = "val/contrary"
+
+_CURES = {
+    "val": "Import it again with a --val-fraction above 0.",
+    "dev": "Add --dev-from-test 0.05, or import it again with --dev.",
+}
 
 
-def choose_objectives(given: Sequence[str], dataset: Dataset, oracle: bool) -> list[str]:
-    objectives = list(dict.fromkeys(given)) or [DEFAULT_OBJECTIVE]
+def default_objective(dataset: Dataset, edition: int = EDITION) -> str:
+    if edition == 1:
+        return "val/robust"
+    return "dev/accuracy" if "dev" in dataset.sizes else BLIND_OBJECTIVE
+
+
+def choose_objectives(
+    given: Sequence[str], dataset: Dataset, oracle: bool | None, edition: int = EDITION
+) -> list[str]:
+    """Check the objectives. `oracle` is None for a command that never allows a test objective."""
+    objectives = list(dict.fromkeys(given)) or [default_objective(dataset, edition)]
     for name in objectives:
-        split = "test" if name.startswith("test/") else "val"
-        if split == "test" and not oracle:
+        metric = Metric.parse(name)
+        if metric.is_test and not oracle:
+            openly = "" if oracle is None else ", or add --oracle to do it openly"
             raise InputError(
                 f"the objective {name} would choose settings on the test split, so its test scores "
-                "could not be defended. Use a val/ objective, or add --oracle to do it openly."
+                f"could not be defended. Use a val/ objective or --dev-from-test{openly}."
             )
-        if not dataset.sizes[split]:
+        if metric.split in _CURES and not dataset.sizes.get(metric.split):
             raise InputError(
-                f"the objective {name} needs a {split} split, and this dataset's is empty. Import "
-                "it again with a --val-fraction above 0."
+                f"the objective {name} needs a {metric.split} split, and this dataset's is empty. "
+                f"{_CURES[metric.split]}"
             )
-        if name not in (known := metric_names(dataset, split)):
+        allowed = [split for split, size in dataset.sizes.items() if size and split != "train"]
+        # A misspelt name is compared with those of validation, so that test is not even read.
+        splits = [s for s in allowed if s == metric.split] or [s for s in allowed if s in _CURES]
+        if name not in (known := [n for split in splits for n in metric_names(dataset, split)]):
             raise unknown("objective", name, known)
     return objectives
 
 
 def sign(objective: str) -> int:
     """1 if more is better. Only the grounding of wrong answers should be low."""
-    return -1 if objective.partition("/")[2].startswith("cgw") else 1
+    return -1 if Metric.parse(objective).name.startswith("cgw") else 1

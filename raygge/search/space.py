@@ -14,7 +14,8 @@ from raygge.methods import method_class
 from raygge.search.ranges import Range
 from raygge.search.space_file import parse_space
 from raygge.training.config import RunConfig
-from raygge.training.presets import resolve
+from raygge.training.editions import EDITION
+from raygge.training.presets import is_generated, resolve
 from raygge.yaml_files import read_yaml
 
 Params = dict[str, Any]
@@ -25,13 +26,19 @@ class Space:
     """Settings win in the order: presets < `base` < sampled values < `overrides`."""
 
     def __init__(
-        self, path: Path, presets: Sequence[str], overrides: Settings, data: DataInfo
+        self,
+        path: Path,
+        presets: Sequence[str],
+        overrides: Settings,
+        data: DataInfo,
+        edition: int = EDITION,
     ) -> None:
         self.name = path.stem
         self.presets, self.overrides, self._data = presets, overrides, data
-        content = read_yaml(path)
+        self._edition = edition
+        content, generated = read_yaml(path), is_generated(data, edition)
         try:
-            base, ranges, inference, self.search = parse_space(content, presets)
+            base, ranges, inference, self.search = parse_space(content, presets, generated)
             self.base = anchor_classes(base, path.parent)
             ranges = {key: _anchored(key, found, path.parent) for key, found in ranges.items()}
             # An override pins a searched setting.
@@ -48,7 +55,7 @@ class Space:
         settings = self.base | params | self.overrides
         if "method.name" not in settings and "method.name" in self.ranges:
             settings["method.name"] = self.ranges["method.name"].probes[0]
-        return resolve(settings, self.presets, self._data)
+        return resolve(settings, self.presets, self._data, self._edition)
 
     def one_of_each_class(self) -> list[RunConfig]:
         """Runs that between them use every method and backbone that the search may choose."""
@@ -137,6 +144,8 @@ class Space:
     def _check(self) -> None:
         """Validate each bound and choice, with its conditions met, as a real config."""
         for path, found in self.ranges.items():
+            if path == "train.dev_from_test":
+                raise InputError(f"params.{path}: all trials share one dev. Set it under base.")
             self._check_conditions(path, found)
             context = self._context(found)
             if self._applies(found, context):

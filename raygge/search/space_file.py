@@ -12,6 +12,7 @@ from raygge.search.ranges import Range
 from raygge.training.presets import PRESETS
 
 FORMAT_VERSION = 1
+_GENERATED = "generated"  # a block that follows `small` on the built-in data
 
 
 class SearchConfig(Spec):
@@ -51,23 +52,23 @@ class Sections(NamedTuple):
     search: SearchConfig
 
 
-def parse_space(content: dict[str, Any], presets: Sequence[str]) -> Sections:
-    """What applies under `presets`."""
+def parse_space(content: dict[str, Any], presets: Sequence[str], generated: bool) -> Sections:
+    """Return what applies under `presets`, on real or on `generated` data."""
     content = lower_keys(content)
     check_format("the space", content.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     file = validate(_File, content)
     blocks = {}
     for name, block in lower_keys(file.presets).items():
-        if name not in PRESETS:
-            raise unknown("preset", name, PRESETS)
+        if name not in (known := (*PRESETS, _GENERATED)):
+            raise unknown("preset", name, known)
         blocks[name] = validate(_Layer, lower_keys(block), f"presets.{name}")
 
     layers: list[_Layer] = [file]
     for name in presets:
         if name == "paper":  # undoes the presets before it, as it does for settings
             del layers[1:]
-        if name in blocks:
-            layers.append(blocks[name])
+        names = (name, _GENERATED) if name == "small" and generated else (name,)
+        layers += [blocks[own] for own in names if own in blocks]
     base: Settings = {}
     params: dict[str, Any] = {}
     inference: dict[str, Any] = {}

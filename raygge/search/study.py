@@ -14,6 +14,7 @@ import optuna
 import sqlalchemy
 from optuna.trial import TrialState
 
+from raygge.data.splits import Metric
 from raygge.files import digest
 from raygge.search.objectives import sign
 from raygge.search.sampler import FreshSampler
@@ -163,7 +164,7 @@ class Search:
         params = self.space.draw(lambda path, found: found.suggest(live, path))
         settings = self.space.config(params).settings()
         self._sampler.remember(settings)
-        oracle = any(name.startswith("test/") for name in self.objectives)
+        oracle = any(Metric.parse(name).is_test for name in self.objectives)
         run = Run(
             # With the hash, a study restored from an older snapshot never meets a checkpoint that
             # has this number and other settings.
@@ -175,7 +176,8 @@ class Search:
         )
         if grid := self.space.inference_for(settings):
             # On validation, even where an oracle's trials are ranked on the test split.
-            name = self.objectives[0].replace("test/", "val/", 1)
+            metric = Metric.parse(self.objectives[0])
+            name = str(metric._replace(split="val") if metric.is_test else metric)
             run.inference = InferenceSearch(grid=grid, objective=name, sign=sign(name))
         trial = self.trials[run.key] = Trial(live.number, params, run)
         return trial

@@ -55,6 +55,7 @@ def toy_dataset() -> Dataset:
         embeddings=random.randn(len(words), 8),
         hints=dict.fromkeys(splits, hints),
         nouns={name: np.tile(np.arange(_WIDTH) == 5, (n, 1)) for name, n in _SIZES.items()},
+        source={"builtin": True},
     )
     return Dataset(directory)
 

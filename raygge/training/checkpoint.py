@@ -68,8 +68,15 @@ class Checkpoint:
             ) from None
         return method.eval()
 
+    def rebuilt(self, config: RunConfig, device: torch.device) -> Method:
+        """Return the trained method of a run that this process has just trained or resumed."""
+        method = config.build(self.data).to(device)
+        method.load_state_dict(self.weights)
+        return method
+
     def save(self, path: Path) -> None:
         sizes = {k: v for k, v in vars(self.data).items() if isinstance(v, int | str)}
+        del sizes["generated"]  # only presets read it
         header = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,

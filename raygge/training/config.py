@@ -13,7 +13,7 @@ from raygge.backbones import Backbone, BackboneFactory, backbone_class
 from raygge.config import Settings, Spec, anchor_classes, flatten, section, setting_paths, validate
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.data.whole_train import WholeTrain
+from raygge.data.views import WholeTrain, held_out
 from raygge.errors import InputError, unknown
 from raygge.methods import Method, Stage, method_class
 from raygge.methods.base import Optimizer
@@ -38,7 +38,9 @@ class TrainConfig(Spec):
     """The last share of the steps, over which it falls."""
     checkpoint_selection: Literal["last", "best_val"] = "last"
     """Keep the last epoch's weights, or those with the best `selection_metric`."""
-    selection_metric: Literal["val/robust", "val/accuracy", "val/balanced"] = "val/robust"
+    selection_metric: Literal[
+        "val/robust", "val/accuracy", "val/balanced", "val/contrary", "dev/accuracy"
+    ] = "val/robust"
     """What `best_val` maximises."""
     precision: Literal["float32", "bfloat16", "float64"] = "float32"
     """`bfloat16` applies to the backbone's fusion and classifier; weights and losses stay float32.
@@ -51,9 +53,13 @@ class TrainConfig(Spec):
     changes which questions share a batch."""
     include_val: bool = False
     """Train on the validation questions too, as the papers do. There are then no val scores."""
+    dev_from_test: float = Field(0, ge=0, lt=1)
+    """The share of the test images that becomes `dev`, and leaves every test figure.
+    `--dev-from-test` sets it."""
 
     def view(self, dataset: Dataset) -> Dataset:
         """`dataset`, as a run with these settings sees it."""
+        dataset = held_out(dataset, self.dev_from_test)
         return WholeTrain(dataset) if self.include_val and dataset.sizes["val"] else dataset
 
     @property

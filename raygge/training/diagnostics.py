@@ -3,48 +3,57 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from raygge.data.dataset import Dataset
-from raygge.training.checkpoint import Checkpoint
-from raygge.training.config import RunConfig
-from raygge.training.evaluation import is_scorable, predict_split
+from raygge.methods import Method
+from raygge.methods.baseline import Baseline
+from raygge.training.evaluation import is_scorable, predict_split, scored_splits
 from raygge.training.metrics import accuracy_metrics, group_sizes
 
 Shares = dict[str, dict[str, float]]
 """By question type and answer, the percentage of the type's questions."""
 
-_PLAIN_METHODS = ("baseline", "question_only")
+STRENGTHS = (0, 0.5, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 12, 24)
+"""How many times the prior is taken from a plain model's logits, along the prior curve."""
+
 _SHOWN_TYPES, _SHOWN_ANSWERS = 8, 5
+_SMOOTHING = 0.1
 
 
-def diagnose(
-    config: RunConfig, final: Checkpoint, dataset: Dataset, device: torch.device
-) -> dict[str, Any]:
-    """The shares of its test `answers`, and for a plain model its `prior_corrected` metrics."""
-    dataset = config.train.view(dataset)
-    method = config.build(final.data).to(device)
-    method.load_state_dict(final.weights)
-    batch_size, found = config.train.batch_size, {}
+def diagnose(method: Method, prior: Tensor, dataset: Dataset, batch_size: int) -> dict[str, Any]:
+    """Return the shares of its test `answers`, and for a plain model its `prior_curve`."""
+    found: dict[str, Any] = {}
+    if dataset.test_sets:
+        found["test_sets"] = fingerprints_of_test_sets(dataset)
     if is_scorable(dataset, "test"):
         answers = predict_split(method, dataset, "test", batch_size).answers
         found["answers"] = answer_shares(dataset, "test", answers)
-    if config.method.name in _PLAIN_METHODS:
-        offsets = prior_offsets(final.data.prior).to(device)
-        metrics: dict[str, Any] = {}
-        for split in ("val", "test"):
-            if is_scorable(dataset, split):
-                answers = predict_split(method, dataset, split, batch_size, offsets).answers
-                metrics |= accuracy_metrics(dataset, split, answers)
-        found["prior_corrected"] = metrics
+    if isinstance(method, Baseline):
+        offsets = prior_offsets(prior, method.config.loss_family)[:, None]
+        offsets = (offsets * offsets.new_tensor(STRENGTHS)[:, None]).to(next(method.parameters()))
+        curve: list[dict[str, Any]] = [{"strength": t, "metrics": {}} for t in STRENGTHS]
+        for split in scored_splits(dataset, test=True):
+            answers = predict_split(method, dataset, split, batch_size, offsets).answers
+            for point, column in zip(curve, answers.T, strict=True):
+                point["metrics"] |= accuracy_metrics(dataset, split, column)
+        found["prior_curve"] = curve
     return found
 
 
-def prior_offsets(prior: Tensor) -> Tensor:
-    """Minus the log prior (types, C). An answer never seen with a type would get infinity: 0."""
-    shares = prior / prior.sum(1, keepdim=True)
-    return torch.where(prior > 0, -shares.log(), 0).float()
+def fingerprints_of_test_sets(dataset: Dataset) -> dict[str, str]:
+    return {name: other.fingerprint for name, other in dataset.test_sets.items()}
+
+
+def prior_offsets(prior: Tensor, loss_family: str) -> Tensor:
+    """Return minus the prior (types, C), on the scale of the logits that this loss trains.
+
+    Sigmoids need its logit, and a softmax its logarithm. The smoothing keeps an answer that a type
+    has almost never had from winning every question.
+    """
+    if loss_family == "bce":
+        return -((prior + _SMOOTHING) / (1.001 - prior)).log()
+    return -(prior / prior.sum(1, keepdim=True).clamp(min=1e-12) + _SMOOTHING).log()
 
 
 def answer_shares(dataset: Dataset, split: str, answers: np.ndarray) -> Shares:

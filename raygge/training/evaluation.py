@@ -1,5 +1,6 @@
 """Runs a method over a split. Workers share the questions, and each is counted once."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from raygge import distributed
 from raygge.data.dataset import Dataset
 from raygge.data.loading import Loader
+from raygge.data.splits import is_test
 from raygge.errors import DivergedError
 from raygge.methods import Method
 from raygge.training.grounding import GroundingConfig, grounding_metrics
@@ -21,10 +23,16 @@ class Predictions(NamedTuple):
 
 def is_scorable(dataset: Dataset, split: str) -> bool:
     """False for an empty split, and for unlabelled test questions."""
-    return dataset.sizes[split] > 0 and (
+    return dataset.sizes.get(split, 0) > 0 and (
         len(dataset.split(split).labels.values) > 0
         or any(question.answers for question in dataset.questions(split))
     )
+
+
+def scored_splits(dataset: Dataset, *, test: bool) -> list[str]:
+    """Return the splits on which runs are scored. Without `test`, no test split is even read."""
+    wanted = (s for s in dataset.sizes if s != "train" and (test or not is_test(s)))
+    return [split for split in wanted if is_scorable(dataset, split)]
 
 
 @torch.no_grad()
@@ -37,7 +45,8 @@ def predict_split(
 ) -> Predictions:
     """The predictions for a split that is not empty, the same on every worker.
 
-    `offsets` (question types, C) are added to the scores first.
+    With `offsets` (question types, S, C), each of the S is added to the scores in turn, and the
+    answers are (N, S).
     """
     weight = next(method.parameters())
     loader = Loader(dataset, split, weight.device, weight.dtype)
@@ -50,8 +59,9 @@ def predict_split(
     for batch in batches:
         scores, attention = method.predict(loader.inputs(np.asarray(batch)))
         if offsets is not None:
-            scores = scores + offsets[torch.from_numpy(loader.split.question_types[batch]).long()]
-        answers.append(scores.argmax(1).where(scores.amax(1).isfinite(), -1))
+            types = torch.from_numpy(loader.split.question_types[batch]).long()
+            scores = scores[:, None] + offsets[types]
+        answers.append(scores.argmax(-1).where(scores.amax(-1).isfinite(), -1))
         if attention is not None:
             maps.append(attention)
 
@@ -76,9 +86,12 @@ def score(
     return metrics
 
 
-def evaluate(method: Method, dataset: Dataset, split: str, batch_size: int) -> dict[str, float]:
-    """The metrics of `split`, the same on every worker; none if it cannot be scored."""
-    if not is_scorable(dataset, split):
-        return {}
-    found = predict_split(method, dataset, split, batch_size)
-    return score(dataset, split, found, GroundingConfig())
+def evaluate(
+    method: Method, dataset: Dataset, splits: Iterable[str], batch_size: int
+) -> dict[str, float]:
+    """Return the metrics of some of the `scored_splits`, the same on every worker."""
+    metrics: dict[str, float] = {}
+    for split in splits:
+        found = predict_split(method, dataset, split, batch_size)
+        metrics |= score(dataset, split, found, GroundingConfig())
+    return metrics

@@ -1,4 +1,4 @@
-"""Chooses the settings that only prediction reads, from one trained model and on validation."""
+"""Chooses the settings that only prediction reads, from one trained model and never on test."""
 
 import itertools
 
@@ -6,9 +6,10 @@ import torch
 
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
+from raygge.data.splits import Metric
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.evaluation import evaluate
+from raygge.training.evaluation import evaluate, scored_splits
 from raygge.training.history import InferenceSearch, TestAccess
 
 
@@ -22,17 +23,17 @@ def choose_inference(
     """The best combination, and the model's scores with it. Its own values win a tie."""
     assert final.metrics is not None
 
-    def scores(choice: Settings, split: str) -> dict[str, float]:
+    def scores(choice: Settings, splits: list[str]) -> dict[str, float]:
         config = RunConfig.from_settings(final.settings | choice)
-        method = config.build(final.data).to(device)
-        method.load_state_dict(final.weights)
-        return evaluate(method, dataset, split, config.train.batch_size)
+        method = final.rebuilt(config, device)
+        return evaluate(method, dataset, splits, config.train.batch_size)
 
-    grid = search["grid"]
+    grid, splits = search["grid"], scored_splits(dataset, test=test != "never")
+    judged = [split for split in splits if split == Metric.parse(search["objective"]).split]
     own = {path: final.settings[path] for path in grid}
     choices = (dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values()))
-    tried = [(own, final.metrics), *((c, scores(c, "val")) for c in choices if c != own)]
+    tried = [(own, final.metrics), *((c, scores(c, judged)) for c in choices if c != own)]
     best, found = max(tried, key=lambda each: search["sign"] * each[1].get(search["objective"], 0))
-    if test != "never" and best is not own:
-        found |= scores(best, "test")
+    if best is not own:
+        found |= scores(best, [split for split in splits if split not in judged])
     return best, final.metrics | found

@@ -23,7 +23,7 @@ from raygge.methods.inverse_supervision import learn
 from raygge.training import checkpoint
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.evaluation import evaluate
+from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.history import Epoch, TestAccess
 from raygge.training.step import Stepper
 
@@ -72,12 +72,12 @@ def fit(
         report(state.history)
 
     train, loader = config.train, Loader(dataset, "train", device, config.train.dtype)
+    watched = scored_splits(dataset, test=test == "every_epoch")
     with threads_for(method, torch.get_num_threads()):
         for epoch in range(len(state.history), config.epochs):
             started = time.perf_counter()
             metrics = train_epoch(method, stepper, loader, config, epoch)
-            for split in ("val", "test") if test == "every_epoch" else ("val",):
-                metrics |= evaluate(method, dataset, split, train.batch_size)
+            metrics |= evaluate(method, dataset, watched, train.batch_size)
             seconds = time.perf_counter() - started
             state.history.append(
                 Epoch(
@@ -97,8 +97,8 @@ def fit(
         if state.selected:
             method.load_state_dict(state.selected)
         metrics = dict(state.history[_selected(state, config)]["metrics"])
-        if test == "at_end":
-            metrics |= evaluate(method, dataset, "test", train.batch_size)
+        if test == "at_end" and is_scorable(dataset, "test"):
+            metrics |= evaluate(method, dataset, ["test"], train.batch_size)
     final = dataclasses.replace(
         state, weights=method.state_dict(), optimizers={}, selected={}, metrics=metrics
     )

@@ -1,5 +1,7 @@
 """Scores of predicted answers, in percent. docs/metrics.md defines each."""
 
+import math
+
 import numpy as np
 
 from raygge.data.dataset import Dataset
@@ -8,6 +10,7 @@ from raygge.training import grounding
 
 USABLE_GROUP = 10  # questions that a group needs before its size is trusted
 _TAIL = 1.2
+_LIFT_CAP = 3
 
 
 def accuracy_metrics(dataset: Dataset, split: str, answers: np.ndarray) -> dict[str, float]:
@@ -23,6 +26,7 @@ def accuracy_metrics(dataset: Dataset, split: str, answers: np.ndarray) -> dict[
         if (chosen := tail_questions(dataset)).any():
             tail = metrics["tail"] = scores[chosen].mean()
             metrics["robust"] = 2 * balanced * tail / (balanced + tail) if balanced + tail else 0
+        metrics["contrary"] = contrary(dataset, answers)
     return {f"{split}/{name}": float(value) for name, value in metrics.items()}
 
 
@@ -52,6 +56,32 @@ def tail_questions(dataset: Dataset) -> np.ndarray:
     count = usable.sum(1, keepdims=True)
     mean = (sizes * usable).sum(1, keepdims=True) / count.clip(1)
     return ((sizes < _TAIL * mean) & (count >= 2))[_groups(dataset.split("val"))]
+
+
+def commonest_answers(dataset: Dataset) -> np.ndarray:
+    """Return each question type's answer with the highest total soft score in train."""
+    return _totals(dataset, "train").argmax(1)
+
+
+def contrary(dataset: Dataset, answers: np.ndarray) -> float:
+    """Return `val/contrary`: how often `answers` go against the prior, and how well they do it.
+
+    It is the geometric mean of the share of answers that are not their type's commonest, and of
+    the score that those earn. That score counts only up to a multiple of the lift: what the answers
+    would lose if they were shuffled within each type. So a lookup by type scores 0.
+    """
+    val = dataset.split("val")
+    types, scores = val.question_types, val.labels.at(answers)
+    departs = answers != commonest_answers(dataset)[types]
+    shuffled = _totals(dataset, "val")[types, answers] / np.bincount(types)[types]
+    lift = max(0, round((scores - shuffled).mean(), 12))
+    return 100 * math.sqrt(departs.mean() * min((scores * departs).mean(), _LIFT_CAP * lift))
+
+
+def _totals(dataset: Dataset, split: str) -> np.ndarray:
+    arrays = dataset.split(split)
+    shape = len(dataset.question_types), len(dataset.vocabulary.answers)
+    return arrays.labels.sum_by(arrays.question_types, shape)
 
 
 def _balanced(dataset: Dataset, scores: np.ndarray) -> float:

@@ -13,6 +13,8 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError, unknown
 from raygge.methods import METHODS, method_class
 from raygge.training.config import RunConfig, TrainConfig
+from raygge.training.editions import EDITION, first_paper, first_released
+from raygge.training.generated import generated_method, generated_sizes
 
 PRESETS = ("paper", "released", "small")
 
@@ -25,14 +27,23 @@ def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
     return list(given) or ["small" if dataset.source.get("builtin") else "paper"]
 
 
-def resolve(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
+def is_generated(data: DataInfo, edition: int) -> bool:
+    """Whether `small` takes the values for generated data. In the first edition it always did."""
+    return data.generated or edition == 1
+
+
+def resolve(
+    settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
+) -> RunConfig:
     """The checked config of a run, with `settings` laid over the presets."""
-    config = layered(settings, presets, data)
+    config = layered(settings, presets, data, edition)
     config.check(data)
     return config
 
 
-def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
+def layered(
+    settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
+) -> RunConfig:
     """As `resolve`, without asking whether the run can train on `data`."""
     if "method.name" not in settings:
         if "method" in settings:
@@ -41,6 +52,8 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
     settings = anchor_classes(settings)
     method = method_class(settings["method.name"])
     paper = {"method.name": settings["method.name"], "backbone.name": "updn", **method.paper}
+    if edition == 1:
+        paper |= first_paper(settings["method.name"])
 
     def layer(current: Settings) -> Settings:
         values: Settings = {}
@@ -50,8 +63,14 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
             elif name == "released":
                 values |= backbone_class(current["backbone.name"]).released
                 values |= method.released(current, data)
+                values |= first_released(current, data) if edition == 1 else {}
+            elif is_generated(data, edition):
+                values |= _small(current, data) | generated_sizes(current, data)
+                values |= backbone_class(current["backbone.name"]).small
+                values |= method.small(current, data) | generated_method(current, data)
             else:
-                values |= _small(current, data) | method.small(current, data)
+                values |= _small(current, data) | backbone_class(current["backbone.name"]).small
+                values |= method.small(current, data)
         return values
 
     # A preset may depend on the run's other settings: on the backbone, which a preset may choose,
@@ -70,26 +89,23 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
 
 
 def _small(settings: Settings, data: DataInfo) -> Settings:
-    """Sizes and an optimiser that learn in a few hundred steps on one CPU core."""
+    """Return sizes and an optimiser that learn real data in 600 steps on one CPU core."""
     vectors = data.embeddings if settings.get("backbone.pretrained_embeddings", True) else None
-    # Hundreds of answers, as real data has, need more steps and a gentler rate.
-    batch_size, wanted, rate = (128, 300, 1e-2) if data.num_answers <= 100 else (64, 600, 3e-3)
+    # A step costs about the same either way: few questions allow a wider model.
+    batch_size, width, rate = (256, 64, 6e-3) if data.train_size >= 20_000 else (64, 128, 2e-3)
     steps = math.ceil(data.train_size / settings["train.batch_size"])
     return {
         "train.optimizer": "adam",
         "train.learning_rate": rate,
         "train.lr_schedule": "linear",
         "train.batch_size": min(batch_size, max(8, data.train_size // 16)),
-        "train.epochs": max(2, math.ceil(wanted / steps)),
-        # Of a few dozen answers, the top five are all that the question's type allows.
-        "method.inverse_top_n": 1 if data.num_answers < 100 else 5,
-        "backbone.hidden_size": 48,
-        "backbone.embedding_size": 24 if vectors is None else vectors.shape[1],
+        "train.epochs": max(2, math.ceil(600 / steps)),
+        "backbone.hidden_size": width,
+        "backbone.embedding_size": 32 if vectors is None else vectors.shape[1],
         "backbone.attention_dropout": 0.1,
         "backbone.classifier_dropout": 0.1,
         "backbone.initialization": "kaiming",
         "backbone.update_gate_bias": 2,
         # Every answer starts at about its even share of the probability.
         "backbone.output_bias": -round(math.log(data.num_answers), 1),
-        **backbone_class(settings["backbone.name"]).small,
     }

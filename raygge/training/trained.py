@@ -10,9 +10,9 @@ import torch
 from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_text
-from raygge.data.reencoded import Reencoded
 from raygge.data.text import tokenize
-from raygge.errors import InputError
+from raygge.data.views import Reencoded, held_out
+from raygge.errors import InputError, unknown
 from raygge.training import checkpoint
 from raygge.training.evaluation import Predictions, predict_split
 
@@ -54,7 +54,14 @@ class TrainedModel:
         same = dataset.vocabulary == self.data.vocabulary
         return dataset if same else Reencoded(dataset, self.data.vocabulary)
 
+    def as_tested(self, view: Dataset) -> Dataset:
+        """Return `view` without the test images on which this model may have been chosen."""
+        is_own = view.fingerprint == self.fingerprint
+        return held_out(view, self.settings.get("train.dev_from_test", 0) if is_own else 0)
+
     def predict(self, view: Dataset, split: str) -> Predictions:
+        if split not in view.sizes:
+            raise unknown("split", split, view.sizes)
         if not view.sizes[split]:
             raise InputError(f"the {split} split of {view.path.parent} is empty.")
         return predict_split(self.method, view, split, self.settings["train.batch_size"])

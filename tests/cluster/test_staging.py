@@ -7,6 +7,7 @@ import pytest
 from raygge.cluster.staging import DataSource, stage
 from raygge.cluster.storage import Location
 from raygge.errors import InputError
+from tests.data.samples import import_data, write_json
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +55,13 @@ def test_credentials_in_a_uri_are_refused_without_being_repeated(uri):
     with pytest.raises(InputError, match="must not hold credentials") as raised:
         Location.parse(uri, "--storage")
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_worker_gets_the_test_sets_that_the_driver_began_with(tiny, tmp_path, cache):
+    data = shutil.copytree(tiny.path.parent, tmp_path / "data")
+    ids = write_json(tmp_path / "ids.json", [q.id for q in tiny.questions("test")[:7]])
+    source = DataSource.of(import_data(data, test_set=f"first={ids}"), "head")
+    import_data(data, test_set=f"later={ids}")
+    for node in ("head", "worker"):
+        assert stage(source, node).sizes == tiny.sizes | {"test/first": 7}
+    assert len(list(cache.rglob("*.h5"))) == 2

@@ -11,7 +11,6 @@ from raygge.data.dataset import Dataset
 from raygge.data.importing.fields import Fields
 from raygge.data.importing.id_lists import split_by_ids
 from raygge.data.importing.splitting import carve_validation, split_by_groups
-from raygge.data.store import SPLITS
 from raygge.errors import InputError
 from tests.data.samples import flags, import_data, question, regions_of, vqa_records, write_json
 
@@ -142,7 +141,7 @@ def resplit(source, **options):
 def test_resplit_moves_questions_with_all_that_belongs_to_them(tiny, tmp_path, capsys):
     def by_id(dataset):
         found = {}
-        for name in SPLITS:
+        for name in ("train", "val", "test"):
             rows = dataset.questions(name), dataset.hints(name), dataset.nouns(name)
             for record, *arrays in zip(*rows, strict=True):
                 arrays += regions_of(dataset, record.image)
@@ -166,7 +165,7 @@ def test_resplit_keeps_vectors_and_options_and_tells_equal_ids_apart(tmp_path, q
     vectors = zip(new.vocabulary.words, new.embeddings.tolist(), strict=True)
     assert {word: v for word, v in vectors if any(v)} == {"dog": [1, 2], "many": [3, 4]}
     assert new.vocabulary.max_question_length == 3
-    assert len({q.id for name in SPLITS for q in new.questions(name)}) == 48
+    assert len({q.id for name in ("train", "val", "test") for q in new.questions(name)}) == 48
 
 
 def test_resplit_never_replaces_its_source(tiny, capsys):

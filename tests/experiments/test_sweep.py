@@ -61,7 +61,7 @@ def test_the_best_trial_wins_and_a_diverged_one_fails(sweep):
     }
     assert sweep["best"] == max(sweep["trials"][:4], key=lambda trial: trial["values"])
     assert sweep["pareto"] == [sweep["best"]["number"]]
-    assert (sweep["objectives"], sweep["oracle"]) == (["val/robust"], False)
+    assert (sweep["objectives"], sweep["oracle"]) == (["val/contrary"], False)
 
 
 def test_the_terminal_is_spared_rays_logs(sweep):
@@ -76,7 +76,7 @@ def test_mlflow_has_each_trial_with_its_settings_and_no_test_score(sweep, tiny):
     for trial in sweep["trials"][:4]:
         data = client.get_run(trial["run_id"]).data
         assert float(data.params["train.learning_rate"]) == trial["params"]["train.learning_rate"]
-        assert data.metrics["val/robust"] == trial["values"][0]
+        assert data.metrics["val/contrary"] == trial["values"][0]
         assert {"train/loss_supcon", "train/pseudo_label"} <= data.metrics.keys()
         assert not [name for name in data.metrics if "test" in name]
         assert data.tags["raygge.data_fingerprint"] == tiny.fingerprint
@@ -93,12 +93,16 @@ def test_optuna_opens_the_study(sweep):
     assert study.best_params == sweep["best"]["params"]
 
 
-def test_the_winner_and_the_baseline_are_retrained_on_the_same_fresh_seeds(sweep):
+def test_the_winner_the_baseline_and_the_defaults_are_retrained_on_the_same_fresh_seeds(sweep):
     client = mlflow_client(sweep["tracking_uri"])
     assert [(row["method"], row["n"]) for row in sweep["results"]] == [
         ("hqd_em", 2),
         ("baseline", 2),
+        ("hqd_em", 2),
     ]
+    names = [row["name"] for row in sweep["results"]]
+    assert names == ["hqd_em (tuned)", "baseline", "hqd_em (defaults)"]
+    assert any("The baseline is untuned" in note for note in sweep["notes"])
     for row in sweep["results"]:
         runs = [client.get_run(run_id).data for run_id in row["run_ids"]]
         scores = [data.metrics["test/accuracy"] for data in runs]
@@ -111,7 +115,7 @@ def test_best_yaml_trains_the_winners_weights_again(sweep, tiny, tmp_path, capsy
     assert run(["train", "--config", sweep["config"], *small(tiny, tmp_path), "--json"]) == 0
     again = json.loads(capsys.readouterr().out)
     assert_json_as_promised("train", again)
-    assert again["metrics"]["val/robust"] == sweep["best"]["values"][0]
+    assert again["metrics"]["val/contrary"] == sweep["best"]["values"][0]
     assert_same_weights(again["checkpoint"], sweep["checkpoint"])
     recorded = mlflow_client(again["tracking_uri"]).get_run(again["run_id"])
     assert recorded.data.metrics["test/accuracy"] == again["metrics"]["test/accuracy"]
@@ -119,9 +123,9 @@ def test_best_yaml_trains_the_winners_weights_again(sweep, tiny, tmp_path, capsy
 
 def test_only_the_winners_and_the_retrained_weights_are_kept(sweep):
     kept = sorted(path.parent.name for path in Path(sweep["directory"]).glob("checkpoints/*/*"))
-    assert [name.rpartition("-")[0] for name in kept] == ["run"] * 4 + [
-        f"trial-{sweep['best']['number']}"
-    ]
+    retrained = sorted({key for row in sweep["results"] for key in row["keys"]})
+    assert kept[:-1] == retrained
+    assert kept[-1].rpartition("-")[0] == f"trial-{sweep['best']['number']}"
 
 
 def test_the_same_command_trains_nothing_and_ends_with_how_to_review(sweep, command, capsys):
@@ -143,7 +147,7 @@ def test_the_same_command_trains_nothing_and_ends_with_how_to_review(sweep, comm
     [
         (["--set", "train.epochs=3"], "set.train.epochs: was (absent), now 3"),
         (["--seed", "4"], "set.seed: was 0, now 4"),
-        (["--objective", "val/tail"], "objectives: was ['val/robust'], now ['val/tail']"),
+        (["--objective", "val/tail"], "objectives: was ['val/contrary'], now ['val/tail']"),
     ],
 )
 def test_another_set_up_under_the_same_name_is_refused(sweep, command, capsys, change, shown):

@@ -25,7 +25,7 @@ INTERNAL = {
     "Inputs": {"repeats"},
     "Backbone": {"drop_question_projection", "initialize"},
     "BackboneFactory": {"build"},
-    "DataInfo": {"of"},
+    "DataInfo": {"of", "generated"},
 }
 
 

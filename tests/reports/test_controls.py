@@ -3,18 +3,24 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from raygge.analysis.controls import blind_controls, rarest
-from raygge.analysis.validation import robust_support
+from raygge.analysis.prior_curve import PriorCurve
+from raygge.analysis.rows import summarize
+from raygge.analysis.validation import support
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.data.records import Question
 from raygge.data.store import write_store
-from raygge.data.whole_train import WholeTrain
-from raygge.training.diagnostics import answer_shares, diagnose, prior_offsets
+from raygge.data.views import Reencoded, WholeTrain
+from raygge.training.diagnostics import answer_shares, diagnose
+from raygge.training.history import Run
 from raygge.training.loop import fit
+from raygge.training.metrics import contrary
 from raygge.training.presets import resolve
 
 CPU = torch.device("cpu")
@@ -54,23 +60,79 @@ def test_the_inverse_passes_over_stray_answers():
     assert rarest(sizes, sizes.argmax(1)).tolist() == [3, 2, 2]
 
 
-def test_only_answers_seen_with_a_type_are_corrected():
-    offsets = prior_offsets(torch.tensor([[0.9, 0.3, 0.0]]))
-    assert offsets[0].tolist() == pytest.approx([math.log(4 / 3), math.log(4), 0])
+def test_the_blind_control_is_at_least_the_second_answer_by_soft_score(tmp_path):
+    """As in VQA-CP, "no" is never a best answer in train, and only dissenters give it."""
+
+    def ask(count, *answers):
+        return [
+            Question(f"{answers}{n}", "0", "is", "is", "other", answers, answers[0])
+            for n in range(count)
+        ]
+
+    train = ask(90, *["yes"] * 8, "no", "no") + ask(10, *["left"] * 10)
+    splits = {"train": train, "val": train[:5], "test": ask(4, *["no"] * 10)}
+    write_store(tmp_path, splits, Vocabulary(["is"], ["yes", "no", "left"]))
+    assert blind_controls(Dataset(tmp_path))[1]["values"]["test/accuracy"] == [100]
 
 
-def test_the_corrected_baseline_is_its_logits_less_the_log_prior(tiny):
-    config = resolve({"method.name": "baseline", "train.epochs": 1}, ["small"], DataInfo.of(tiny))
-    final = fit(config, tiny, test="at_end")
+def diagnosed(dataset, **settings):
+    settings = {"method.name": "baseline", "train.epochs": 1} | settings
+    config = resolve(settings, ["small"], DataInfo.of(dataset))
+    final = fit(config, dataset, test="at_end")
+    found = diagnose(final.method(), final.data.prior, config.train.view(dataset), 64)
+    return final, {point["strength"]: point["metrics"] for point in found["prior_curve"]}
+
+
+@pytest.mark.parametrize(
+    ("family", "form"),
+    [
+        ("bce", lambda p: np.log((p + 0.1) / (1.001 - p))),
+        ("sxce", lambda p: np.log(p / p.sum(1, keepdims=True) + 0.1)),
+    ],
+)
+def test_the_curve_takes_the_prior_from_the_logits_in_the_form_of_the_loss(tiny, family, form):
+    final, curve = diagnosed(tiny, **{"method.loss_family": family, "train.epochs": 4})
     test = tiny.split("test")
     with torch.no_grad():
         logits = final.method().predict(Loader(tiny, "test", CPU).inputs(np.arange(150))).scores
-    prior = final.data.prior.numpy()[test.question_types]
-    shares = np.where(prior > 0, prior / prior.sum(1, keepdims=True), 1)
-    expected = 100 * test.labels.at((logits.numpy() - np.log(shares)).argmax(1)).mean()
-    found = diagnose(config, final, tiny, CPU)["prior_corrected"]["test/accuracy"]
-    assert found == pytest.approx(expected)
-    assert found != final.metrics["test/accuracy"]
+    offsets = form(final.data.prior.numpy()[test.question_types])
+    for t in (0, 1, 2):
+        expected = 100 * test.labels.at((logits.numpy() - t * offsets).argmax(1)).mean()
+        assert curve[t]["test/accuracy"] == pytest.approx(expected)
+    assert curve[0]["test/accuracy"] == final.metrics["test/accuracy"] != curve[2]["test/accuracy"]
+
+
+def run_of(seed, val, test, **diagnostics):
+    metrics = {"val/accuracy": val, "test/accuracy": test}
+    settings = {"method.name": "baseline", "seed": seed}
+    return Run(f"{seed}", "", settings, "at_end", None, "complete", [], metrics, None, diagnostics)
+
+
+def with_curve(seed, *points):
+    curve = [{"strength": t, "metrics": run_of(0, *p).metrics} for t, p in enumerate(points)]
+    return run_of(seed, *points[0], prior_curve=curve)
+
+
+def test_the_gain_is_the_height_above_the_same_seeds_curve():
+    baseline = [
+        with_curve(1, (50, 20), (40, 30), (20, 10)),
+        with_curve(2, (50, 22), (40, 34), (20, 10)),
+    ]
+    curve = PriorCurve(baseline)
+
+    def gains(*runs):
+        return curve.with_gains(summarize("", runs, {}))["values"]["test/gain"]
+
+    assert gains(*baseline) == [0, 0]
+    assert gains(run_of(1, 45, 30), run_of(2, 45, 30), run_of(3, 45, 30)) == [5, 2, 3.5]
+    assert gains(run_of(1, 60, 21), run_of(2, 5, 9)) == [1, -1]  # beyond either end
+    assert curve.control({})["values"]["test/accuracy"] == [30, 34]
+
+
+def test_a_correction_from_before_the_curve_is_kept_but_never_mixed_with_it():
+    old = run_of(1, 50, 20, prior_corrected={"test/accuracy": 19})
+    assert PriorCurve([old]).control({})["values"] == {"test/accuracy": [19]}
+    assert PriorCurve([old, with_curve(2, (50, 22), (40, 34))]).control({})["seeds"] == [2]
 
 
 def test_answer_shares(shifted):
@@ -81,11 +143,41 @@ def test_answer_shares(shifted):
     }
 
 
-def test_few_usable_question_types_bring_a_warning_with_alternatives(shifted, tiny):
-    count, warning = robust_support(shifted)
+def test_few_usable_question_types_bring_a_warning_with_the_cure(shifted, tiny):
+    count, warning = support(shifted, "val/robust")
     assert count.startswith("1 of 3 question types")
-    assert "--val-by groups" in warning
-    assert len(robust_support(tiny)) == 1
+    assert "--dev-from-test" in warning
+    assert len(support(tiny, "val/robust")) == 1
+
+
+def test_single_answers_cannot_show_a_shift_and_dissenting_votes_can(shifted, tiny):
+    _, warning = support(shifted, "val/contrary")
+    assert "cannot see a shift" in warning
+    assert "--dev-from-test" in warning
+    assert len(support(tiny, "val/contrary")) == 1
+
+
+def test_support_leaves_out_questions_that_no_model_can_answer(shifted):
+    blind_to_no = Reencoded(shifted, Vocabulary(shifted.vocabulary.words, ["yes", "red"]))
+    assert "holds 1 of the 4 " in support(shifted, "val/robust")[0]
+    assert "holds 0 of the 3 " in support(blind_to_no, "val/robust")[0]
+    assert support(blind_to_no, "val/robust")[0].startswith("0 of 3 question types")
+
+
+@given(st.data())
+def test_no_lookup_by_type_earns_any_of_the_blind_objective(tiny, data):
+    answers = st.integers(0, len(tiny.vocabulary.answers) - 1)
+    guess = np.array([data.draw(answers) for _ in tiny.question_types])
+    assert contrary(tiny, guess[tiny.split("val").question_types]) == 0
+
+
+def test_the_blind_objective_by_hand(shifted):
+    """Val's answers are yes, yes, yes and no, and yes is the commonest."""
+    # One answer in four departs, and earns its point.
+    assert contrary(shifted, np.array([0, 0, 0, 1])) == pytest.approx(100 * math.sqrt(1 / 16))
+    # A model that leans against the prior scores more, while it still tells questions apart.
+    assert contrary(shifted, np.array([0, 1, 1, 1])) == pytest.approx(100 * math.sqrt(3 / 16))
+    assert contrary(shifted, np.array([1, 1, 1, 0])) == 0
 
 
 def test_the_whole_of_train_holds_the_validation_questions_in_order(tiny):
@@ -101,10 +193,8 @@ def test_the_whole_of_train_holds_the_validation_questions_in_order(tiny):
 
 
 def test_a_run_on_all_of_train_has_no_validation_scores(tiny):
-    settings = {"method.name": "baseline", "train.epochs": 1, "train.include_val": True}
-    config = resolve(settings, ["small"], DataInfo.of(tiny))
-    final = fit(config, tiny, test="at_end")
+    final, curve = diagnosed(tiny, **{"train.include_val": True})
     assert final.data.train_size == 801
-    for metrics in (final.metrics, diagnose(config, final, tiny, CPU)["prior_corrected"]):
+    for metrics in (final.metrics, curve[1]):
         assert "test/accuracy" in metrics
         assert not [name for name in metrics if name.startswith("val/")]

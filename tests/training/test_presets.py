@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -9,6 +10,8 @@ from raygge.data.loading import Loader
 from raygge.errors import InputError
 from raygge.methods import METHODS
 from raygge.methods.inverse_supervision import learn
+from raygge.search.space import Space
+from raygge.shipped import find
 from raygge.training.presets import PRESETS, choose_presets, resolve
 from raygge.training.step import Stepper
 
@@ -39,8 +42,9 @@ RELEASED = {
     "baseline backbone.name=vision_only": {"train.epochs": 25, "backbone.attention": "question"},
     "gge": GGE,
     "gge biases=sf": GGE,
-    "gge schedule=iter": INNER,
+    "gge schedule=iter": INNER | {"method.stale_momentum": True},
     "gge biases=q": INNER,
+    "gge biases=q shortcut_squash=none": GGE,
     "gge backbone.name=ban": INNER,
     "gge backbone.name=smrl": INNER,
     "gge loss_family=sxce": {"train.epochs": 25, "method.shortcut_head": "rubi"},
@@ -55,15 +59,13 @@ RELEASED = {
         "backbone.counter": True,
         "backbone.glimpse_relu": False,
         "backbone.region_dropout": 0.5,
-        "method.margin_min_count": 50,
-        "method.margin_entropy_limit": 4.5,
         "method.supcon_form": "batch",
         "method.hqd_sampling": "padded_batch",
         "method.hqd_every": 2,
         "method.debias_image": "noise",
         "method.hqd_margin_mode": "none",
         "method.beta_schedule": "step",
-        "method.ce_weight": 300 / 19,
+        "method.ce_form": "broadcast",
     },
 }
 
@@ -112,7 +114,7 @@ PAPER = [
     f"rmlvqa {MARGIN} margin_temperature=0.2 margin_min_count=50 margin_entropy_limit=4.5 "
     "beta_schedule=step supcon_form=batch inference_temperature=0.2",
     f"hqd_em {BIAS} {MARGIN} bias_learning_rate=5e-4 disc_learning_rate=5e-4 "
-    "margin_temperature=0.3 margin_min_count=0 margin_entropy_limit=none beta_schedule=linear "
+    "margin_temperature=0.3 margin_min_count=50 margin_entropy_limit=4.5 beta_schedule=linear "
     "supcon_form=per_anchor inference_temperature=0.3 hqd_prefix=first_tokens hqd_prefix_tokens=2 "
     "hqd_keep_nouns=false hqd_sampling=per_question hqd_every=1 hqd_subnet=projection "
     "hqd_fusion=sum hqd_margin_mode=instance hqd_margin_weight=0.5 target_update=two_step "
@@ -147,6 +149,42 @@ def test_later_layers_win(data):
 def test_small_trains_for_at_least_300_steps(data, settings):
     train = resolve({"method.name": "hqd_em"} | settings, ["small"], data).train
     assert train.epochs * math.ceil(data.train_size / train.batch_size) >= 300
+
+
+SIZES_AND_RATES = ("_size", "_sizes", "_learning_rate", "_optimizer")
+STAGE_LENGTHS = ("method.baseline_epochs", "method.influence_epochs")
+
+
+def maths(settings):
+    """The method's own settings, less those that only size it or drive an optimiser."""
+    return {
+        path: value
+        for path, value in settings.items()
+        if path.startswith("method.") and path not in STAGE_LENGTHS
+        if path == "method.beta_step_size" or not path.endswith(SIZES_AND_RATES)
+    }
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_on_real_data_small_keeps_the_papers_method_and_its_ranges(data, name):
+    real = dataclasses.replace(data, generated=False)
+    paper, small = (Space(find("space", name), [preset], {}, real) for preset in ("paper", "small"))
+    assert maths(small.config({}).settings()) == maths(paper.config({}).settings())
+    assert maths(small.ranges) == maths(paper.ranges)
+    assert small.describe()["inference"] == paper.describe()["inference"]
+    assert small.config({}).backbone.hidden_size <= 128
+    for size in (2_000, 400_000):
+        sized = dataclasses.replace(real, train_size=size)
+        assert Space(find("space", name), ["small"], {}, sized).defaults()[1] == []
+
+
+def test_the_hqd_em_space_reaches_the_released_margin(data):
+    real = dataclasses.replace(data, generated=False)
+    space = Space(find("space", "hqd_em"), ["small"], {}, real)
+    released = resolve(named("hqd_em"), ["released"], real).settings()
+    found = space.config(space.draw(lambda path, own: own.nearest(released[path]))).settings()
+    margin = [p for p in released if "margin" in p or "beta" in p or p.endswith("angular_scale")]
+    assert {path: found[path] for path in margin} == {path: released[path] for path in margin}
 
 
 def test_an_unknown_preset_is_refused(tiny):

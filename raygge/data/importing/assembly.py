@@ -46,9 +46,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Contents:
-    train: list[Question]
-    """With the questions that will become validation."""
-    test: list[Question]
+    splits: Mapping[str, list[Question]]
+    """The questions of `train` and `test`, and of any other split. A missing `val` is carved."""
     images: Mapping[str, Located]
     """Empty for a text-only set."""
     hints: Mapping[str, np.ndarray]
@@ -60,7 +59,7 @@ class Contents:
 
 
 def assemble(contents: Contents, options: Options, draft: Draft, reporter: Reporter) -> None:
-    everything = contents.train + contents.test
+    everything = [question for questions in contents.splits.values() for question in questions]
     # In order of first mention, so that the layout of the features leaves no trace.
     images = {q.image: contents.images[q.image] for q in everything} if contents.images else {}
     layout = _layout(images, options.dtype, reporter) if images else None
@@ -68,17 +67,17 @@ def assemble(contents: Contents, options: Options, draft: Draft, reporter: Repor
     draft.check_space(size + (layout.size if layout else 0))
 
     with reporter.step("Building vocabularies"):
-        train, val = carve_validation(
-            contents.train, options.val_fraction, options.val_by, options.seed
-        )
+        train, val = contents.splits["train"], contents.splits.get("val")
+        if val is None:
+            train, val = carve_validation(train, options.val_fraction, options.val_by, options.seed)
         if options.min_answer_count is None:
             is_single = all(len(question.answers) == 1 for question in train)
             options = dataclasses.replace(options, min_answer_count=1 if is_single else 9)
         vocabulary = _vocabulary(train, everything, options)
-    if options.val_by == "groups":
+    if options.val_by == "groups" and "val" not in contents.splits:
         note_shortfall((train, val), options.val_fraction, "validation", reporter)
     _note_poor_fit(train, vocabulary, reporter)
-    splits = {"train": train, "val": val, "test": contents.test}
+    splits = {**contents.splits, "train": train, "val": val}
     embeddings = contents.embed(vocabulary.words) if contents.embed else None
     nouns = None
     if mark := contents.mark_nouns:

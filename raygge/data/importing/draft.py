@@ -124,7 +124,8 @@ def open_draft(directory: Path, overwrite: bool, reporter: Reporter) -> Iterator
     try:
         if (directory / store.FILE_NAME).exists() and not overwrite:
             raise InputError(
-                f"{directory} already holds a dataset. Choose another --out, or pass --overwrite."
+                f"{directory} already holds a dataset. Choose another --out, or pass --overwrite. "
+                "To add a test set to it, give --test-set without --train and --test."
             )
         yield Draft(directory, reporter)
     finally:

@@ -20,7 +20,7 @@ from raygge.errors import InputError, some
 
 def split_by_ids(questions: Sequence[Question], path: Path, fields: Fields) -> Parts:
     known = {question.id for question in questions}
-    listed = dict.fromkeys(key for file in files_at(path) for key in _ids(file, known, fields))
+    listed = dict.fromkeys(read_ids(path, known, fields))
     if absent := [key for key in listed if key not in known]:
         raise InputError(
             f"{len(absent):,} of the {len(listed):,} ids in {path} belong to no question: "
@@ -31,6 +31,12 @@ def split_by_ids(questions: Sequence[Question], path: Path, fields: Fields) -> P
         amount = "every question, which leaves none for train" if listed else "no question ids"
         raise InputError(f"{path} lists {amount}. Give the ids of the test questions.")
     return partition(questions, lambda question: question.id in listed)
+
+
+def read_ids(path: Path, known: set[str], fields: Fields) -> Iterator[str]:
+    """Yield the ids that a file lists. The `known` ones tell ids from a title above them."""
+    for file in files_at(path):
+        yield from _ids(file, known, fields)
 
 
 def _ids(file: File, known: set[str], fields: Fields) -> Iterator[str]:

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from raygge.data.dataset import Dataset
 from raygge.data.importing.assembly import Contents, Options, assemble
-from raygge.data.importing.draft import open_draft
-from raygge.data.importing.features import DamagedImagesError, locate
+from raygge.data.importing.draft import Draft, open_draft
+from raygge.data.importing.extra_sets import add_test_set, parse_test_sets, read_test_set
+from raygge.data.importing.features import DamagedImagesError, Located, locate
 from raygge.data.importing.fields import Fields
 from raygge.data.importing.glove import read_glove
 from raygge.data.importing.hints import read_hints
@@ -19,6 +21,7 @@ from raygge.data.importing.question_types import fill_question_types
 from raygge.data.importing.questions import QuestionReader
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Source
+from raygge.data.importing.splitting import check_apart
 from raygge.data.importing.streams import files_at
 from raygge.data.records import Question
 from raygge.errors import InputError, some
@@ -31,7 +34,10 @@ class Request:
     """The flags of `raygge data import` that say what to read."""
 
     train: Sequence[Path]
+    val: Sequence[Path]
+    dev: Sequence[Path]
     test: Sequence[Path]
+    test_set: Sequence[str]
     test_ids: Path | None
     field: Sequence[str]
     features: Sequence[Path]
@@ -43,13 +49,21 @@ class Request:
     nouns: bool
 
     def __post_init__(self) -> None:
-        if not self.test and not self.test_ids:
+        if not self.train:
+            others = ("val", "dev", "test", "test_ids", "hints", "glove", "nouns")
+            if not self.test_set or any(getattr(self, name) for name in others):
+                raise InputError(
+                    "name the training questions with --train. Without it, only --test-set can be "
+                    "added to the dataset in --out."
+                )
+        elif not self.test and not self.test_ids:
             raise InputError("name the test questions with --test, or their ids with --test-ids.")
         if self.features and self.images:
             raise InputError("pass --features or --images, not both.")
         if self.hints and not (self.features or self.images):
             raise InputError("hints weigh regions, so --hints needs --features or --images.")
-        for path in (*self.train, *self.test, *self.hints, self.test_ids, self.glove):
+        questions = (*self.train, *self.val, *self.dev, *self.test)
+        for path in (*questions, *self.hints, self.test_ids, self.glove):
             if path:
                 files_at(path)  # a mistyped path should not wait for the slow steps
 
@@ -57,42 +71,87 @@ class Request:
 def import_dataset(
     request: Request, options: Options, out: Path, overwrite: bool, reporter: Reporter
 ) -> None:
-    with open_draft(out, overwrite, reporter) as draft:
-        contents = _read(request, reporter)
-        try:
-            assemble(contents, options, draft, reporter)
-        except DamagedImagesError as error:
-            # Some damage shows only in the values, by when the store has been laid out.
-            if not request.drop_missing:
-                raise
-            reporter.note(f"Starting again without the images {some(error.images)}.")
-            given = {"train": contents.train, "test": contents.test}
-            kept = _with_images(given, contents.images.keys() - error.images, reporter)
-            contents = dataclasses.replace(contents, train=kept["train"], test=kept["test"])
-            assemble(contents, options, draft, reporter)
+    """Make the dataset, unless there is no --train, and then add the further test sets to it."""
+    files, fields = parse_test_sets(request.test_set), Fields(request.field)
+    reader = QuestionReader(fields, reporter)
+
+    def read_sets(test: list[Question]) -> Splits:
+        sets = {name: read_test_set(paths, test, fields, reader) for name, paths in files.items()}
+        fields.check_all_used()
+        return sets
+
+    if request.train:
+        with open_draft(out, overwrite, reporter) as draft:
+            sources = _open_sources(request, reporter)
+            splits = _read_splits(request, reader, fields, reporter)
+            sets = read_sets(splits["test"])
+            contents = _contents(request, splits, reader.image_aliases, sources, reporter)
+            _assemble(contents, request, options, draft, reporter)
+    else:
+        sets = read_sets(Dataset(out).questions("test"))
+        sources = _open_sources(request, reporter)
+
+    def locate_new(images: Sequence[str]) -> dict[str, Located]:
+        if not sources:
+            raise InputError(
+                f"the dataset has no features for {len(images):,} of the test set's images: "
+                f"{some(images)}. Give them with --features or --images."
+            )
+        ours, given = Dataset(out).source.get("image_model"), _image_model(request)
+        if ours != given:
+            cure = f"--images and --image-model {ours}" if ours else "--features"
+            raise InputError(f"new images need features like the dataset's. Give {cure}.")
+        aliases = reader.image_aliases
+        return locate(images, aliases, sources, reporter, drop_missing=request.drop_missing)
+
+    for name, questions in sets.items():
+        add_test_set(
+            Dataset(out), name, questions, reader.image_aliases, locate_new, overwrite, reporter
+        )
 
 
-def _read(request: Request, reporter: Reporter) -> Contents:
+def _assemble(
+    contents: Contents, request: Request, options: Options, draft: Draft, reporter: Reporter
+) -> None:
+    try:
+        assemble(contents, options, draft, reporter)
+    except DamagedImagesError as error:
+        # Some damage shows only in the values, by when the store has been laid out.
+        if not request.drop_missing:
+            raise
+        reporter.note(f"Starting again without the images {some(error.images)}.")
+        kept = _with_images(contents.splits, contents.images.keys() - error.images, reporter)
+        assemble(dataclasses.replace(contents, splits=kept), options, draft, reporter)
+
+
+def _contents(
+    request: Request,
+    splits: Splits,
+    aliases: Mapping[str, str],
+    sources: Sequence[Source],
+    reporter: Reporter,
+) -> Contents:
     if request.nouns:
         from raygge.data.importing.nouns import mark_nouns  # needs an extra
-    sources = _open_sources(request, reporter)
-    splits, aliases = _read_questions(request, reporter)
     images = {}
     if sources:
         wanted = dict.fromkeys(q.image for questions in splits.values() for q in questions)
         images = locate(wanted, aliases, sources, reporter, drop_missing=request.drop_missing)
         splits = _with_images(splits, images, reporter)
-    train, test = splits["train"], splits["test"]
-    origin = {name: _plain(value) for name, value in vars(request).items()}
+    everything = [question for questions in splits.values() for question in questions]
+    origin = {name: _plain(value) for name, value in vars(request).items() if name != "test_set"}
     return Contents(
-        train,
-        test,
+        splits,
         images,
-        read_hints(request.hints, train + test, images, reporter) if request.hints else {},
+        read_hints(request.hints, everything, images, reporter) if request.hints else {},
         functools.partial(read_glove, request.glove, reporter=reporter) if request.glove else None,
         mark_nouns if request.nouns else None,
-        origin if request.images else origin | {"image_model": None},
+        origin | {"image_model": _image_model(request)},
     )
+
+
+def _image_model(request: Request) -> str | None:
+    return request.image_model if request.images else None
 
 
 def _open_sources(request: Request, reporter: Reporter) -> list[Source]:
@@ -103,19 +162,21 @@ def _open_sources(request: Request, reporter: Reporter) -> list[Source]:
     return [ImageSource(request.images, request.image_model, reporter)]
 
 
-def _read_questions(request: Request, reporter: Reporter) -> tuple[Splits, dict[str, str]]:
-    fields = Fields(request.field)
-    reader = QuestionReader(fields, reporter)
+def _read_splits(
+    request: Request, reader: QuestionReader, fields: Fields, reporter: Reporter
+) -> Splits:
     if request.test_ids:
         pooled = reader.read([*request.train, *request.test])
         train, test = split_by_ids(pooled, request.test_ids, fields)
     else:
         train, test = reader.read(request.train), reader.read(request.test)
-    fields.check_all_used()
-    splits = {"train": train, "test": test}
+    own = {"val": request.val, "dev": request.dev}
+    splits = {"train": train, "test": test} | {n: reader.read(p) for n, p in own.items() if p}
+    if not request.test_set:
+        fields.check_all_used()
     for name, questions in splits.items():
         unlabelled = [question.id for question in questions if not question.answers]
-        if unlabelled and (name == "train" or len(unlabelled) < len(questions)):
+        if unlabelled and (name != "test" or len(unlabelled) < len(questions)):
             raise InputError(
                 f"{len(unlabelled):,} of {len(questions):,} {name} questions have no answer: "
                 f"{some(unlabelled)}. Pass their annotations too, name the key with "
@@ -123,10 +184,13 @@ def _read_questions(request: Request, reporter: Reporter) -> tuple[Splits, dict[
             )
     if not test[0].answers:
         reporter.note("The test questions have no answers: they can be predicted, but not scored.")
-    return fill_question_types(splits), reader.image_aliases
+    check_apart(splits, reporter)
+    return fill_question_types(splits)
 
 
-def _with_images(splits: Splits, images: Container[str], reporter: Reporter) -> Splits:
+def _with_images(
+    splits: Mapping[str, list[Question]], images: Container[str], reporter: Reporter
+) -> Splits:
     kept = {name: [q for q in split if q.image in images] for name, split in splits.items()}
     for name, questions in splits.items():
         if not kept[name]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from raygge.data.dataset import Dataset, Images
+from raygge.data.dataset import Dataset
 from raygge.data.encoding import positions
+from raygge.data.images import Images
 from raygge.data.importing.assembly import Contents, Options, assemble
 from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Located
@@ -17,7 +18,7 @@ from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Regions, Source
 from raygge.data.importing.splitting import note_shortfall, split_by_groups
 from raygge.data.records import Question
-from raygge.data.store import SPLITS
+from raygge.data.splits import ROLES
 from raygge.errors import InputError
 
 
@@ -39,7 +40,7 @@ def resplit(
         with reporter.step("Reading the dataset"):
             images = _stored_images(dataset)
             questions, hints, nouns = _pool(dataset, images)
-        if dropped := sum(dataset.sizes.values()) - len(questions):
+        if dropped := sum(dataset.sizes.get(name, 0) for name in ROLES) - len(questions):
             reporter.note(f"Left out {dropped:,} questions that have no answer.")
         train, test = split_by_groups(questions, test_fraction, options.seed, "test")
         note_shortfall((train, test), test_fraction, "test", reporter)
@@ -54,8 +55,7 @@ def resplit(
             return np.array([nouns[question.id] for question in chosen], bool).reshape(-1, width)
 
         contents = Contents(
-            train,
-            test,
+            {"train": train, "test": test},
             images,
             hints,
             None if dataset.embeddings is None else embed,
@@ -84,7 +84,7 @@ def _pool(
     dataset: Dataset, images: Mapping[str, Located]
 ) -> tuple[list[Question], dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The labelled questions, and their hints and noun masks by id."""
-    splits = {name: dataset.questions(name) for name in SPLITS}
+    splits = {name: dataset.questions(name) for name in ROLES if name in dataset.sizes}
     uses = Counter(q.id for questions in splits.values() for q in questions if q.answers)
     pooled, hints, nouns = [], {}, {}
     for name, questions in splits.items():

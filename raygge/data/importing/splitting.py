@@ -1,14 +1,14 @@
 """Divides questions. The result depends on ids and the seed, never on the order of records."""
 
-import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from raygge.data.importing.reporting import Reporter
 from raygge.data.records import Question
+from raygge.data.splits import shuffled
 from raygge.data.text import normalize_answer
-from raygge.errors import InputError
+from raygge.errors import InputError, some
 
 ValBy = Literal["images", "groups"]
 Parts = tuple[list[Question], list[Question]]
@@ -20,7 +20,7 @@ def carve_validation(train: Sequence[Question], fraction: float, by: ValBy, seed
         return list(train), []
     if by == "groups":
         return split_by_groups(train, fraction, seed, "validation")
-    images = _shuffled({question.image for question in train}, seed)
+    images = shuffled({question.image for question in train}, seed)
     if len(images) < 2:
         raise InputError(
             "validation is carved from train by image, and train has only one image. "
@@ -44,8 +44,8 @@ def split_by_groups(questions: Sequence[Question], fraction: float, seed: int, n
     held_out = set()
     # One type's surplus is taken from the next, since a type of two large groups cannot be exact.
     owed = 0.0
-    for kind in _shuffled(answers_of, seed):
-        answers = _shuffled(answers_of[kind], f"{seed} {kind}")
+    for kind in shuffled(answers_of, seed):
+        answers = shuffled(answers_of[kind], f"{seed} {kind}")
         owed += fraction * sum(sizes[kind, answer] for answer in answers)
         staying = len(answers)
         for answer in answers:
@@ -61,6 +61,32 @@ def split_by_groups(questions: Sequence[Question], fraction: float, seed: int, n
             "Raise the fraction, or use data with more question types."
         )
     return partition(questions, lambda question: _group(question) in held_out)
+
+
+def check_apart(splits: Mapping[str, Sequence[Question]], reporter: Reporter) -> None:
+    """Refuse a given val or dev that mostly repeats train or test, and note a few repeats."""
+    for own, other in (("val", "train"), ("val", "test"), ("dev", "train")):
+        if own in splits:
+            theirs = {(question.image, question.text) for question in splits[other]}
+            repeats = [q.id for q in splits[own] if (q.image, q.text) in theirs]
+            text = f"{len(repeats):,} of the {len(splits[own]):,} --{own} questions are in {other}"
+            if 2 * len(repeats) > len(splits[own]):
+                raise InputError(
+                    f"{text} too: {some(repeats)}. Give questions of their own. To choose on a "
+                    "part of test, tune with --dev-from-test."
+                )
+            if repeats:
+                reporter.note(f"{text} too: {some(repeats)}.")
+    if "dev" in splits:
+        images = {question.image for question in splits["dev"]}
+        shared = sum(question.image in images for question in splits["test"])
+        if shared == len(splits["test"]):
+            raise InputError(
+                "every test question is about an image of --dev, and those images leave the test "
+                "figures. To choose on a part of test, tune with --dev-from-test."
+            )
+        if shared:
+            reporter.note(f"{shared:,} test questions are about dev's images, and are not scored.")
 
 
 def note_shortfall(parts: Parts, fraction: float, name: str, reporter: Reporter) -> None:
@@ -82,7 +108,3 @@ def partition(questions: Sequence[Question], is_held_out: Callable[[Question], b
 
 def _group(question: Question) -> tuple[str, str]:
     return question.question_type, normalize_answer(question.best_answer or "")
-
-
-def _shuffled(names: Iterable[str], seed: object) -> list[str]:
-    return sorted(names, key=lambda name: hashlib.sha256(ascii(f"{seed} {name}").encode()).digest())
