@@ -122,6 +122,7 @@ def whole_sweep(folder: Path) -> dict[str, Any]:
         "method.target_update": "two_step",
         "method.standardize_generated": False,
         "method.margin_min_count": 0,
+        "method.margin_entropy_limit": None,
         "method.ce_weight": 128 / answers,
         "train.optimizer": "adamax",
         "train.lr_schedule": "constant",

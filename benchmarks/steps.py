@@ -35,6 +35,7 @@ def config_of(name: str, dataset: Dataset, size: int, changes: Settings | None =
     settings = RUNS[name] | {"train.batch_size": size}
     if name == "hqd_em":  # what the authors' broadcast amounts to
         settings |= {"method.ce_weight": size / data.num_answers, "method.margin_min_count": 0}
+        settings |= {"method.margin_entropy_limit": None}
     return resolve(settings | (changes or {}), ["paper"], data)
 
 

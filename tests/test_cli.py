@@ -100,7 +100,7 @@ def test_a_dry_run_estimates_the_cost_and_writes_nothing(tiny, tmp_path, capsys)
 
     first = plan("--trials", "4")
     assert_json_as_promised("tune --dry-run", first)
-    assert first["runs"] == 4 + 2 * 3
+    assert first["runs"] == 4 + 3 * 3
     assert first["estimate"]["seconds"] > 0 < first["estimate"]["disk_bytes"]
     assert (
         plan("--trials", "9", "--seeds", "1", "--concurrency", "1")["directory"]

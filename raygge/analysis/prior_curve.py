@@ -67,9 +67,8 @@ class PriorCurve:
                 continue
             seeds = row["seeds"] or [None] * row["n"]
             gains[f"{metric.split}/gain"] = [
-                test
-                - statistics.fmean(
-                    level_at(points, val, name)
+                statistics.fmean(
+                    height_above(points, name, val, test)
                     for points in ([curves[seed]] if seed in curves else curves.values())
                 )
                 for seed, val, test in zip(seeds, values[_ANCHOR], values[name], strict=True)
@@ -78,17 +77,18 @@ class PriorCurve:
         return row | {"values": values | gains, "metrics": row["metrics"] | summaries}
 
 
-def level_at(points: Points, val: float, metric: str) -> float:
-    """Return the curve's `metric` where its validation accuracy is `val`.
+def height_above(points: Points, metric: str, val: float, test: float) -> float:
+    """Return how far `test` lies above the curve's `metric`, where its val/accuracy is `val`.
 
     Between two strengths the curve is a straight line. If it passes `val` more than once, the
     highest level counts. If it never does, that of its nearest point counts.
     """
     curve = [(point[_ANCHOR], point[metric]) for point in points]
-    crossings = [
+    if (val, test) in curve:
+        return 0.0
+    levels = [y for x, y in curve if x == val] + [
         y0 + (y1 - y0) * (val - x0) / (x1 - x0)
         for (x0, y0), (x1, y1) in itertools.pairwise(curve)
         if min(x0, x1) < val < max(x0, x1)
     ]
-    crossings += [y for x, y in curve if x == val]
-    return max(crossings, default=min(curve, key=lambda point: abs(point[0] - val))[1])
+    return test - max(levels, default=min(curve, key=lambda point: abs(point[0] - val))[1])

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from raygge.analysis.differences import estimate, paired
 from raygge.analysis.findings import Findings
+from raygge.analysis.rows import Row
 from raygge.analysis.searches import SearchOutcome
 from raygge.errors import some
 
 _NAMED = 8
+_CURVE_AXES = ("val/accuracy", "test/accuracy")
 _NEAR_TIE = 0.3  # points: about what a change of seed moves a score
 
 
@@ -78,12 +80,19 @@ def _against_controls(found: Findings) -> Iterator[str]:
 
 
 def _against_curve(found: Findings) -> Iterator[str]:
+    def is_beaten(scores: Row) -> bool:
+        # Far out the curve falls again, so a row with a gain can still lose to an earlier point.
+        return scores["test/gain"]["mean"] <= 0 or any(
+            all(point["metrics"][m]["mean"] >= scores[m]["mean"] for m in _CURVE_AXES)
+            for point in found.prior_curve
+        )
+
     rows = (row for row in found.results if "test/gain" in row["metrics"])
     methods = (row for row in rows if row["method"] not in ("baseline", "question_only"))
-    if below := [row["name"] for row in methods if row["metrics"]["test/gain"]["mean"] <= 0]:
+    if beaten := [row["name"] for row in methods if is_beaten(row["metrics"])]:
         yield (
-            f"{_listed(below)} {'is' if len(below) == 1 else 'are'} not above the prior curve: at "
-            "the same val/accuracy, the baseline less its prior does as well on test."
+            f"{_listed(beaten)} {'does' if len(beaten) == 1 else 'do'} not beat the prior curve: "
+            "the baseline less its prior does as well on test, with no less val/accuracy."
         )
 
 

@@ -71,7 +71,7 @@ def tune(
     from raygge.experiments import sweep
 
     names = as_list(objective)
-    with _started(options, names) as common:
+    with _started(options) as common:
         return sweep.tune(
             os.fspath(space), *common, trials=trials, seeds=seeds, objectives=names, oracle=oracle
         )
@@ -112,7 +112,7 @@ def compare(
     from raygge.experiments import comparison
 
     names = as_list(objective)
-    with _started(options, names) as common:
+    with _started(options) as common:
         return comparison.compare(
             as_list(spaces), *common, trials=trials, seeds=seeds, objectives=names
         )
@@ -127,13 +127,16 @@ class _Silence:
     def say(self, message: str) -> None:
         pass
 
+    def watch(self, objectives: Sequence[str]) -> None:
+        pass
+
     def show(self, run: object) -> None:
         pass
 
 
 @contextlib.contextmanager
 def _started(
-    given: Options, metrics: Sequence[str] = (), every_epoch: bool = False
+    given: Options, every_epoch: bool = False
 ) -> Iterator[tuple["request.Options", "request.Observer"]]:
     from raygge.cli.progress import Progress
     from raygge.experiments import request
@@ -153,7 +156,7 @@ def _started(
         **rest,
     )
     with contextlib.ExitStack() as stack:
-        progress = Progress(metrics, every_epoch=every_epoch)
+        progress = Progress(every_epoch=every_epoch)
         yield options, _Silence() if quiet else stack.enter_context(progress)
 
 

@@ -34,7 +34,7 @@ def compare(
     options = flags.options()
     from raygge.experiments import comparison
 
-    with Progress(objective) as progress:
+    with Progress() as progress:
         result = comparison.compare(
             space,
             options,

@@ -21,8 +21,8 @@ _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed":
 
 
 class Progress:
-    def __init__(self, metrics: Sequence[str] = (), *, every_epoch: bool = False) -> None:
-        self._asked = list(metrics)
+    def __init__(self, *, every_epoch: bool = False) -> None:
+        self._objectives: Sequence[str] = ()
         self._every_epoch = every_epoch
         self._console = console(stderr=True)
         self._console.file = sys.stderr  # as it is now: Ray's output is sent elsewhere later
@@ -36,11 +36,9 @@ class Progress:
 
     @property
     def _metrics(self) -> list[str]:
-        """The objectives, which by default depend on whether the runs have a dev split."""
         runs = (*self._ended, *self._running.values())
-        has_dev = any("dev/accuracy" in run.latest for run in runs)
-        default = "dev/accuracy" if has_dev else "val/contrary"
-        return list(dict.fromkeys([*(self._asked or [default]), "val/accuracy"]))
+        dev = ["dev/accuracy"] * any("dev/accuracy" in run.latest for run in runs)
+        return list(dict.fromkeys([*self._objectives, *dev, "val/accuracy"]))
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -53,6 +51,9 @@ class Progress:
     def say(self, message: str) -> None:
         self._last_line = time.monotonic()
         self._console.print(message)
+
+    def watch(self, objectives: Sequence[str]) -> None:
+        self._objectives = objectives
 
     def show(self, run: "Run") -> None:
         ended = run.state != "running"

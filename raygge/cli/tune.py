@@ -36,7 +36,7 @@ def tune(
     options = flags.options()
     from raygge.experiments import sweep
 
-    with Progress(objective) as progress:
+    with Progress() as progress:
         result = sweep.tune(
             space,
             options,

@@ -47,6 +47,7 @@ def compare(
         lambda request: _plan(request, paths, trials, seeds, objectives),
     )
     objectives = design.objectives
+    observer.watch(objectives)
     for remark in (design.selection, *design.remarks):
         observer.say(remark)
     if plan_only:

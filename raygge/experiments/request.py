@@ -32,6 +32,9 @@ class Observer(Protocol):
 
     def say(self, message: str) -> None: ...
 
+    def watch(self, objectives: Sequence[str]) -> None:
+        """Show these metrics of each run."""
+
     def show(self, run: Run) -> None:
         """`run` has started, finished an epoch, or ended."""
 

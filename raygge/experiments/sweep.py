@@ -58,6 +58,7 @@ def tune(
             f"Note: the default lies outside the range for {', '.join(moved)}, so trial 0 takes "
             "the nearest value."
         )
+    observer.watch(objectives)
     for remark in (design.selection, *design.remarks):
         observer.say(remark)
     if plan_only:

@@ -22,6 +22,8 @@ def generated_sizes(settings: Settings, data: DataInfo) -> Settings:
         # Of a few dozen answers, the top five are all that the question's type allows.
         "method.inverse_top_n": 1 if data.num_answers < 100 else 5,
         "backbone.hidden_size": 48,
+        "backbone.attention_dropout": 0.1,
+        "backbone.classifier_dropout": 0.1,
         "backbone.embedding_size": 24 if vectors is None else vectors.shape[1],
     }
 

@@ -91,8 +91,9 @@ def layered(
 def _small(settings: Settings, data: DataInfo) -> Settings:
     """Return sizes and an optimiser that learn real data in 600 steps on one CPU core."""
     vectors = data.embeddings if settings.get("backbone.pretrained_embeddings", True) else None
-    # A step costs about the same either way: few questions allow a wider model.
-    batch_size, width, rate = (256, 64, 6e-3) if data.train_size >= 20_000 else (64, 128, 2e-3)
+    # A step costs about the same either way. Many questions are seen too seldom to be overfitted.
+    many = data.train_size >= 20_000
+    batch_size, width, rate, dropout = (256, 64, 1e-2, 0) if many else (64, 128, 2e-3, 0.1)
     steps = math.ceil(data.train_size / settings["train.batch_size"])
     return {
         "train.optimizer": "adam",
@@ -102,8 +103,8 @@ def _small(settings: Settings, data: DataInfo) -> Settings:
         "train.epochs": max(2, math.ceil(600 / steps)),
         "backbone.hidden_size": width,
         "backbone.embedding_size": 32 if vectors is None else vectors.shape[1],
-        "backbone.attention_dropout": 0.1,
-        "backbone.classifier_dropout": 0.1,
+        "backbone.attention_dropout": dropout,
+        "backbone.classifier_dropout": dropout,
         "backbone.initialization": "kaiming",
         "backbone.update_gate_bias": 2,
         # Every answer starts at about its even share of the probability.

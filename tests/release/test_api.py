@@ -68,7 +68,7 @@ def test_results_as_a_table_agree_with_the_json(found, folder):
         assert by_row.mean()[row["name"]] == pytest.approx(row["metrics"]["test/accuracy"]["mean"])
         assert by_row.count()[row["name"]] == row["n"]
     own = table[~table["control"]]
-    assert list(own["seed"]) == [1, 2, 1, 2]
+    assert list(own["seed"]) == [1, 2] * 3
     assert list(own["run_id"]) == [x for row in found["sweep"]["results"] for x in row["run_ids"]]
     assert set(api.load_results(folder / "runs")["folder"]) == {"sweep", "study", "own"}
     assert list(api.load_results(found["own"]["directory"])["run_id"]) == [found["own"]["run_id"]]
@@ -77,7 +77,7 @@ def test_results_as_a_table_agree_with_the_json(found, folder):
 @pytest.mark.slow
 def test_trials_as_a_table_agree_with_the_json(found):
     table, trials = api.load_trials(found["sweep"]["directory"]), found["sweep"]["trials"]
-    assert list(table["val/robust"]) == [trial["values"][0] for trial in trials]
+    assert list(table["val/contrary"]) == [trial["values"][0] for trial in trials]
     assert list(table["train.learning_rate"]) == [
         t["params"]["train.learning_rate"] for t in trials
     ]

@@ -44,6 +44,16 @@ def test_the_dataset():
     assert dataset.nouns("train").any()
 
 
+def test_the_datasets_other_splits():
+    dataset = Dataset(Path("dataset"))
+    scored = stored_result()["results"][0]["metrics"]
+    splits = [name.removesuffix("/accuracy") for name in scored if name.endswith("/accuracy")]
+    assert {"train", *splits} == dataset.sizes.keys()
+    for split in splits:
+        found = api.load_model("sweep").evaluate("dataset", split=split)
+        assert f"{split}/accuracy" in found
+
+
 def test_each_finished_model_gives_its_scores_again():
     for path in Path("sweep").rglob("*.safetensors"):
         recorded = {k: v for k, v in Checkpoint.load(path).metrics.items() if k.startswith("val/")}

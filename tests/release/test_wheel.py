@@ -79,6 +79,6 @@ def test_the_wheel_runs_the_main_job_for_an_ordinary_user(home):
     assert set(names["studies"]) == set(shipped("studies"))
     flags = ["--trials", "2", "--seeds", "1", "--set", "train.epochs=1", "--address", "local"]
     result = json.loads(output(python, "-m", "raygge.tune", "--space", "hqd_em", *flags, "--json"))
-    assert [row["n"] for row in result["results"]] == [1, 1]
+    assert [row["n"] for row in result["results"]] == [1, 1, 1]
     assert Path(result["directory"]).parent == home / "runs"
     assert "<table" in Path(result["directory"], "report/report.html").read_text()

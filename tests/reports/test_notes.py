@@ -56,6 +56,17 @@ def test_a_sweep_says_what_tuning_changed():
     assert "Tuning changed test/accuracy by -1.50" in " ".join(notes(findings(rows, kind="tune")))
 
 
+def test_a_row_that_an_earlier_point_of_the_curve_beats_is_noted_despite_its_gain():
+    def point(val, test, **more):
+        scores = {"val/accuracy": val, "test/accuracy": test} | more
+        return {"metrics": {name: {"mean": value} for name, value in scores.items()}}
+
+    scores = {"above": (45, 42, 3), "collapsed": (20, 35, 5), "below": (45, 38, -1)}
+    rows = [row(n, [t]) | point(v, t, **{"test/gain": g}) for n, (v, t, g) in scores.items()]
+    found = findings(rows, prior_curve=[point(50, 30), point(40, 48), point(20, 30)])
+    assert '"collapsed" and "below" do not beat the prior curve' in " ".join(notes(found))
+
+
 BY_EPOCH = {"train.checkpoint_selection": "best_val", "train.selection_metric": "dev/accuracy"}
 
 

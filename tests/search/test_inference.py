@@ -95,7 +95,7 @@ def test_a_sweep_carries_the_choice_into_everything_that_it_leaves(tiny, tmp_pat
     assert best["inference"] == {ALPHA: 0}
     assert read_config(Path(result["config"]))[ALPHA] == 0
     model = Checkpoint.load(Path(result["checkpoint"])).method()
-    assert [evaluate(model, tiny, "val", 37)["val/accuracy"]] == best["values"]
+    assert [evaluate(model, tiny, ["val"], 37)["val/accuracy"]] == best["values"]
     trial = client.get_run(best["run_id"]).data
     assert float(trial.tags[f"selected/{ALPHA}"]) == 0
     assert [trial.metrics["selected/val/accuracy"]] == best["values"]

@@ -86,7 +86,8 @@ params:
 """
     trials = finish(start(text, trials=9, method="hqd_em"))
     assert len(trials) == 4
-    assert list(trials[0].params.values()) == [["1/3", "1/2", 1], None]
+    assert list(trials[0].params.values()) == [["1/3", "1/2", 1], 4.5]
+    assert {t.run.settings["method.margin_entropy_limit"] for t in trials} == {4.5, None}
 
 
 def test_tpe_closes_in_on_the_peak(start):

@@ -125,7 +125,7 @@ def test_compiled_kernels_train_the_same(tiny):
 def test_every_method_trains_on_a_gpu_and_opens_on_a_cpu(tiny, tmp_path, settings, precision):
     final = one_epoch(tiny, settings | {"train.precision": precision}, CUDA)
     final.save(tmp_path / "model")
-    found = evaluate(Checkpoint.load(tmp_path / "model").method(), tiny, "val", 64)
+    found = evaluate(Checkpoint.load(tmp_path / "model").method(), tiny, ["val"], 64)
     assert found["val/accuracy"] == pytest.approx(final.metrics["val/accuracy"], abs=3)
 
 

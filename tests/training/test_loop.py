@@ -84,7 +84,7 @@ def test_a_folder_of_another_run_is_refused(tiny, tmp_path):
 
 def test_the_saved_model_scores_as_reported_without_its_run(tiny, tmp_path):
     final = fit(configure(tiny, "hqd_em"), tiny, tmp_path, test="at_end")
-    scores = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, "test", 200)
+    scores = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, ["test"], 200)
     assert scores["test/accuracy"] == final.metrics["test/accuracy"]
 
 
@@ -146,5 +146,5 @@ def test_a_run_resumes_on_cuda_and_loads_on_the_cpu(tiny, tmp_path, method):
     with pytest.raises(Stop):
         fit(config, tiny, tmp_path, report=stop_after(1), device=device)
     final = fit(config, tiny, tmp_path, device=device)
-    on_cpu = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, "val", 200)
+    on_cpu = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, ["val"], 200)
     assert on_cpu["val/accuracy"] == pytest.approx(final.metrics["val/accuracy"], abs=2)

@@ -68,7 +68,7 @@ def test_soft_accuracy_and_grounding(case, tmp_path):
     config = GroundingConfig(**{k.removeprefix("cgd_"): v for k, v in case["switches"].items()})
     assert config == GroundingConfig()
 
-    each_epoch = evaluate(method, dataset, "test", 5)
+    each_epoch = evaluate(method, dataset, ["test"], 5)
     found = predict_split(method, dataset, "test", 5)
     metrics, counts = scorecard(dataset, "test", found, config, "2021")
     assert each_epoch == pytest.approx({name: metrics[name] for name in each_epoch})
@@ -150,9 +150,9 @@ def test_the_attention_threshold_is_exclusive_and_cgd_needs_both_groups(threshol
 def test_scores_that_are_not_finite_mean_divergence(tmp_path):
     dataset = store(tmp_path, ["p", "b"], val=[("x", "other", ["p"])])
     with pytest.raises(DivergedError, match="val"):
-        evaluate(Lookup(h.tensor([[0, float("nan")]])), dataset, "val", 4)
+        evaluate(Lookup(h.tensor([[0, float("nan")]])), dataset, ["val"], 4)
 
 
 def test_an_unlabelled_split_has_no_metrics(tmp_path):
     dataset = store(tmp_path, ["p"], test=[("x", "other", [])])
-    assert evaluate(Lookup(h.tensor([[0]])), dataset, "test", 4) == {}
+    assert evaluate(Lookup(h.tensor([[0]])), dataset, ["test"], 4) == {}
