@@ -23,6 +23,7 @@ CPU = torch.device("cpu")
 CONTEXT = {
     "method.inverse_top_n": {"method.inverse_supervision": True},
     "method.sharpness": {"method.question_prob": 0, "method.sharpness": 100},
+    "method.stale_momentum": {"method.schedule": "iter"},
     "method.shortcut_tap": {"method.shortcut_head": "rubi"},
     "method.beta_step_size": {"method.beta_schedule": "step", "method.beta_step_epochs": 1},
     "method.beta_step_epochs": {"method.beta_schedule": "step", "method.beta_step_epochs": 2},

@@ -10,7 +10,7 @@ from raygge.data.records import ImageStream, Question
 from raygge.data.store import write_store
 from raygge.errors import DivergedError
 from raygge.methods import Prediction
-from raygge.training.evaluation import Predictions, evaluate, predict_split
+from raygge.training.evaluation import Predictions, evaluate, predict_split, scored_splits
 from raygge.training.grounding import GroundingConfig, grounding_metrics
 from raygge.training.metrics import accuracy_metrics, metric_names
 from raygge.training.official import official_score
@@ -122,6 +122,7 @@ def test_balanced_tail_and_robust_by_hand(tmp_path):
             "val/balanced": balanced,
             "val/tail": tail,
             "val/robust": 2 * balanced * tail / (balanced + tail),
+            "val/contrary": 100 * 3 / 30,  # three answers depart from "p", and all are right
         }
     )
 
@@ -133,7 +134,7 @@ def test_with_no_tail_robust_is_balanced_and_empty_groups_are_missing(tmp_path):
     found = Predictions(np.zeros(2, int), None)
     metrics, counts = scorecard(dataset, "val", found, GroundingConfig(), "2021")
     names = ["accuracy", "other", "balanced", "robust", "upper_bound", "question_type/x"]
-    assert metrics == {f"val/{name}": 100 for name in names}
+    assert metrics == {f"val/{name}": 100 for name in names} | {"val/contrary": 0}
     assert counts == {"val/accuracy": 2, "val/other": 2, "val/question_type/x": 2}
 
 
@@ -155,4 +156,4 @@ def test_scores_that_are_not_finite_mean_divergence(tmp_path):
 
 def test_an_unlabelled_split_has_no_metrics(tmp_path):
     dataset = store(tmp_path, ["p"], test=[("x", "other", [])])
-    assert evaluate(Lookup(h.tensor([[0]])), dataset, ["test"], 4) == {}
+    assert "test" not in scored_splits(dataset, test=True)
