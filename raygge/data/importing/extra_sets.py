@@ -41,7 +41,11 @@ def parse_test_sets(flags: Sequence[str]) -> dict[str, list[Path]]:
 
 
 def read_test_set(
-    paths: Sequence[Path], test: Sequence[Question], fields: Fields, reader: QuestionReader
+    paths: Sequence[Path],
+    test: Sequence[Question],
+    fields: Fields,
+    reader: QuestionReader,
+    reporter: Reporter,
 ) -> list[Question]:
     """Read questions of its own, or a part of `test` given as questions or as ids."""
     if any(_holds_questions(path, fields) for path in paths):
@@ -63,6 +67,10 @@ def read_test_set(
             )
         if not (found := [question for question in test if question.id in listed]):
             raise InputError(f"found neither questions nor question ids in {some(paths)}.")
+        reporter.note(
+            f"{some(paths)}: read as the ids of {len(found):,} test questions. If it holds "
+            "questions of its own, name their key with --field question=NAME."
+        )
     if unlabelled := [question.id for question in found if not question.answers]:
         raise InputError(
             f"{len(unlabelled):,} of the {len(found):,} questions of {some(paths)} have no answer: "

@@ -76,7 +76,10 @@ def import_dataset(
     reader = QuestionReader(fields, reporter)
 
     def read_sets(test: list[Question]) -> Splits:
-        sets = {name: read_test_set(paths, test, fields, reader) for name, paths in files.items()}
+        sets = {
+            name: read_test_set(paths, test, fields, reader, reporter)
+            for name, paths in files.items()
+        }
         fields.check_all_used()
         return sets
 
