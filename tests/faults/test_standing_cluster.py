@@ -121,7 +121,8 @@ base: {method: {name: baseline}, train: {epochs: 6}}
 params: {train.learning_rate: {choice: [1e-2, 1e-9, 1e30]}}
 search: {sampler: grid, pruner: median, startup_trials: 1, grace_epochs: 3}
 """
-    result = result_of(*arguments(tiny, tmp_path, "--workers", 2, space=space))
+    flags = ["--workers", 2, "--objective", "val/robust"]
+    result = result_of(*arguments(tiny, tmp_path, *flags, space=space))
     assert [trial["state"] for trial in result["trials"]] == ["complete", "pruned", "failed"]
     assert "diverged" in result["trials"][2]["error"]
     assert_recorded_once(result)
