@@ -4,6 +4,7 @@ import numpy as np
 
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
+from raygge.search.objectives import BLIND_OBJECTIVE
 from raygge.training.metrics import USABLE_GROUP, commonest_answers, group_sizes, tail_questions
 
 _FEWEST_FOR_DEV = 300  # questions: the standard error of an accuracy is then up to 3 points
@@ -20,7 +21,7 @@ def support(dataset: Dataset, objective: str) -> list[str]:
         return _dev_support(dataset)
     if objective == "val/robust":
         return robust_support(dataset)
-    return _contrary_support(dataset) if objective == "val/contrary" else []
+    return _contrary_support(dataset) if objective == BLIND_OBJECTIVE else []
 
 
 def robust_support(dataset: Dataset) -> list[str]:

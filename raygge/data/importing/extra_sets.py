@@ -106,7 +106,7 @@ def add_test_set(
         if new:
             layout = _layout(dataset, new, [image for image in named if image in known])
             draft.check_space(layout.size)
-            kept = [question for question in questions if question.image in known | new.keys()]
+            kept = [q for q in questions if q.image in known or q.image in new]
             if dropped := len(questions) - len(kept):
                 reporter.note(f"Left out {dropped:,} of {len(questions):,} questions of {name}.")
             questions = kept
