@@ -18,9 +18,9 @@ from raygge.cluster.resources import this_machine
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.experiments.seed_runs import read_records
+from raygge.results.run import Run
 from raygge.search.study import open_storage, read_trials
 from raygge.training.config_file import read_config
-from raygge.training.history import Run
 from tests.commands import RAYGGE, Background
 
 _TRIALS = 12

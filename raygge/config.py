@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import pydantic
 
 from raygge import plugins
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, SettingError, WholeNumberError, unknown, unknown_setting
 
 Settings = dict[str, Any]
 """Dotted paths and their values, such as `{"train.epochs": 3}`."""
@@ -63,15 +63,16 @@ def validate(spec: type[SpecT], values: Any, prefix: str = "") -> SpecT:
     names = [prefix, *(part for part in error["loc"] if isinstance(part, str))]
     path = ".".join(filter(None, names))
     if error["type"] == "extra_forbidden":
-        raise unknown("setting", path, setting_paths(spec, prefix))
+        raise unknown_setting(path, setting_paths(spec, prefix))
     reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "missing":
-        raise InputError(f"{path} is required.")
+        raise SettingError(f"{path} is required.", path)
     if error["type"] == "model_type":
         reason = "should be a group of `key: value` settings"
     if not error["loc"] and isinstance(values, Mapping):
         raise InputError(f"{path}: {reason}." if path else f"{reason}.")
-    raise InputError(f"{path} = {error['input']!r}: {reason}.")
+    kind = WholeNumberError if error["type"] == "int_from_float" else SettingError
+    raise kind(f"{path} = {error['input']!r}: {reason}.", path)
 
 
 def setting_paths(spec: type[Spec], prefix: str = "") -> list[str]:

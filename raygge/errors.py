@@ -1,11 +1,37 @@
 """The errors that users see as one message, without a traceback."""
 
+import copy
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 
 class InputError(ValueError):
     """The request or a file is wrong. The message names the cause and the cure (exit status 2)."""
+
+
+class SettingError(InputError):
+    """One setting is unknown, or has a wrong value."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+        """The setting's dotted path, such as `train.epochs`."""
+
+
+class WholeNumberError(SettingError):
+    """A setting that counts something was given a fraction."""
+
+
+class UnsuitedDataError(InputError):
+    """The settings are sound, but the dataset lacks something that they need."""
+
+
+class DatasetError(InputError):
+    """A dataset cannot be read. On a worker this is no fault of the run, which is tried again."""
+
+
+class DatasetReplacedError(DatasetError):
+    """Another dataset now stands where this work's dataset was, so trying again cannot help."""
 
 
 class RunError(RuntimeError):
@@ -16,8 +42,26 @@ class DivergedError(RunError):
     """Training met a non-finite number. Repeating the run would meet it again."""
 
 
+def reworded(error: InputError, message: str) -> InputError:
+    """Return `error` with another message, and with the same type and path."""
+    other = copy.copy(error)
+    other.args = (message,)
+    return other
+
+
+def blame(error: InputError, place: object, overrides: Container[str] = ()) -> InputError:
+    """Return `error` with its source in front: `--set` if that gave the setting, else `place`."""
+    from_flag = isinstance(error, SettingError) and error.path in overrides
+    return reworded(error, f"{'--set' if from_flag else place}: {error}")
+
+
+def unknown_setting(path: str, known: Iterable[str]) -> SettingError:
+    """Return the error for a setting that does not exist, suggesting the nearest that does."""
+    return SettingError(str(unknown("setting", path, known)), path)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, suggesting the nearest."""
+    """Return the error for a name that is not among `known`, suggesting the nearest."""
     names = sorted(known)
     # A shared prefix such as "method." would make every name look close.
     prefix, dot, leaf = name.lower().rpartition(".")
@@ -34,7 +78,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:
-    """A list short enough for a message: "1, 2, 3, 4, 5 and 70 more"."""
+    """Return a list that is short enough for a message: "1, 2, 3, 4, 5 and 70 more"."""
     texts = [str(item) for item in items]
     shown = ", ".join(texts[:limit])
     return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit:,} more"

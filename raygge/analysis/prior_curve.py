@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 from raygge.analysis.rows import Row, mean_and_sd, scored, summarize
 from raygge.data.splits import Metric
-from raygge.training.history import Run
+from raygge.results.run import Run
 
 Points = Sequence[Mapping[str, float]]
 """The metrics at each strength, in order."""

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raygge.training.history import Run
+from raygge.results.run import Run
 
 Row = dict[str, Any]
 """As `--json` prints it. docs/reports.md lists the keys."""

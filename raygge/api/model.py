@@ -43,7 +43,7 @@ class Model:
 
     def evaluate(self, data: Where | None = None, *, split: str = "test") -> dict[str, float]:
         """The metrics that `raygge evaluate` prints. `data` is the built-in set by default."""
-        from raygge.experiments.scoring import score_splits
+        from raygge.commands.scoring import score_splits
 
         found = score_splits(self._trained, self._open(data), [split], GroundingConfig())
         return dict(found["metrics"])
@@ -80,7 +80,7 @@ class Model:
         return self._trained.ask(question, picture, top).answers
 
     def _open(self, data: Where | None) -> Dataset:
-        from raygge.experiments.scoring import open_for
+        from raygge.commands.scoring import open_for
 
         where = None if data is None else os.fspath(data)
         return open_for(self._trained, where, lambda note: warnings.warn(note, stacklevel=5))

@@ -12,7 +12,7 @@ from raygge.backbones.layers import NormedLinear, QuestionEncoder, fully_connect
 from raygge.config import Settings, Spec
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
-from raygge.errors import InputError
+from raygge.errors import InputError, UnsuitedDataError
 
 
 class Output(NamedTuple):
@@ -69,7 +69,7 @@ class Backbone(nn.Module):
     def check(cls, config: Config, data: DataInfo) -> None:
         """Raise `InputError` if this backbone cannot train on `data`."""
         if cls.needs_boxes(config) and not data.has_boxes:
-            raise InputError(
+            raise UnsuitedDataError(
                 f"with these settings {config.name} needs boxes, and this dataset has none. Import "
                 "features that come with boxes, or for ban --set backbone.counter=false."
             )

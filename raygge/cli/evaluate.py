@@ -38,8 +38,8 @@ def evaluate(
         cgd_right_threshold: A prediction is right if its soft score is at least this.
         cgd_hint_fraction: A region is relevant if its hint is at least this share of the highest.
     """
+    from raygge.commands.scoring import open_for, score_splits
     from raygge.config import validate
-    from raygge.experiments.scoring import open_for, score_splits
     from raygge.training.grounding import GroundingConfig
     from raygge.training.trained import TrainedModel
 

@@ -75,7 +75,7 @@ def predict(
 def _write_results(
     model: "TrainedModel", data: str | None, split: str, out: Path
 ) -> dict[str, Any]:
-    from raygge.experiments.scoring import open_for
+    from raygge.commands.scoring import open_for
 
     dataset = open_for(model, data, say)
     answers = model.predict(dataset, split).answers
@@ -98,8 +98,8 @@ def _picture(
     data: str | None,
     image_model: str | None,
 ) -> "Picture":
+    from raygge.commands.scoring import open_for
     from raygge.data.importing.names import ImageIndex, image_key
-    from raygge.experiments.scoring import open_for
     from raygge.training.trained import Picture
 
     if image is None:

@@ -13,7 +13,7 @@ from raygge.cli.tables import new_table, number
 from raygge.cli.terminal import console
 
 if TYPE_CHECKING:
-    from raygge.training.history import Run
+    from raygge.results.run import Run
 
 _ENDED_ROWS = 8
 _SECONDS_BETWEEN_LINES = 60

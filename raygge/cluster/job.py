@@ -13,16 +13,16 @@ from typing import Any, Protocol
 import torch
 
 from raygge import distributed, plugins
-from raygge.cluster.staging import DataSource, stage
-from raygge.cluster.storage import Location
 from raygge.config import Settings
 from raygge.data.resident import keep_on_card
 from raygge.data.splits import is_test
+from raygge.data.staging import DataSource, stage
 from raygge.errors import DivergedError, InputError
+from raygge.results.run import Epoch, InferenceSearch, TestAccess
+from raygge.storage import Location
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
 from raygge.training.evaluation import evaluate, scored_splits
-from raygge.training.history import Epoch, InferenceSearch, TestAccess
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit
 

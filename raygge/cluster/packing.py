@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 
 from raygge import plugins
-from raygge.cluster.staging import DataSource, stage
 from raygge.cluster.survey import this_node
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.resident import fits_in
+from raygge.data.staging import DataSource, stage
 from raygge.training.config import RunConfig
 from raygge.training.rehearsal import try_stages
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from platform import python_version
 
 from raygge import __version__
-from raygge.cluster.storage import Location
 from raygge.files import cache_directory
+from raygge.storage import Location
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from raygge.analysis.selection import selection_rule
 from raygge.config import CLASS_PATHS, Settings, anchor_classes, flatten
-from raygge.errors import InputError, some, unknown
+from raygge.errors import InputError, UnsuitedDataError, blame, some, unknown
 from raygge.experiments.campaign import Campaign, Design
 from raygge.experiments.conclusion import conclude, publish
 from raygge.experiments.dry_run import dry_run
@@ -108,7 +108,7 @@ def resolve_rows(
                 if name in skip:
                     continue
                 # What the data lacks is cured by leaving the row out, but a typo is not.
-                if "this dataset" not in str(error):
+                if not isinstance(error, UnsuitedDataError):
                     raise
                 lacking[name] = error
             else:
@@ -200,5 +200,4 @@ def _blaming(place: str, overrides: Settings) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        from_flag = any(f"{p!r}" in str(error) or f"{p} =" in str(error) for p in overrides)
-        raise InputError(f"{'--set' if from_flag else place}: {error}") from error.__cause__
+        raise blame(error, place, overrides) from error.__cause__

@@ -16,11 +16,11 @@ from raygge.errors import RunError
 from raygge.experiments.outline import Outline, PlannedRow, write_outline
 from raygge.experiments.seed_runs import SeedRuns, fresh_seeds
 from raygge.experiments.session import Session
+from raygge.results.run import Run
 from raygge.search.study import Search, Trial
 from raygge.tracking.entries import Entry, entry_of
 from raygge.training.diagnostics import answer_shares
 from raygge.training.evaluation import is_scorable
-from raygge.training.history import Run
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 
 from raygge.cluster.connection import connect
-from raygge.cluster.storage import Location
 from raygge.errors import InputError, RunError
 from raygge.experiments.estimate import Footprint
 from raygge.experiments.preflight import Check, Preflight
 from raygge.experiments.request import Request
+from raygge.storage import Location
 from raygge.training.presets import resolve
 
 

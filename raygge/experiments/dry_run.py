@@ -8,8 +8,8 @@ from typing import Any
 from raygge import plugins
 from raygge.cluster.connection import connect
 from raygge.cluster.resources import allocate, this_machine
-from raygge.cluster.staging import stage
 from raygge.cluster.survey import Node, on_nodes
+from raygge.data.staging import stage
 from raygge.experiments.doctor import survey_cluster
 from raygge.experiments.estimate import Footprint, time_run
 from raygge.experiments.folder import check_same_work, read_setup

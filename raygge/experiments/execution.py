@@ -12,13 +12,13 @@ from raygge.cluster import packing
 from raygge.cluster.connection import connect
 from raygge.cluster.job import Job, Report, execute, explain
 from raygge.cluster.resources import Allocation, Launch, allocate, this_machine
-from raygge.cluster.staging import DataSource
+from raygge.data.staging import DataSource
 from raygge.errors import RunError
 from raygge.experiments.estimate import Footprint, in_units
 from raygge.experiments.preflight import Preflight
 from raygge.experiments.session import Session
+from raygge.results.run import Run
 from raygge.tracking.entries import Entry
-from raygge.training.history import Run
 
 LOG_FILE = "ray.log"
 

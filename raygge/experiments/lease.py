@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from raygge.cluster.storage import Location
 from raygge.errors import InputError, RunError
 from raygge.experiments.folder import this_driver
+from raygge.storage import Location
 
 _BEAT_SECONDS = 4
 _SILENCE_SECONDS = 15

@@ -9,13 +9,13 @@ from raygge.cluster import survey
 from raygge.cluster.job import SHARE_STORAGE
 from raygge.cluster.probe import Findings, free_bytes, probe, versions
 from raygge.cluster.resources import Allocation, allocate
-from raygge.cluster.staging import DataSource
-from raygge.cluster.storage import Location
 from raygge.data.dataset import Dataset
+from raygge.data.staging import DataSource
 from raygge.data.store import FILE_NAME
 from raygge.errors import InputError, some
 from raygge.experiments.estimate import Footprint, in_units
 from raygge.experiments.request import Request
+from raygge.storage import Location
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,21 @@ from typing import Any, Protocol
 
 from raygge.cluster.connection import find_cluster
 from raygge.cluster.resources import Demand
-from raygge.cluster.staging import open_data
-from raygge.cluster.storage import Location
 from raygge.config import Settings, anchor_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
 from raygge.data.splits import Metric
+from raygge.data.staging import open_data
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.plugins import Sources
+from raygge.results.run import Run
 from raygge.search.space import Space
 from raygge.shipped import as_in_edition
+from raygge.storage import Location
 from raygge.tracking.address import STORE_FILE, TrackerAddress
 from raygge.training.config import RunConfig
 from raygge.training.editions import EDITION
-from raygge.training.history import Run
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
 

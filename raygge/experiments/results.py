@@ -19,9 +19,9 @@ from raygge.errors import InputError
 from raygge.experiments.folder import RESULT_FILE, SETUP_FILE, read_setup
 from raygge.experiments.outline import Outline, PlannedRow, read_outline
 from raygge.experiments.seed_runs import Record, read_records
+from raygge.results.run import Run
 from raygge.search.study import STUDY_FILE, open_storage, read_trials
 from raygge.training.diagnostics import Shares
-from raygge.training.history import Run
 
 
 def read_findings(directory: Path, run_ids: Mapping[str, str] | None = None) -> Findings:

@@ -15,10 +15,10 @@ from raygge.config import CLASS_PATHS, Settings
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.files import digest, write_json
+from raygge.results.run import Run
 from raygge.tracking.entries import Entry, entry_of
 from raygge.training.config import MAX_SEED, RunConfig
 from raygge.training.diagnostics import fingerprints_of_test_sets
-from raygge.training.history import Run
 
 
 def fresh_seeds(master: int, count: int, used: set[int]) -> list[int]:

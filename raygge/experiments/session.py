@@ -15,16 +15,16 @@ import sqlalchemy.exc
 
 from raygge import plugins
 from raygge.cluster.probe import versions
-from raygge.cluster.storage import Location
 from raygge.errors import InputError, RunError
 from raygge.experiments import folder, snapshots
 from raygge.experiments.lease import Lease
 from raygge.experiments.request import Observer, Request
 from raygge.files import write_json
+from raygge.results import layout
+from raygge.results.run import Run
+from raygge.storage import Location
 from raygge.tracking.entries import Entry
-from raygge.training.checkpoint import MODEL_FILE
 from raygge.training.config import RunConfig
-from raygge.training.history import Run
 
 if TYPE_CHECKING:
     from raygge.tracking.tracker import Tracker
@@ -128,7 +128,7 @@ class Session:
         return self.storage / "checkpoints" / key
 
     def model(self, run: Run) -> Location:
-        return self.checkpoints(run.key) / MODEL_FILE
+        return self.checkpoints(run.key) / layout.MODEL
 
     def keep_only(self, keys: set[str]) -> None:
         """Delete the checkpoints of every other run."""

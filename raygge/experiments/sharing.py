@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from raygge.config import CLASS_PATHS, Settings
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, unknown_setting
 from raygge.experiments.request import Request
 from raygge.training.config import RunConfig
 from raygge.training.presets import layered
@@ -40,4 +40,4 @@ def check_used(shared: Settings, configs: Iterable[RunConfig]) -> None:
     known = {path for config in configs for path in config.settings()}
     for path in shared:
         if path not in known:
-            raise unknown("setting", path, known)
+            raise unknown_setting(path, known)

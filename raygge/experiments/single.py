@@ -6,7 +6,7 @@ from typing import Any
 
 from raygge.analysis.selection import selection_rule
 from raygge.config import Settings
-from raygge.errors import InputError, RunError
+from raygge.errors import InputError, RunError, SettingError, blame
 from raygge.experiments.dry_run import dry_run
 from raygge.experiments.execution import carry_out
 from raygge.experiments.request import Observer, Options, Request, code_setup
@@ -14,12 +14,12 @@ from raygge.experiments.resuming import plan_or_resume
 from raygge.experiments.seed_runs import SeedRuns
 from raygge.experiments.session import Session, Work, open_session
 from raygge.files import write_text
+from raygge.results import layout
+from raygge.results.run import Run
 from raygge.tracking.entries import Entry, entry_of
-from raygge.training.checkpoint import MODEL_FILE
 from raygge.training.config import RunConfig
 from raygge.training.config_file import config_text, read_config
 from raygge.training.editions import without_unused_additions
-from raygge.training.history import Run
 
 
 def train(
@@ -48,7 +48,7 @@ def train(
     with open_session(request, work, observer) as session:
         source = _One(session)
         write_text(session.directory / "config.yaml", config_text(source.run.settings))
-        run, model = source.run, session.directory / MODEL_FILE
+        run, model = source.run, session.directory / layout.MODEL
         if source.has_work and model.exists():  # It is only to be scored on a new test set.
             session.model(run).upload(model)
         carry_out(session, source)
@@ -121,5 +121,4 @@ def _blame(
 ) -> InputError:
     """Name the file, if the error is about a setting that only it gives."""
     paths = from_file.keys() - overrides.keys()
-    named = any(f"{path!r}" in str(error) or f"{path} =" in str(error) for path in paths)
-    return InputError(f"{file}: {error}") if named else error
+    return blame(error, file) if isinstance(error, SettingError) and error.path in paths else error

@@ -15,10 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from raygge.cluster.storage import Location
 from raygge.errors import InputError
 from raygge.experiments.folder import SETUP_FILE, parse_setup, read_setup
 from raygge.files import atomic
+from raygge.storage import Location
 from raygge.tracking.address import STORE_FILE
 
 _FILE = "snapshot.zip"

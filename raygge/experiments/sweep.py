@@ -21,16 +21,17 @@ from raygge.experiments.request import Observer, Options, Request, code_setup
 from raygge.experiments.resuming import plan_or_resume
 from raygge.experiments.session import Session, Work, open_session
 from raygge.experiments.sharing import check_same_test
+from raygge.results import layout
+from raygge.results.run import Run
 from raygge.search.objectives import choose_objectives
 from raygge.search.space import Space
 from raygge.search.study import Search, open_storage
 from raygge.shipped import as_in_edition, find
 from raygge.tracking.entries import Entry
-from raygge.training.checkpoint import BEST_FILE, Checkpoint
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.history import Run
 
-BEST_CONFIG, BEST_WEIGHTS = "best.yaml", BEST_FILE
+BEST_CONFIG, BEST_WEIGHTS = "best.yaml", layout.BEST_MODEL
 _PARENT = "sweep"
 
 

@@ -11,7 +11,7 @@ from raygge.backbones import BackboneFactory, Output, backbone_class
 from raygge.config import Settings, Spec
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
-from raygge.errors import InputError
+from raygge.errors import InputError, UnsuitedDataError
 
 Optimizer = Literal["adamax", "adam"]
 
@@ -130,7 +130,7 @@ class Method(nn.Module):
     def check(cls, settings: Settings, data: DataInfo) -> None:
         """Raise `InputError` if the method cannot train with these settings on `data`."""
         if cls.needs_images and not data.regions:
-            raise InputError(
+            raise UnsuitedDataError(
                 f"{settings['method.name']} needs images, and this dataset is text only. Import it "
                 "again with --features or --images, or use the method question_only."
             )
@@ -159,7 +159,7 @@ class Method(nn.Module):
 
 def require_hints(name: str, data: DataInfo, alternative: str = "") -> None:
     if not data.has_hints:
-        raise InputError(
+        raise UnsuitedDataError(
             f"{name} needs region hints, and no training question of this dataset has one. Import "
             f"it again with --hints{alternative}."
         )

@@ -22,7 +22,7 @@ from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
-from raygge.errors import InputError
+from raygge.errors import UnsuitedDataError
 from raygge.methods.base import Group, Prediction, Step
 from raygge.methods.decomposition import DecompositionConfig, Hierarchy
 from raygge.methods.genb import GenB
@@ -78,7 +78,7 @@ class HQDEM(GenB):
     def check(cls, settings: Settings, data: DataInfo) -> None:
         super().check(settings, data)
         if settings["method.hqd_keep_nouns"] and not data.has_nouns:
-            raise InputError(
+            raise UnsuitedDataError(
                 "method.hqd_keep_nouns needs a noun mask, and this dataset has none. Import it "
                 "again with --nouns."
             )

@@ -24,7 +24,7 @@ from raygge.data.batch import Batch
 from raygge.data.encoding import positions
 from raygge.data.info import DataInfo
 from raygge.data.text import tokenize
-from raygge.errors import InputError
+from raygge.errors import UnsuitedDataError
 from raygge.methods.base import Stage, Step
 from raygge.methods.grounding import FineTuning, region_hints, sensitivity
 
@@ -77,7 +77,7 @@ class SCR(FineTuning):
     def check(cls, settings: Settings, data: DataInfo) -> None:
         super().check(settings, data)
         if settings["method.answer_distance"] and data.embeddings is None:
-            raise InputError(
+            raise UnsuitedDataError(
                 "method.answer_distance needs word vectors, and this dataset has none. Import it "
                 "again with --glove."
             )

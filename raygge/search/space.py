@@ -9,7 +9,7 @@ from typing import Any
 from raygge import plugins
 from raygge.config import CLASS_PATHS, Settings, anchor_classes, same_value
 from raygge.data.info import DataInfo
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, WholeNumberError, blame, reworded, unknown
 from raygge.methods import method_class
 from raygge.search.ranges import Range
 from raygge.search.space_file import parse_space
@@ -48,8 +48,7 @@ class Space:
             self._check()
             self._check_inference()
         except InputError as error:
-            blamed = any(f"{key!r}" in str(error) or f"{key} =" in str(error) for key in overrides)
-            raise InputError(f"{'--set' if blamed else path}: {error}") from error.__cause__
+            raise blame(error, path, overrides) from error.__cause__
 
     def config(self, params: Params) -> RunConfig:
         settings = self.base | params | self.overrides
@@ -153,9 +152,9 @@ class Space:
                     try:
                         self.config(context | {path: value})
                     except InputError as error:
-                        whole = "valid integer" in str(error)
+                        whole = isinstance(error, WholeNumberError)
                         hint = " Use `int` or `choice` for a whole number." if whole else ""
-                        raise InputError(f"under params, {error}{hint}") from error.__cause__
+                        raise reworded(error, f"under params, {error}{hint}") from error.__cause__
                 if self.search.sampler == "grid" and found.values is None:
                     raise InputError(f"params.{path}: a grid needs `choice` or `int` ranges.")
         self.config(self.defaults()[0])
@@ -178,7 +177,7 @@ class Space:
                 try:
                     RunConfig.from_settings(settings | {path: value})
                 except InputError as error:
-                    raise InputError(f"under inference, {error}") from error.__cause__
+                    raise reworded(error, f"under inference, {error}") from error.__cause__
 
     def _check_conditions(self, path: str, found: Range) -> None:
         for other, values in found.when.items():

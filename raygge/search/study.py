@@ -16,12 +16,12 @@ from optuna.trial import TrialState
 
 from raygge.data.splits import Metric
 from raygge.files import digest
+from raygge.results.run import InferenceSearch, Run, State
 from raygge.search.objectives import sign
 from raygge.search.sampler import FreshSampler
 from raygge.search.space import Params, Space
 from raygge.search.space_file import SearchConfig
 from raygge.training.config import RunConfig
-from raygge.training.history import InferenceSearch, Run, State
 
 STUDY_FILE = "study.db"
 _STATES: dict[State, TrialState] = {

@@ -12,9 +12,9 @@ from raygge.config import Settings, differences
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods import Method, method_class
+from raygge.results.run import Epoch
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.config import RunConfig
-from raygge.training.history import Epoch
 from raygge.training.loop import fit, train_epoch
 from raygge.training.step import Stepper
 

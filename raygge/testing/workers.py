@@ -12,9 +12,10 @@ from torch.multiprocessing.spawn import spawn
 
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
+from raygge.results import layout
 from raygge.testing.checks import require
 from raygge.testing.toy import toy_config, toy_dataset
-from raygge.training.checkpoint import MODEL_FILE, Checkpoint
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
 
@@ -30,7 +31,7 @@ def check_two_workers(*runs: Settings) -> None:
     dataset, configs = toy_dataset(), [_without_dropout(settings) for settings in runs]
     with tempfile.TemporaryDirectory() as folder:
         spawn(_work, ([config.settings() for config in configs], dataset.path, Path(folder)), 2)
-        pairs = [Checkpoint.load(Path(folder, str(n), MODEL_FILE)) for n in range(len(configs))]
+        pairs = [Checkpoint.load(Path(folder, str(n), layout.MODEL)) for n in range(len(configs))]
     for settings, config, pair in zip(runs, configs, pairs, strict=True):
         alone = fit(config, dataset)
         one, two = _numbers(alone), _numbers(pair)

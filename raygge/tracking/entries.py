@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from raygge.results.run import Epoch, Run
 from raygge.training.config_file import config_text
-from raygge.training.history import Epoch, Run
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import torch
 from raygge import __version__, plugins
 from raygge.errors import InputError
 from raygge.files import write_json
-from raygge.training.checkpoint import MODEL_FILE
+from raygge.results import layout
 from raygge.training.trained import Picture, TrainedModel
 
 _CODE_FILE = "code.json"
@@ -31,7 +31,7 @@ def save_model(checkpoint: Path, names: list[str], folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "raygge")
         write_json(data / _CODE_FILE, {"trusted": outside, "sources": plugins.sources(names)})
-        shutil.copyfile(checkpoint, data / MODEL_FILE)
+        shutil.copyfile(checkpoint, data / layout.MODEL)
         mlflow.pyfunc.save_model(
             folder,
             loader_module=__name__,

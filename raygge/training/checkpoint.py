@@ -6,6 +6,7 @@ When it ends they give way to `model.safetensors`, which needs no dataset to pre
 
 import dataclasses
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,12 +24,11 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.files import atomic, check_format
 from raygge.methods import Method
+from raygge.results import layout
+from raygge.results.run import Epoch
 from raygge.training.config import RunConfig
-from raygge.training.history import Epoch
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
-BEST_FILE = "best.safetensors"
 KEPT_EPOCHS = 2
 
 
@@ -147,18 +147,18 @@ def find(path: Path) -> Checkpoint:
     """The checkpoint in a file, a run's folder, or a sweep's folder (its winner)."""
     if not path.is_dir():
         return Checkpoint.load(path)
-    for name in (BEST_FILE, MODEL_FILE):
+    for name in (layout.BEST_MODEL, layout.MODEL):
         if (path / name).is_file():
             return Checkpoint.load(path / name)
     raise InputError(
-        f"{path} holds neither {MODEL_FILE} nor {BEST_FILE}. Name a checkpoint file, or the folder "
-        "of a finished run or sweep."
+        f"{path} holds neither {layout.MODEL} nor {layout.BEST_MODEL}. Name a checkpoint file, "
+        "or the folder of a finished run or sweep."
     )
 
 
 def newest(directory: Path) -> Checkpoint | None:
     """The most advanced checkpoint of a run that can still be read."""
-    for path in [*directory.glob(MODEL_FILE), *reversed(_epoch_files(directory))]:
+    for path in [*directory.glob(layout.MODEL), *reversed(_epoch_files(directory))]:
         try:
             return Checkpoint.load(path)
         except DamagedCheckpointError:
@@ -169,14 +169,19 @@ def newest(directory: Path) -> Checkpoint | None:
 def keep(checkpoint: Checkpoint, directory: Path) -> None:
     """Save a run's newest checkpoint, and only then delete those it replaces."""
     finished = checkpoint.metrics is not None
-    name = MODEL_FILE if finished else f"epoch-{len(checkpoint.history):05}.safetensors"
+    name = layout.MODEL if finished else layout.epoch_file(len(checkpoint.history))
     checkpoint.save(directory / name)
     epochs = _epoch_files(directory)
     kept = [] if finished else [path for path in epochs if path.name <= name][-KEPT_EPOCHS:]
-    for path in [*epochs, *directory.glob(".*.partial")]:
+    for path in [*epochs, *_named(directory, layout.PARTIAL_CHECKPOINT)]:
         if path not in kept:
             path.unlink(missing_ok=True)
 
 
 def _epoch_files(directory: Path) -> list[Path]:
-    return sorted(directory.glob("epoch-*.safetensors"))
+    return _named(directory, layout.EPOCH_FILE)
+
+
+def _named(directory: Path, pattern: re.Pattern[str]) -> list[Path]:
+    """Return the files with exactly such a name. A copy that the user renamed is not among them."""
+    return sorted(path for path in directory.glob("*") if pattern.fullmatch(path.name))

@@ -14,7 +14,7 @@ from raygge.config import Settings, Spec, anchor_classes, flatten, section, sett
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.views import WholeTrain, held_out
-from raygge.errors import InputError, unknown
+from raygge.errors import SettingError, unknown_setting
 from raygge.methods import Method, Stage, method_class
 from raygge.methods.base import Optimizer
 
@@ -104,11 +104,12 @@ class RunConfig:
         known = ["seed", *(p for name, spec in specs.items() for p in setting_paths(spec, name))]
         for path, value in settings.items():
             if path in specs:
-                raise InputError(
-                    f"{path} = {value!r}: write a setting under it, such as {_EXAMPLES[path]}."
+                raise SettingError(
+                    f"{path} = {value!r}: write a setting under it, such as {_EXAMPLES[path]}.",
+                    path,
                 )
             if path not in known:
-                raise unknown("setting", path, known)
+                raise unknown_setting(path, known)
         parts = {
             name: validate(spec, section(settings, name), name) for name, spec in specs.items()
         }

@@ -6,8 +6,9 @@ results folder keeps the edition that it began with, which is its format's versi
 
 from raygge.config import Settings
 from raygge.data.info import DataInfo
+from raygge.results import layout
 
-EDITION = 2
+EDITION = layout.FORMAT_VERSION
 
 # Settings that the first edition lacked, with the values that mean what their absence did.
 _ADDED: dict[str, Settings] = {

@@ -7,10 +7,10 @@ import torch
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
+from raygge.results.run import InferenceSearch, TestAccess
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import evaluate, scored_splits
-from raygge.training.history import InferenceSearch, TestAccess
 
 
 def choose_inference(

@@ -20,11 +20,11 @@ from raygge.data.loading import Loader, epoch_batches
 from raygge.errors import InputError
 from raygge.methods import Method
 from raygge.methods.inverse_supervision import learn
+from raygge.results.run import Epoch, TestAccess
 from raygge.training import checkpoint
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
-from raygge.training.history import Epoch, TestAccess
 from raygge.training.step import Stepper
 
 Reporter = Callable[[list[Epoch]], None]

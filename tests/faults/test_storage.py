@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from raygge.cluster.storage import Location
+from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.server import serve
 from tests.commands import free_port, mlflow_client, raygge, require, result_of, saved_epochs

@@ -17,8 +17,8 @@ from raygge.data.loading import Loader
 from raygge.data.records import Question
 from raygge.data.store import write_store
 from raygge.data.views import Reencoded, WholeTrain
+from raygge.results.run import Run
 from raygge.training.diagnostics import answer_shares, diagnose
-from raygge.training.history import Run
 from raygge.training.loop import fit
 from raygge.training.metrics import contrary
 from raygge.training.presets import resolve

@@ -8,7 +8,7 @@ import pytest
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
 from raygge.analysis.verdicts import notes
-from raygge.training.history import Run
+from raygge.results.run import Run
 from tests.reports.samples import findings, row
 
 RANGES = {

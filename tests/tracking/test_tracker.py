@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from raygge.errors import InputError
+from raygge.results.run import Run
 from raygge.tracking.address import TrackerAddress, hide_secrets
 from raygge.tracking.entries import Entry, entry_of
 from raygge.tracking.tracker import Tracker, check_reachable
 from raygge.tracking.writer import Writer, connect
-from raygge.training.history import Run
 from tests.commands import free_port
 
 PARENT = Entry("sweep", "my sweep", "complete")

@@ -7,8 +7,9 @@ import torch
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import DivergedError, InputError
+from raygge.results import layout
 from raygge.training import checkpoint, loop
-from raygge.training.checkpoint import MODEL_FILE, Checkpoint
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.evaluation import evaluate
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
@@ -66,7 +67,7 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(tiny, tmp_path):
 
     assert len(checkpoint.newest(tmp_path).history) == 2
     assert_equal(fit(config, tiny, tmp_path), fit(config, tiny))
-    assert [path.name for path in tmp_path.iterdir()] == [MODEL_FILE]
+    assert [path.name for path in tmp_path.iterdir()] == [layout.MODEL]
 
 
 def test_a_finished_run_is_not_trained_again(tiny, tmp_path):
@@ -84,7 +85,7 @@ def test_a_folder_of_another_run_is_refused(tiny, tmp_path):
 
 def test_the_saved_model_scores_as_reported_without_its_run(tiny, tmp_path):
     final = fit(configure(tiny, "hqd_em"), tiny, tmp_path, test="at_end")
-    scores = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, ["test"], 200)
+    scores = evaluate(Checkpoint.load(tmp_path / layout.MODEL).method(), tiny, ["test"], 200)
     assert scores["test/accuracy"] == final.metrics["test/accuracy"]
 
 
@@ -146,5 +147,5 @@ def test_a_run_resumes_on_cuda_and_loads_on_the_cpu(tiny, tmp_path, method):
     with pytest.raises(Stop):
         fit(config, tiny, tmp_path, report=stop_after(1), device=device)
     final = fit(config, tiny, tmp_path, device=device)
-    on_cpu = evaluate(Checkpoint.load(tmp_path / MODEL_FILE).method(), tiny, ["val"], 200)
+    on_cpu = evaluate(Checkpoint.load(tmp_path / layout.MODEL).method(), tiny, ["val"], 200)
     assert on_cpu["val/accuracy"] == pytest.approx(final.metrics["val/accuracy"], abs=2)

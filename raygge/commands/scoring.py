@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from raygge.cluster.staging import open_data
 from raygge.data.dataset import Dataset
+from raygge.data.staging import open_data
 from raygge.errors import InputError, unknown
 from raygge.training.evaluation import is_scorable
 from raygge.training.grounding import GroundingConfig

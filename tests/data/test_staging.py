@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import pytest
 
-from raygge.cluster.staging import DataSource, stage
-from raygge.cluster.storage import Location
+from raygge.data.staging import DataSource, stage
 from raygge.errors import InputError
+from raygge.storage import Location
 from tests.data.samples import import_data, write_json
 
 

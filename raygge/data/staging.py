@@ -9,12 +9,12 @@ from pathlib import Path
 import h5py
 from filelock import FileLock
 
-from raygge.cluster.storage import Location
 from raygge.data.builtin import builtin_dataset
 from raygge.data.dataset import Dataset
 from raygge.data.store import FILE_NAME, TEST_SETS
 from raygge.errors import InputError
 from raygge.files import cache_directory
+from raygge.storage import Location
 
 
 @dataclass(frozen=True)

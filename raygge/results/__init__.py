@@ -1,0 +1,1 @@
+"""What has happened: runs, and the folder that stores them. No torch, Ray or MLflow is loaded."""

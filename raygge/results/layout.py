@@ -1,0 +1,48 @@
+"""The name of everything that raygge puts in a results folder or in its storage.
+
+Whatever has another name belongs to the user, and raygge neither changes nor deletes it.
+docs/formats.md describes each file.
+"""
+
+import re
+
+FORMAT_VERSION = 2
+"""The version of a new results folder, which is also the edition of the defaults."""
+
+# In OUT/NAME.
+MANIFEST = "setup.json"
+STUDY = "study.db"
+RECORDS = "records"
+OUTLINE = "outline.json"
+RESULT = "result.json"
+CONFIG = "config.yaml"
+BEST_CONFIG = "best.yaml"
+BEST_CONFIGS = "best"
+BEST_MODEL = "best.safetensors"
+MODEL = "model.safetensors"
+REPORT = "report"
+ARTIFACTS = "artifacts"
+RAY_LOG = "ray.log"
+LOCK = ".lock"
+LOCK_OWNER = ".owner"
+
+# In STORAGE/NAME, which is the same folder unless --storage is given.
+CHECKPOINTS = "checkpoints"
+MARKER = ".raygge"
+SNAPSHOT = "snapshot.zip"
+LEASE = "driver.json"
+
+# In OUT.
+MLFLOW_STORE = "mlflow.db"
+
+TRIAL_KEY = re.compile(r"trial-\d+-[0-9a-f]{8}")
+EPOCH_FILE = re.compile(r"epoch-\d{5,}\.safetensors")
+_CHECKPOINT = rf"({EPOCH_FILE.pattern}|{re.escape(MODEL)})"
+PARTIAL_CHECKPOINT = re.compile(rf"\.{_CHECKPOINT}\.[0-9a-f]{{8}}\.partial")
+"""The name of a checkpoint that was still being written when its worker died."""
+CHECKPOINT_FILE = re.compile(rf"{_CHECKPOINT}|{PARTIAL_CHECKPOINT.pattern}")
+
+
+def epoch_file(epochs: int) -> str:
+    """Return the name of the checkpoint that a run saves after this many epochs."""
+    return f"epoch-{epochs:05}.safetensors"
