@@ -17,9 +17,8 @@ from benchmarks.samples import RUNS
 from raygge.cluster.resources import this_machine
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
-from raygge.experiments.seed_runs import read_records
+from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
-from raygge.search.study import open_storage, read_trials
 from raygge.training.config_file import read_config
 from tests.commands import RAYGGE, Background
 
@@ -60,12 +59,8 @@ def sweep(folder: Path, space: str | dict[str, Any], *flags: Any) -> Cost:
 
 
 def runs_of(result: dict[str, Any]) -> list[Run]:
-    import optuna
-
-    directory = Path(result["directory"])
-    with open_storage(directory) as storage:
-        trials = read_trials(optuna.load_study(study_name="search", storage=storage))
-    return [each.run for each in (*trials, *read_records(directory))]
+    with ResultsFolder(Path(result["directory"])) as folder:
+        return folder.runs()
 
 
 def _span(run: Run) -> tuple[float, float]:

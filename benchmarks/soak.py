@@ -47,7 +47,8 @@ def soak(trials: int, kills: int, seed: int, folder: Path) -> dict[str, object]:
     generate(folder / "data", {"train": 600, "val": 201, "test": 150})
     dataset, rng = Dataset(folder / "data"), random.Random(seed)
     flags = ["--trials", trials, "--address", "local", "--set", "train.epochs=12"]
-    command = arguments(dataset, folder, *flags, space=SPACE.replace("random", "tpe"))
+    space = SPACE.replace("random", "tpe").replace("gated.py:Gated", "gge")
+    command = arguments(dataset, folder, *flags, space=space)
     killed: Counter[str] = Counter()
     result = None
     while result is None:

@@ -2,7 +2,10 @@
 
 import copy
 import difflib
+import errno
 from collections.abc import Container, Iterable
+
+RESUME_ADVICE = "Finished runs are intact: fix that, and run the same command again to resume."
 
 
 class InputError(ValueError):
@@ -18,12 +21,20 @@ class SettingError(InputError):
         """The setting's dotted path, such as `train.epochs`."""
 
 
+class UnknownSettingError(SettingError):
+    """The run has no setting at this path."""
+
+
 class WholeNumberError(SettingError):
     """A setting that counts something was given a fraction."""
 
 
 class UnsuitedDataError(InputError):
     """The settings are sound, but the dataset lacks something that they need."""
+
+
+class DamagedFileError(InputError):
+    """A file that raygge stored can no longer be read."""
 
 
 class DatasetError(InputError):
@@ -42,6 +53,12 @@ class DivergedError(RunError):
     """Training met a non-finite number. Repeating the run would meet it again."""
 
 
+def is_disk_full(error: BaseException) -> bool:
+    """Return whether an error of the system's, pyarrow's or SQLite's means a lack of space."""
+    is_sqlites = getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
+    return is_sqlites or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
 def reworded(error: InputError, message: str) -> InputError:
     """Return `error` with another message, and with the same type and path."""
     other = copy.copy(error)
@@ -57,7 +74,7 @@ def blame(error: InputError, place: object, overrides: Container[str] = ()) -> I
 
 def unknown_setting(path: str, known: Iterable[str]) -> SettingError:
     """Return the error for a setting that does not exist, suggesting the nearest that does."""
-    return SettingError(str(unknown("setting", path, known)), path)
+    return UnknownSettingError(str(unknown("setting", path, known)), path)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

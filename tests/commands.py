@@ -156,9 +156,9 @@ def assert_same_weights(first, second, tolerance=0):
 
 
 def mlflow_client(uri):
-    import raygge.tracking.writer as writer
+    from raygge.tracking import store
 
-    return writer.MlflowClient(uri)
+    return store.MlflowClient(uri)
 
 
 def assert_recorded_once(result, uri=None):

@@ -18,6 +18,12 @@ def _private_environment(tmp_path_factory):
         os.environ.pop(name, None)
 
 
+@pytest.fixture
+def without_ray(monkeypatch):
+    """Make every command in this process train here, one run at a time, as `train` does."""
+    monkeypatch.setattr("raygge.commands.launch.runs_in_process", lambda *arguments: True)
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The built-in recipe at a size that trains in a fraction of a second."""

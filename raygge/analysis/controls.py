@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from raygge.analysis.rows import Row, scored
+from raygge.analysis.rows import scored
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
+from raygge.results.row import Row
 from raygge.training.evaluation import scored_splits
 from raygge.training.metrics import USABLE_GROUP, accuracy_metrics, group_sizes
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from raygge.analysis.rows import Row
 from raygge.analysis.searches import SearchOutcome
-from raygge.training.diagnostics import Shares
+from raygge.results.row import Row
+from raygge.results.run import Shares
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Findings:
     prior_curve: list[dict[str, Any]] = field(default_factory=list)
     """The baseline's `metrics` at each `strength` of the correction for the prior."""
     test_looks: dict[str, int] = field(default_factory=dict)
-    """Scorings of the test split: `here`, and `in_all` the folders beside this one too."""
+    """How often test was scored: `here`, and `in_all`, which counts the neighbouring folders."""
     true_answers: dict[str, Shares] = field(default_factory=dict)
-    """By split."""
+    """The shares of the true answers, by split."""
     predicted_answers: dict[str, Shares] = field(default_factory=dict)
-    """On test, by row, averaged over its seeds."""
+    """The shares of each row's answers on test, averaged over its seeds."""
     finished: bool = True
 
     @property
@@ -54,6 +54,28 @@ class Findings:
         """The metric by which rows are compared. Test questions may have no labels."""
         tested = any("test/accuracy" in row["metrics"] for row in self.rows)
         return "test/accuracy" if tested else "val/accuracy"
+
+    @property
+    def failure(self) -> str | None:
+        """Why the work has nothing to show, if no trial or no run of it completed."""
+        if self.searches:
+            if any(search.winner for search in self.searches):
+                return None
+            first = self.searches[0]
+            failed = next((trial for trial in first.trials if trial["error"]), None)
+            owner = f"{first.name}: " * (self.kind == "compare")
+            cause = failed and f" The first cause, in trial {failed['number']}: {failed['error']}"
+            return f"{owner}none of the {len(first.trials)} trials finished.{cause or ''}"
+        failures = [(row["name"], seed) for row in self.results for seed in row["failed"]]
+        if not failures or any(row["n"] for row in self.results):
+            return None
+        name, seed = failures[0]
+        if self.kind == "train":
+            return seed["error"]
+        return (
+            f"none of the {len(failures)} runs finished. The first cause, in {name}, seed "
+            f"{seed['seed']}: {seed['error']}"
+        )
 
     def table(self) -> dict[str, Any]:
         return {

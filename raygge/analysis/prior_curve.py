@@ -9,8 +9,9 @@ import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 
-from raygge.analysis.rows import Row, mean_and_sd, scored, summarize
+from raygge.analysis.rows import mean_and_sd, scored, summarize
 from raygge.data.splits import Metric
+from raygge.results.row import Row
 from raygge.results.run import Run
 
 Points = Sequence[Mapping[str, float]]
@@ -65,7 +66,7 @@ class PriorCurve:
             }
             if not (metric.is_test and metric.name == "accuracy" and curves):
                 continue
-            seeds = row["seeds"] or [None] * row["n"]
+            seeds: Sequence[int | None] = row["seeds"] or [None] * row["n"]
             gains[f"{metric.split}/gain"] = [
                 statistics.fmean(
                     height_above(points, name, val, test)

@@ -2,16 +2,13 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from raygge.results.row import MeanAndSd, Row
 from raygge.results.run import Run
-
-Row = dict[str, Any]
-"""As `--json` prints it. docs/reports.md lists the keys."""
 
 
 def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row:
-    """The mean and sample standard deviation of each metric. Other seeds are listed."""
+    """Return the mean and sd of each metric over the complete runs, and list the other seeds."""
     complete = [run for run in runs if run.state == "complete"]
     return scored(name, runs[0].settings["method.name"], [run.metrics for run in complete]) | {
         "seeds": [run.settings["seed"] for run in complete],
@@ -21,18 +18,18 @@ def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row
             for run in runs
             if run.state == "failed"
         ],
-        "unfinished": [run.settings["seed"] for run in runs if run.state == "running"],
+        "unfinished": [run.settings["seed"] for run in runs if not run.has_ended],
         "seconds": sum(run.seconds for run in runs),
     }
 
 
-def mean_and_sd(values: Sequence[float]) -> dict[str, float | None]:
+def mean_and_sd(values: Sequence[float]) -> MeanAndSd:
     spread = statistics.stdev(values) if len(values) > 1 else None
     return {"mean": statistics.fmean(values), "sd": spread}
 
 
 def scored(name: str, method: str, scores: Sequence[Mapping[str, float]]) -> Row:
-    """A row of bare scores. A metric that any of them lacks is left out, so one n fits all."""
+    """Return a row of bare scores, without any metric that one of them lacks."""
     values = {
         metric: [found[metric] for found in scores]
         for metric in (scores[0] if scores else ())

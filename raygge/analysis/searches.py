@@ -8,8 +8,8 @@ from typing import Any
 import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from raygge.search.objectives import sign
-from raygge.search.study import Trial, read_trials
+from raygge.results.row import TrialSummary
+from raygge.results.run import Run, best_trial
 
 _FEWEST_FOR_IMPORTANCE = 3
 _EDGE = 0.03  # of a range's width
@@ -17,24 +17,33 @@ _EDGE = 0.03  # of a range's width
 
 class SearchOutcome:
     def __init__(
-        self, name: str, study: optuna.Study, objectives: Sequence[str], run_ids: Mapping[str, str]
+        self,
+        study: optuna.Study,
+        runs: Sequence[Run],
+        objectives: Sequence[str],
+        run_ids: Mapping[str, str],
     ) -> None:
-        """Nothing refers to `study` afterwards, so its storage may close."""
-        self.name, self.objectives = name, list(objectives)
-        self.trials = [_describe(trial, objectives, run_ids) for trial in read_trials(study)]
+        """Summarise a study's `runs`. Its storage may close afterwards."""
+        self.name, self.objectives = study.study_name, list(objectives)
+        self.trials = [_summarize(run, objectives, run_ids) for run in runs]
         self.complete = [trial for trial in self.trials if trial["state"] == "complete"]
         self.pareto = sorted(trial.number for trial in study.best_trials)
-        self._directions = study.directions
+        self.winner = best_trial(runs, objectives[0])
+        self._runs, self._directions = runs, study.directions
         self._frozen = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
 
-    def best_by(self, metric: str) -> dict[str, Any] | None:
-        """The earliest on a tie."""
-        found = [trial for trial in self.complete if metric in trial["metrics"]]
-        return max(found, key=lambda trial: sign(metric) * trial["metrics"][metric], default=None)
+    def best_by(self, metric: str) -> TrialSummary | None:
+        best = best_trial(self._runs, metric)
+        return next(t for t in self.complete if t["number"] == best.number) if best else None
 
     @property
-    def best(self) -> dict[str, Any] | None:
+    def best(self) -> TrialSummary | None:
         return self.best_by(self.objectives[0])
+
+    @property
+    def scores(self) -> dict[int, float]:
+        """The first objective of each complete trial, by the trial's number."""
+        return {t["number"]: t["metrics"][self.objectives[0]] for t in self.complete}
 
     @property
     def distributions(self) -> dict[str, optuna.distributions.BaseDistribution]:
@@ -60,7 +69,7 @@ class SearchOutcome:
         return found
 
     def importances(self) -> dict[str, float]:
-        """Each setting's share by PED-ANOVA, for the first objective; none from too few trials."""
+        """Return each setting's share of the first objective by PED-ANOVA, given enough trials."""
         scores = {trial.values[0] for trial in self._frozen}
         if len(self._frozen) < _FEWEST_FOR_IMPORTANCE or len(scores) < 2:
             return {}
@@ -84,15 +93,12 @@ class SearchOutcome:
         }
 
 
-def _describe(
-    trial: Trial, objectives: Sequence[str], run_ids: Mapping[str, str]
-) -> dict[str, Any]:
-    run = trial.run
+def _summarize(run: Run, objectives: Sequence[str], run_ids: Mapping[str, str]) -> TrialSummary:
     scores = {} if run.state == "failed" else run.latest
     return {
-        "number": trial.number,
+        "number": run.number,
         "state": run.state,
-        "params": trial.params,
+        "params": run.params,
         "inference": run.chosen,
         "values": [scores.get(name) for name in objectives],
         "run_id": run_ids.get(run.key),

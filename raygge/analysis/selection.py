@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from raygge.config import Settings
 from raygge.data.splits import Metric
-from raygge.search.objectives import sign
+from raygge.results.run import sign
 
 _SOURCES = {
     "val": "Val is held out from train, so no test label took part in the choice.",

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from raygge.analysis.differences import estimate, paired
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import Row
 from raygge.analysis.searches import SearchOutcome
 from raygge.errors import some
+from raygge.results.row import MeanAndSd
 
 _NAMED = 8
 _CURVE_AXES = ("val/accuracy", "test/accuracy")
@@ -14,7 +14,7 @@ _NEAR_TIE = 0.3  # points: about what a change of seed moves a score
 
 
 def notes(found: Findings) -> list[str]:
-    """The gravest first."""
+    """Return the notes, with the gravest first."""
     return [
         *_standing(found),
         *_failures(found),
@@ -80,7 +80,7 @@ def _against_controls(found: Findings) -> Iterator[str]:
 
 
 def _against_curve(found: Findings) -> Iterator[str]:
-    def is_beaten(scores: Row) -> bool:
+    def is_beaten(scores: dict[str, MeanAndSd]) -> bool:
         # Far out the curve falls again, so a row with a gain can still lose to an earlier point.
         return scores["test/gain"]["mean"] <= 0 or any(
             all(point["metrics"][m]["mean"] >= scores[m]["mean"] for m in _CURVE_AXES)
@@ -118,7 +118,7 @@ def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
     if not (best := search.best):
         return
     owner, objective = f"{search.name}: " * (len(found.searches) > 1), search.objectives[0]
-    gaps = {t["number"]: abs(best["values"][0] - t["values"][0]) for t in search.complete}
+    gaps = {n: abs(best["metrics"][objective] - score) for n, score in search.scores.items()}
     del gaps[best["number"]]
     if gaps and (gap := min(gaps.values())) < _NEAR_TIE:
         yield (
@@ -134,7 +134,7 @@ def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
 
 
 def _listed(names: list[str]) -> str:
-    """In quotes, since the names of a grid's rows hold commas."""
+    """Join the names in quotes, since those of a grid's rows hold commas."""
     quoted = [f'"{name}"' for name in names]
     if 1 < len(quoted) <= _NAMED:
         return f"{', '.join(quoted[:-1])} and {quoted[-1]}"

@@ -3,9 +3,8 @@
 Users' methods import this package on every worker, so Optuna, Ray and MLflow load only in a call.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -16,7 +15,8 @@ from raygge.errors import InputError, unknown
 from raygge.methods import Method
 
 if TYPE_CHECKING:
-    from raygge.experiments import request
+    from raygge.experiments.experiment import Experiment
+    from raygge.experiments.request import Request
 
 Where = str | os.PathLike[str]
 
@@ -50,12 +50,10 @@ def train(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Train one model and test it."""
-    from raygge.experiments import single
+    from raygge.experiments.train import build
 
-    with _started(options, every_epoch=True) as common:
-        return single.train(
-            *common, method=_named(method), backbone=_named(backbone), config=_path(config)
-        )
+    arguments = _named(method), _named(backbone), _path(config)
+    return _launch(lambda request: build(request, *arguments), options)
 
 
 def tune(
@@ -68,13 +66,10 @@ def tune(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Sweep a space, then test the winner, the defaults and the baseline on fresh seeds."""
-    from raygge.experiments import sweep
+    from raygge.experiments.tune import build
 
-    names = as_list(objective)
-    with _started(options) as common:
-        return sweep.tune(
-            os.fspath(space), *common, trials=trials, seeds=seeds, objectives=names, oracle=oracle
-        )
+    arguments = os.fspath(space), trials, seeds, as_list(objective), oracle
+    return _launch(lambda request: build(request, *arguments), options)
 
 
 def ablate(
@@ -87,17 +82,10 @@ def ablate(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Train each row of a study on the same seeds, and compare the rows with the first."""
-    from raygge.experiments import ablation
+    from raygge.experiments.ablate import build
 
-    with _started(options) as common:
-        return ablation.ablate(
-            os.fspath(study),
-            *common,
-            seeds=seeds,
-            config=_path(config),
-            reproduce=reproduce,
-            skip=as_list(skip),
-        )
+    arguments = os.fspath(study), seeds, _path(config), reproduce, as_list(skip)
+    return _launch(lambda request: build(request, *arguments), options)
 
 
 def compare(
@@ -109,36 +97,21 @@ def compare(
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Tune each space and the baseline on the same number of trials, and test each winner."""
-    from raygge.experiments import comparison
+    from raygge.experiments.compare import build
 
-    names = as_list(objective)
-    with _started(options) as common:
-        return comparison.compare(
-            as_list(spaces), *common, trials=trials, seeds=seeds, objectives=names
-        )
+    arguments = as_list(spaces), trials, seeds, as_list(objective)
+    return _launch(lambda request: build(request, *arguments), options)
 
 
 def as_list(given: Where | Sequence[Where]) -> list[str]:
-    """What a repeatable flag would hold."""
+    """Return what a repeatable flag would hold."""
     return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
-class _Silence:
-    def say(self, message: str) -> None:
-        pass
-
-    def watch(self, objectives: Sequence[str]) -> None:
-        pass
-
-    def show(self, run: object) -> None:
-        pass
-
-
-@contextlib.contextmanager
-def _started(
-    given: Options, every_epoch: bool = False
-) -> Iterator[tuple["request.Options", "request.Observer"]]:
-    from raygge.cli.progress import Progress
+def _launch(build: Callable[["Request"], "Experiment"], given: Options) -> dict[str, Any]:
+    from raygge.cli.progress import ProgressReporter
+    from raygge.commands.launch import launch
+    from raygge.driver.callback import Callback
     from raygge.experiments import request
 
     for key in given:
@@ -155,13 +128,14 @@ def _started(
         out=Path(rest.pop("out", request.Options.out)),
         **rest,
     )
-    with contextlib.ExitStack() as stack:
-        progress = Progress(every_epoch=every_epoch)
-        yield options, _Silence() if quiet else stack.enter_context(progress)
+    if quiet:
+        return launch(build, options, Callback(), lambda message: None)
+    with ProgressReporter() as progress:
+        return launch(build, options, progress, progress.say)
 
 
 def _plain(path: str, value: Any) -> Any:
-    """As YAML would give it, since settings are stored as JSON. NumPy's numbers are common."""
+    """Return a value as YAML would give it, since settings are stored as JSON."""
     if path in CLASS_PATHS:
         return _named(value)
     value = value.tolist() if hasattr(value, "tolist") else value

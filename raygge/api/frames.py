@@ -23,7 +23,8 @@ def load_results(*directories: Where) -> "pandas.DataFrame":
         _about(found)
         | {"name": row["name"], "method": row["method"], "control": control}
         # A control that needs no model has no seed and no run.
-        | {key: row[f"{key}s"][n] if row[f"{key}s"] else None for key in ("seed", "run_id")}
+        | {"seed": row["seeds"][n] if row["seeds"] else None}
+        | {"run_id": row["run_ids"][n] if row["run_ids"] else None}
         | {metric: values[n] for metric, values in row["values"].items()}
         for found in _read(directories)
         for control, rows in ((False, found.results), (True, found.controls))
@@ -40,7 +41,7 @@ def load_trials(*directories: Where) -> "pandas.DataFrame":
     lines = [
         _about(found)
         | {"search": search.name}
-        | {key: trial[key] for key in own}
+        | {key: value for key, value in trial.items() if key in own}
         | trial["params"]
         | trial["inference"]
         | trial["metrics"]
@@ -52,10 +53,10 @@ def load_trials(*directories: Where) -> "pandas.DataFrame":
 
 
 def _read(directories: Sequence[Where]) -> list["Findings"]:
-    from raygge.experiments.report import results_folders
-    from raygge.experiments.results import read_findings
+    from raygge.analysis.reading import read_findings
+    from raygge.results.folder import ResultsFolder
 
-    return [read_findings(folder) for folder in results_folders([*map(Path, directories)])]
+    return [read_findings(folder) for folder in ResultsFolder.find([*map(Path, directories)])]
 
 
 def _about(found: "Findings") -> dict[str, Any]:

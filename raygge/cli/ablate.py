@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
-from raygge.cli.progress import Progress
+from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import print_json
 
 
@@ -34,17 +34,15 @@ def ablate(
         skip: The name of a row to leave out; repeatable.
     """
     options = flags.options()
-    from raygge.experiments import ablation
+    from raygge.commands.launch import launch
+    from raygge.experiments.ablate import build
 
-    with Progress() as progress:
-        result = ablation.ablate(
-            study,
+    with ProgressReporter() as progress:
+        result = launch(
+            lambda request: build(request, study, seeds, config, reproduce, skip),
             options,
             progress,
-            seeds=seeds,
-            config=config,
-            reproduce=reproduce,
-            skip=skip,
-            plan_only=dry_run,
+            progress.say,
+            dry_run=dry_run,
         )
     (print_json if as_json else tables.print_plan if dry_run else tables.print_outcome)(result)

@@ -1,12 +1,13 @@
 """`raygge compare`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
-from raygge.cli.progress import Progress
+from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import print_json
 
 
@@ -32,21 +33,21 @@ def compare(
             a dev split, and else val/contrary.
     """
     options = flags.options()
-    from raygge.experiments import comparison
+    from raygge.commands.launch import launch
+    from raygge.experiments.compare import build
 
-    with Progress() as progress:
-        result = comparison.compare(
-            space,
+    with ProgressReporter() as progress:
+        result = launch(
+            lambda request: build(request, space, trials, seeds, objective),
             options,
             progress,
-            trials=trials,
-            seeds=seeds,
-            objectives=objective,
-            plan_only=dry_run,
+            progress.say,
+            dry_run=dry_run,
         )
     if as_json:
         print_json(result)
     elif dry_run:
         tables.print_plan(result)
     else:
-        tables.print_outcome(result, f"The winners' settings: {result['directory']}/best")
+        configs = [found["config"] for found in result["searches"].values() if found["config"]]
+        tables.print_outcome(result, f"The winners' settings: {Path(configs[0]).parent}")

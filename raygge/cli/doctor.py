@@ -12,10 +12,9 @@ def doctor(*, as_json: Json = False, flags: Flags = DEFAULT_FLAGS) -> None:
     Give it the flags that the sweep will have.
     """
     options = flags.options()
-    from raygge.experiments.doctor import examine
-    from raygge.experiments.request import Request
+    from raygge.commands.doctor import examine
 
-    checks = examine(Request(options))
+    checks = examine(options)
     failed = [check for check in checks if check.status == "failed"]
     if as_json:
         print_json({"ok": not failed, "checks": [vars(check) for check in checks]})

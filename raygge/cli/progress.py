@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.live import Live
@@ -11,8 +11,10 @@ from rich.table import Table
 
 from raygge.cli.tables import new_table, number
 from raygge.cli.terminal import console
+from raygge.driver.callback import Callback
 
 if TYPE_CHECKING:
+    from raygge.experiments.experiment import Experiment
     from raygge.results.run import Run
 
 _ENDED_ROWS = 8
@@ -20,10 +22,11 @@ _SECONDS_BETWEEN_LINES = 60
 _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed": "red"}
 
 
-class Progress:
-    def __init__(self, *, every_epoch: bool = False) -> None:
+class ProgressReporter(Callback):
+    def __init__(self) -> None:
         self._objectives: Sequence[str] = ()
-        self._every_epoch = every_epoch
+        self._every_epoch = False
+        self._lengths: dict[str, int] = {}
         self._console = console(stderr=True)
         self._console.file = sys.stderr  # as it is now: Ray's output is sent elsewhere later
         self._live = Live(
@@ -52,20 +55,21 @@ class Progress:
         self._last_line = time.monotonic()
         self._console.print(message)
 
-    def watch(self, objectives: Sequence[str]) -> None:
-        self._objectives = objectives
+    def on_experiment_start(self, experiment: "Experiment", runs: Mapping[str, "Run"]) -> None:
+        self._objectives, self._every_epoch = experiment.objectives, experiment.is_single_run
 
-    def show(self, run: "Run") -> None:
-        ended = run.state != "running"
-        if ended:
+    def on_run_update(self, run: "Run") -> None:
+        ended = run.has_ended
+        if run.state != "running":
             self._running.pop(run.key, None)
-            self._ended = [*self._ended, run][-_ENDED_ROWS:]
-            self._counts[run.state] += 1
         else:
             self._running[run.key] = run
+        if ended:
+            self._ended = [*self._ended, run][-_ENDED_ROWS:]
+            self._counts[run.state] += 1
         quiet = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
         if self._every_epoch:
-            wanted = bool(run.history) and not ended
+            wanted = bool(run.history) and run.state == "running"
         elif self._console.is_terminal:
             self._live.update(self._table())
             wanted = run.state == "failed"
@@ -79,7 +83,7 @@ class Progress:
             return f"{run.name}: failed: {run.error.splitlines()[0]}"
         scores = [f"{name} {run.latest[name]:.2f}" for name in self._metrics if name in run.latest]
         state = [] if run.state == "running" else [run.state]
-        parts = [*state, f"epoch {_epochs(run)}", *scores, f"{run.seconds:.0f} s"]
+        parts = [*state, f"epoch {self._epochs(run)}", *scores, f"{run.seconds:.0f} s"]
         return f"{run.name}: {', '.join(parts)}"
 
     def _table(self) -> Table:
@@ -91,13 +95,16 @@ class Progress:
             table.add_row(
                 run.name,
                 run.state,
-                _epochs(run),
+                self._epochs(run),
                 *scores,
                 f"{run.seconds:.0f}",
                 style=_STYLES[run.state],
             )
         return table
 
+    def _epochs(self, run: "Run") -> str:
+        from raygge.training.config import RunConfig  # loads torch
 
-def _epochs(run: "Run") -> str:
-    return f"{len(run.history)}/{run.epochs}"
+        if run.key not in self._lengths:
+            self._lengths[run.key] = RunConfig.from_settings(run.settings).epochs
+        return f"{len(run.history)}/{self._lengths[run.key]}"

@@ -23,7 +23,7 @@ def report(
         out: The folder for the report. The default is DIRECTORY/report.
     """
     from raygge.analysis.verdicts import notes
-    from raygge.experiments.report import report as make_report
+    from raygge.commands.report import report as make_report
     from raygge.reporting.files import FILE_NAMES
 
     formats = [format] if format else list(FILE_NAMES)

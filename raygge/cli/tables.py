@@ -13,6 +13,7 @@ from rich.table import Table
 from raygge.cli.terminal import console
 from raygge.reporting import document
 from raygge.reporting.document import duration, one_line, setting
+from raygge.results import layout
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
@@ -90,12 +91,14 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 
 def print_outcome(result: dict[str, Any], *lines: str, with_trials: bool = False) -> None:
-    """The tables of a command that has just ended, then `lines`, then where to read on."""
-    from raygge.experiments.results import read_findings
+    """Print the tables of a command that has just ended, then `lines`, then where to read on."""
+    from raygge.analysis.reading import read_findings
+    from raygge.reporting.files import FILE_NAMES
+    from raygge.results.folder import ResultsFolder
 
-    directory = Path(result["directory"])
-    print_findings(read_findings(directory), with_trials=with_trials)
-    page = directory / "report" / "report.html"
+    folder = ResultsFolder(Path(result["directory"]))
+    print_findings(read_findings(folder), with_trials=with_trials)
+    page = folder.report / FILE_NAMES["html"]
     console().print("\n".join(["", *lines, *[f"Tables and plots: {page}"] * page.exists()]))
     print_review_command(result)
 
@@ -106,7 +109,7 @@ def print_review_command(result: dict[str, Any]) -> None:
     address, out = TrackerAddress(result["tracking_uri"]), Path(result["directory"]).parent
     if address.is_server:
         command = runs_link(address.uri, result["experiment_id"] or "0")
-    elif address.file != out / "mlflow.db":
+    elif address.file != out / layout.MLFLOW_STORE:
         command = shlex.join(["raygge", "ui", "--tracking-uri", address.uri])
     else:
         command = shlex.join(["raygge", "ui", "--out", str(out)])

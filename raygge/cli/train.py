@@ -4,7 +4,7 @@ from pathlib import Path
 
 from raygge.cli import tables
 from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
-from raygge.cli.progress import Progress
+from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import console, print_json
 from raygge.data.splits import Metric, in_order
 
@@ -26,11 +26,16 @@ def train(
         config: A YAML file of settings, such as a sweep's best.yaml.
     """
     options = flags.options()
-    from raygge.experiments import single
+    from raygge.commands.launch import launch
+    from raygge.experiments.train import build
 
-    with Progress(every_epoch=True) as progress:
-        result = single.train(
-            options, progress, method=method, backbone=backbone, config=config, plan_only=dry_run
+    with ProgressReporter() as progress:
+        result = launch(
+            lambda request: build(request, method, backbone, config),
+            options,
+            progress,
+            progress.say,
+            dry_run=dry_run,
         )
     if as_json:
         print_json(result)

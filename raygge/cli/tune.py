@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
-from raygge.cli.progress import Progress
+from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import print_json
 
 
@@ -34,18 +34,16 @@ def tune(
         oracle: Allow a test/ objective. Every output then says so.
     """
     options = flags.options()
-    from raygge.experiments import sweep
+    from raygge.commands.launch import launch
+    from raygge.experiments.tune import build
 
-    with Progress() as progress:
-        result = sweep.tune(
-            space,
+    with ProgressReporter() as progress:
+        result = launch(
+            lambda request: build(request, space, trials, seeds, objective, oracle),
             options,
             progress,
-            trials=trials,
-            seeds=seeds,
-            objectives=objective,
-            oracle=oracle,
-            plan_only=dry_run,
+            progress.say,
+            dry_run=dry_run,
         )
     if as_json:
         print_json(result)

@@ -36,7 +36,7 @@ def ui(
         if not address.is_server:
             console(stderr=True).print("Starting MLflow, which takes a few seconds.")
             url, server = stack.enter_context(serve(address, free_port(port)))
-        from raygge.tracking.writer import newest_experiment
+        from raygge.tracking.store import newest_experiment
 
         link = runs_link(url, newest_experiment(address))
         if as_json:

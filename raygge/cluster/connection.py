@@ -15,8 +15,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from raygge.cluster import patches
 from raygge.errors import InputError, RunError
 
 # Ray reads most of these when it is imported.
@@ -41,7 +41,7 @@ _EMBEDDED = {
 
 
 def find_cluster(given: str | None) -> str | None:
-    """The address to join: `--address`, RAY_ADDRESS, or what `ray start` left running here."""
+    """Return the address to join: `--address`, RAY_ADDRESS, or that of a `ray start` here."""
     address = given or os.environ.get("RAY_ADDRESS")
     if address == "local":
         return None
@@ -65,18 +65,20 @@ def find_cluster(given: str | None) -> str | None:
 
 
 @contextlib.contextmanager
-def connect(address: str | None, log: Path, *, for_ray_train: bool = False) -> Iterator[None]:
-    """Be Ray's driver for the block. What Ray and its workers would print goes to `log`."""
+def connect(
+    address: str | None, log: Path | None = None, *, for_ray_train: bool = False
+) -> Iterator[None]:
+    """Be Ray's driver for the block. What Ray and its workers would print goes to any `log`."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _ALWAYS | ({} if address else _EMBEDDED)))
+        stack.enter_context(patches.environment(_ALWAYS | ({} if address else _EMBEDDED)))
         import ray
         import ray.tune
 
-        stack.enter_context(_output_to(log))
+        stack.enter_context(_output_to(log or Path(os.devnull)))
         if not ray.is_initialized():  # a user's own program may have connected already
             stack.enter_context(contextlib.nullcontext() if address else _calling_nobody())
             if for_ray_train and not address:
-                stack.enter_context(mock.patch.dict(os.environ, _own_address()))
+                stack.enter_context(patches.environment(_own_address()))
             stack.callback(ray.shutdown)
             # Ray Train frees a pruned run's workers through the dashboard's state API. Nothing
             # large goes through the object store.
@@ -91,7 +93,8 @@ def connect(address: str | None, log: Path, *, for_ray_train: bool = False) -> I
             except Exception as error:  # a slow start is a bare Exception
                 if address:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
-                raise RunError(f"Ray did not start: {error}") from None
+                where = f"\nIts output is in {log}." if log else ""
+                raise RunError(f"Ray did not start: {error}{where}") from None
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
         yield
@@ -111,13 +114,13 @@ def _calling_nobody() -> Iterator[None]:
 
     def start_at_other_home(*args: Any, **kwargs: Any) -> Any:
         # Python finds packages installed with `pip --user` through the home.
-        with mock.patch.dict(os.environ, HOME=home, PYTHONUSERBASE=site.getuserbase()):
+        with patches.environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             return start(*args, **kwargs)
 
     with (
         tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as home,
-        mock.patch.object(services, "start_api_server", start_at_other_home),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported early
+        patches.attribute(services, "start_api_server", start_at_other_home),
+        patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported early
     ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield
@@ -139,8 +142,10 @@ def _output_to(log: Path) -> Iterator[None]:
         stack.enter_context(contextlib.redirect_stdout(file))
         stack.enter_context(contextlib.redirect_stderr(file))
         for logger in loggers:
-            handlers = [logging.StreamHandler(file)]
-            stack.enter_context(mock.patch.multiple(logger, handlers=handlers, propagate=False))
+            stack.enter_context(
+                patches.attribute(logger, "handlers", [logging.StreamHandler(file)])
+            )
+            stack.enter_context(patches.attribute(logger, "propagate", False))
         # Tune lists every trial for which it finds no result file, and we have it write none.
         logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)
         yield

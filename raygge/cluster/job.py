@@ -1,24 +1,31 @@
-"""One run as a worker sees it, and what the worker says back. Workers only ever report."""
+"""What a worker does with one run. It writes that run's checkpoints, and otherwise only reports."""
 
 import contextlib
-import errno
 import socket
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Self
 
 import torch
 
 from raygge import distributed, plugins
-from raygge.config import Settings
 from raygge.data.resident import keep_on_card
 from raygge.data.splits import is_test
 from raygge.data.staging import DataSource, stage
-from raygge.errors import DivergedError, InputError
-from raygge.results.run import Epoch, InferenceSearch, TestAccess
+from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed
+from raygge.errors import (
+    DatasetError,
+    DatasetReplacedError,
+    DivergedError,
+    InputError,
+    is_disk_full,
+)
+from raygge.results import layout
+from raygge.results.folder import ResultsFolder
+from raygge.results.run import Epoch, Run
 from raygge.storage import Location
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
@@ -26,128 +33,88 @@ from raygge.training.evaluation import evaluate, scored_splits
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit
 
+SHARE_STORAGE = "give --storage a folder that every node mounts, or a bucket"
+
 
 @dataclass(frozen=True)
 class Job:
-    key: str
-    settings: Settings
-    test: TestAccess
+    """A run, together with what a worker on any node needs to train it."""
+
+    run: Run
     data: DataSource
     checkpoints: Location
     marker: Location
     """A file that the driver wrote. A node that cannot see it does not share the storage."""
-    code: plugins.Sources = field(default_factory=dict)
+    code: plugins.Sources
     """The user's own method and backbone, for nodes that lack their files."""
-    inference: InferenceSearch | None = None
 
-
-@dataclass(frozen=True)
-class Report:
-    """Progress, or with metrics, an error or an obstacle, the end."""
-
-    history: list[Epoch]
-    metrics: dict[str, float] | None = None
-    error: str | None = None
-    """The run failed by its own fault, and would fail again."""
-    obstacle: str | None = None
-    """A disk or the storage failed. No run is to blame, and the sweep may have to stop."""
-    diagnostics: dict[str, Any] = field(default_factory=dict)
-    chosen: Settings = field(default_factory=dict)
-    """These two come with `metrics`."""
-
-    @property
-    def is_final(self) -> bool:
-        return (self.metrics, self.error, self.obstacle) != (None, None, None)
-
-    def stop_message(self, key: str) -> str:
-        return (
-            f"{key} cannot go on: {self.obstacle}. Finished runs are intact: fix that, and run the "
-            "same command again to resume."
-        )
-
-
-class Plan(Protocol):
-    """The driver's side: a supply of jobs, and what to do with their reports."""
-
-    def next_job(self) -> Job | None:
-        """None if nothing can start until a running job ends."""
-
-    def hear(self, key: str, report: Report) -> bool:
-        """Whether the job should go on."""
-
-    def tell(self, message: str) -> None:
-        """Pass news on to the user."""
-
-    def tick(self) -> None:
-        """Called several times a second. It may raise, to stop everything."""
-
-
-DISK_FULL = "the disk is full"
-SHARE_STORAGE = "give --storage a folder that every node mounts, or a bucket"
+    @classmethod
+    def of(cls, run: Run, folder: ResultsFolder, data: DataSource, code: plugins.Sources) -> Self:
+        return cls(run, data, folder.checkpoints(run.key), folder.marker, code)
 
 
 def execute(
-    job: Job, node: str, device: torch.device, send: Callable[[Report], None], card_share: float = 1
-) -> Report:
-    """Train, passing each epoch to `send`, and return the final report."""
+    job: Job, node: str, device: torch.device, send: Callable[[Progress], None], gpus: float = 1
+) -> Completed:
+    """Train from the run's newest checkpoint, and pass each epoch to `send` once it is saved."""
     if job.marker.size() is None:
         raise OSError(f"{socket.gethostname()} cannot see {job.marker}: {SHARE_STORAGE}")
-    dataset = stage(job.data, node)
-    keep_on_card(dataset, device, card_share)
+    run, dataset = job.run, stage(job.data, node)
+    keep_on_card(dataset, device, gpus)
     with plugins.provided(job.code), _local_folder(job.checkpoints) as (directory, push):
 
         def report(history: list[Epoch]) -> None:
             push()
-            send(Report(list(history)))
+            send(Progress(list(history)))
 
-        config = RunConfig.from_settings(job.settings)
-        final = fit(config, dataset, directory, report=report, test=job.test, device=device)
+        config = RunConfig.from_settings(run.settings)
+        final = fit(config, dataset, directory, report=report, test=run.test, device=device)
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size
-        if job.inference:
-            chosen, metrics = choose_inference(job.inference, final, dataset, job.test, device)
-            return Report(final.history, metrics=metrics, chosen=chosen)
-        if job.test != "at_end":
-            return Report(final.history, metrics=final.metrics)
-        # Outside `fit`, so that a finished run can be scored on a test set that was added later.
+        if run.inference:
+            chosen, metrics = choose_inference(run.inference, final, dataset, run.test, device)
+            return Completed(final.history, metrics, chosen=chosen)
+        if run.test != "at_end":
+            return Completed(final.history, final.metrics or {})
+        # This is outside `fit`, so that a finished run can meet a test set that was added later.
         method = final.rebuilt(config, device)
         further = [s for s in scored_splits(dataset, test=True) if is_test(s) and s != "test"]
-        return Report(
+        return Completed(
             final.history,
             metrics=(final.metrics or {}) | evaluate(method, dataset, further, size),
             diagnostics=diagnose(method, final.data.prior, dataset, size),
         )
 
 
-def explain(error: BaseException) -> Report | None:
-    """The final report for an error whose meaning is clear."""
+def explain(error: BaseException) -> Failed | StorageFailed | None:
+    """Return the last result of a run that met this error, if the error's meaning is clear."""
+    if is_disk_full(error):
+        return StorageFailed(f"the disk is full ({error})", is_retryable=False)
+    if isinstance(error, OSError | DatasetError):
+        return StorageFailed(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
     if isinstance(error, DivergedError | InputError):
-        return Report([], error=str(error))
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
-        error
-    ):
+        return Failed(str(error))
+    # torch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
         return out_of_memory(str(error))
-    if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        return Report([], obstacle=f"{DISK_FULL} ({error})" if full else str(error))
     return None
 
 
-def out_of_memory(detail: str) -> Report:
+def out_of_memory(detail: str) -> Failed:
     first = detail.strip().partition("\n")[0][:300]
     cure = "Lower train.batch_size or the model's size, or run fewer trials at once."
-    return Report([], error=f"the run ran out of memory. {cure} {first}".strip())
+    return Failed(f"the run ran out of memory. {cure} {first}".strip())
 
 
-def crash(error: BaseException) -> Report:
-    """The final report for any other error. Its first line is the cause, and the rest is where."""
+def crash(error: BaseException) -> Failed:
+    """Return the last result for any other error: first its cause, and then where it arose."""
     where = "".join(traceback.format_tb(error.__traceback__)[-4:])
-    return Report([], error=f"{type(error).__name__}: {error}\n{where}")
+    return Failed(f"{type(error).__name__}: {error}\n{where}")
 
 
 @contextlib.contextmanager
 def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[], None]]]:
-    """A folder for the loop's checkpoints, and a function that copies its changes to `location`."""
+    """Yield a folder for the loop's checkpoints, and a function that copies it to `location`."""
     if location.path or distributed.rank() > 0:
         yield location.path, lambda: None
         return
@@ -166,7 +133,7 @@ def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[]
             pushed.clear()
             pushed.update(now)
 
-        for file in location.names():
+        for file in filter(layout.CHECKPOINT_FILE.fullmatch, location.names()):
             (location / file).download(folder / file)
         pushed = versions()
         yield folder, push

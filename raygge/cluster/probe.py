@@ -1,20 +1,17 @@
 """What one node can see and do. It runs on that node."""
 
-import contextlib
 import shutil
 import uuid
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-from platform import python_version
 
-from raygge import __version__
 from raygge.files import cache_directory
 from raygge.storage import Location
+from raygge.versions import versions
 
 
 @dataclass(frozen=True)
-class Findings:
+class NodeStatus:
     versions: dict[str, str]
     has_cuda: bool
     storage_problem: str | None
@@ -23,17 +20,9 @@ class Findings:
     free_cache_bytes: int
 
 
-def versions() -> dict[str, str]:
-    found = {"raygge": __version__, "python": python_version()}
-    for name in ("torch", "ray", "optuna", "mlflow"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
-
-
 def probe(
     gpus: float, marker: Location, folder: Location, data: list[Location], fingerprint: str
-) -> Findings:
+) -> NodeStatus:
     """`marker` is a file that the driver has just written in `folder`."""
     has_cuda = False
     if gpus:
@@ -41,7 +30,7 @@ def probe(
 
         has_cuda = torch.cuda.is_available()
     cache = cache_directory()
-    return Findings(
+    return NodeStatus(
         versions=versions(),
         has_cuda=has_cuda,
         storage_problem=_try_storage(marker, folder),
@@ -52,7 +41,7 @@ def probe(
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk where `path` is, or would be."""
+    """Return the free space on the disk where `path` is, or would be."""
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
 

@@ -4,10 +4,14 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import torch
 
 from raygge.errors import InputError
+
+if TYPE_CHECKING:
+    from raygge.experiments.request import Options
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,16 @@ def this_machine() -> Machines:
 
 
 @dataclass(frozen=True)
-class Demand:
+class ResourceRequest:
+    """The hardware that the user asked for. None leaves the choice to `allocate`."""
+
     workers: int = 1
     gpus_per_worker: float | None = None
     concurrency: int | None = None
+
+    @classmethod
+    def of(cls, options: "Options") -> Self:
+        return cls(options.workers, options.gpus_per_worker, options.concurrency)
 
     def __post_init__(self) -> None:
         gpus = self.gpus_per_worker
@@ -52,13 +62,13 @@ class Demand:
 class Allocation:
     workers: int
     cpus: float
-    """For each worker, as are `gpus`."""
+    """This and `gpus` are what each worker gets."""
     gpus: float
     concurrency: int
 
     @property
     def threads(self) -> int:
-        """For each worker's torch."""
+        """How many threads each worker's torch may use."""
         return max(1, int(self.cpus))
 
     def __str__(self) -> str:
@@ -73,19 +83,19 @@ class Launch:
 
     allocation: Allocation
     backend: str
-    """Of collectives between workers: nccl or gloo."""
+    """The backend of the collectives between workers, which is nccl or gloo."""
     embedded: bool
 
 
-def allocate(demand: Demand, cluster: Sequence[Machines]) -> Allocation:
+def allocate(asked: ResourceRequest, cluster: Sequence[Machines]) -> Allocation:
     """Fill the hardware, but never start more runs than can all have their workers at once.
 
     Tune cannot see the demand of Ray Train's workers, so nothing else would stop runs from each
     waiting for resources that another holds.
     """
-    cards = sum(machines.gpus * machines.count for machines in cluster)
-    gpus = float(cards > 0) if demand.gpus_per_worker is None else demand.gpus_per_worker
-    if gpus and not cards:
+    total_gpus = sum(machines.gpus * machines.count for machines in cluster)
+    gpus = float(total_gpus > 0) if asked.gpus_per_worker is None else asked.gpus_per_worker
+    if gpus and not total_gpus:
         raise InputError(
             f"--gpus-per-worker is {gpus:g}, but the cluster has no GPU and cannot start any. "
             "Leave the flag out to train on CPUs."
@@ -97,12 +107,12 @@ def allocate(demand: Demand, cluster: Sequence[Machines]) -> Allocation:
 
     usable = [machines for machines in cluster if machines.cpus > 0 and places(machines)]
     total = sum(places(machines) * machines.count for machines in usable)
-    if total < demand.workers:
+    if total < asked.workers:
         raise InputError(
-            f"a run needs {demand.workers} {'GPUs' if gpus else 'CPUs'} (--workers), but the "
+            f"a run needs {asked.workers} {'GPUs' if gpus else 'CPUs'} (--workers), but the "
             f"cluster has at most {total}. Lower --workers, or add nodes."
         )
-    concurrency = min(demand.concurrency or total, total // demand.workers)
+    concurrency = min(asked.concurrency or total, total // asked.workers)
     if gpus:
         share = min(machines.cpus / places(machines) for machines in usable)
         cpus = 1 if share >= 1 else math.floor(share * 100) / 100
@@ -111,6 +121,6 @@ def allocate(demand: Demand, cluster: Sequence[Machines]) -> Allocation:
         cpus = max(
             threads
             for threads in range(1, max(map(places, usable)) + 1)
-            if sum(places(m) // threads * m.count for m in usable) >= concurrency * demand.workers
+            if sum(places(m) // threads * m.count for m in usable) >= concurrency * asked.workers
         )
-    return Allocation(demand.workers, cpus, gpus, concurrency)
+    return Allocation(asked.workers, cpus, gpus, concurrency)

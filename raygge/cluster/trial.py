@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from ray import tune
 
-from raygge.cluster.job import Job, Report, crash, execute, explain
+from raygge.cluster.job import Job, crash, execute, explain
 from raygge.cluster.resources import Launch
 from raygge.cluster.survey import this_node
+from raygge.driver.run_results import RunResult
 
 # Tune and Train flatten, copy and print the dictionaries that they carry, so ours travel as bytes.
 PAYLOAD = "payload"
@@ -25,16 +26,17 @@ def unpack(message: dict[str, Any]) -> Any:
 
 
 def plain_trial(config: dict[str, Any]) -> None:
-    """One worker, in an actor that Tune reuses. Starting Ray Train would cost far more."""
+    """Train on one worker, in an actor that Tune reuses. Ray Train would cost far more."""
     job: Job
     launch: Launch
     job, launch = unpack(config)
     allocation = launch.allocation
     torch.set_num_threads(allocation.threads)
     device = torch.device("cuda" if allocation.gpus and torch.cuda.is_available() else "cpu")
+    final: RunResult
     try:
         final = execute(
-            job, this_node(), device, lambda report: tune.report(pack(report)), allocation.gpus
+            job, this_node(), device, lambda result: tune.report(pack(result)), allocation.gpus
         )
     except torch.AcceleratorError:
         raise  # CUDA is unusable in this process now, so let Tune replace it
@@ -44,7 +46,7 @@ def plain_trial(config: dict[str, Any]) -> None:
 
 
 def distributed_trial(config: dict[str, Any]) -> None:
-    """Several workers under Ray Train. This process only relays their reports to Tune."""
+    """Train on several workers under Ray Train. This process only relays their results."""
     from ray.train import RunConfig, ScalingConfig, WorkerGroupError
     from ray.train.torch import TorchConfig, TorchTrainer
     from ray.tune.integration.ray_train import TuneReportCallback
@@ -72,14 +74,14 @@ def distributed_trial(config: dict[str, Any]) -> None:
                 | ({"GPU": allocation.gpus} if allocation.gpus else {}),
             ),
             run_config=RunConfig(
-                name=job.key, storage_path=folder, callbacks=[TuneReportCallback()]
+                name=job.run.key, storage_path=folder, callbacks=[TuneReportCallback()]
             ),
         )
         try:
             final = trainer.fit().return_value
         except WorkerGroupError as error:
             # A worker that died, or lost its peer, tells nothing. The driver then retries.
-            told = [report for cause in error.worker_failures.values() if (report := _told(cause))]
+            told = [result for cause in error.worker_failures.values() if (result := _told(cause))]
             if not told:
                 raise
             final = told[0]
@@ -90,7 +92,7 @@ class _WorkerError(Exception):
     """Ends every worker at once. One that merely returned would leave its peers waiting."""
 
 
-def _worker(config: dict[str, Any]) -> Report:
+def _worker(config: dict[str, Any]) -> RunResult:
     from ray.train import report as send
     from ray.train.torch import get_device
 
@@ -100,7 +102,7 @@ def _worker(config: dict[str, Any]) -> Report:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     try:
-        return execute(job, this_node(), device, lambda report: send(pack(report)))
+        return execute(job, this_node(), device, lambda result: send(pack(result)))
     except Exception as error:
         # gloo reports a dead peer as a plain RuntimeError.
         lost = isinstance(error, torch.distributed.DistError | torch.AcceleratorError)
@@ -109,5 +111,5 @@ def _worker(config: dict[str, Any]) -> Report:
         raise _WorkerError(explain(error) or crash(error)) from None
 
 
-def _told(error: Exception) -> Report | None:
+def _told(error: Exception) -> RunResult | None:
     return error.args[0] if isinstance(error, _WorkerError) else None

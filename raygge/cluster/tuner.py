@@ -1,18 +1,16 @@
-"""Runs a plan's jobs on Ray Tune.
+"""Connects the scheduler to Ray Tune.
 
 Tune's own saved state lags behind, repeats epochs and cannot be extended, so it is never restored.
-Each start makes a new Tuner, whose searcher and scheduler only ask the plan.
+Each start makes a new Tuner, whose searcher and trial scheduler only ask ours.
 """
 
 import contextlib
-import os
 import pickle
 import tempfile
 import time
-from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import tune
@@ -20,156 +18,133 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from raygge.cluster.job import DISK_FULL, Job, Plan, Report, out_of_memory
+from raygge.cluster import patches
+from raygge.cluster.job import Job, out_of_memory
 from raygge.cluster.resources import Launch
 from raygge.cluster.trial import distributed_trial, pack, plain_trial, unpack
-from raygge.errors import RunError
+from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost
+from raygge.driver.scheduler import Scheduler
+from raygge.results.run import Run
 
-_ATTEMPTS = 5
-"""Deaths of one job, with no new epoch between them, before it is given up."""
 _PATIENCE_SECONDS = 180
-_JOBS_PER_TUNER = 250
+_TRIALS_PER_TUNER = 250
 """Tune keeps and scans every trial it has seen, so a long sweep takes several Tuners in turn."""
 
 
-def run_jobs(plan: Plan, launch: Launch) -> None:
-    """Return when the plan has nothing more to start, and every job has ended."""
-    queue, allocation = _Queue(plan, launch), launch.allocation
-    plain = allocation.workers == 1
-    if plain:
-        trainable = tune.with_resources(
-            plain_trial, {"cpu": allocation.cpus, "gpu": allocation.gpus}
-        )
+def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Launch) -> None:
+    """Return when the scheduler is finished. Each attempt at a run is one trial of Tune's."""
+    allocation = launch.allocation
+    if is_plain := allocation.workers == 1:
+        resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
     else:
         # The relay must hold no CPU that a worker needs, and must not sit on a spot node.
-        here = f"node:{ray.util.get_node_ip_address()}"
-        trainable = tune.with_resources(distributed_trial, {"cpu": 0, here: 0.001})
-    while queue.has_work():
-        queue.started = 0
+        resources = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
+    trainable = tune.with_resources(plain_trial if is_plain else distributed_trial, resources)
+    while not scheduler.is_finished:
+        adapter = _Adapter(scheduler, job_for, launch)
         with (
             tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as folder,
             # By default Tune asks for one trial's resources at a time, and the autoscaler with it.
-            mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(allocation.concurrency)),
+            patches.environment({"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.concurrency)}),
         ):
             tuner = tune.Tuner(
                 trainable,
                 tune_config=tune.TuneConfig(
-                    search_alg=_Searcher(queue),
-                    scheduler=_Scheduler(queue),
+                    search_alg=_Searcher(adapter),
+                    scheduler=_TrialScheduler(adapter),
                     num_samples=-1,
                     # After an early stop, an actor that ran Ray Train cannot be reused.
-                    reuse_actors=plain,
+                    reuse_actors=is_plain,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
-                    name="tune", storage_path=folder, verbose=0, callbacks=[_Watcher(queue)]
+                    name="tune", storage_path=folder, verbose=0, callbacks=[adapter]
                 ),
             )
             try:
                 tuner.fit()
             except Exception:
-                if queue.error is None:
+                if adapter.error is None:
                     raise
-        if queue.error:
-            raise queue.error
+        if adapter.error:
+            raise adapter.error
 
 
-class _Queue:
-    """The jobs in flight. One whose worker died goes back in, and resumes from its checkpoint."""
+class _Adapter(tune.Callback):
+    """Knows which of Tune's trials is training which run."""
 
-    def __init__(self, plan: Plan, launch: Launch) -> None:
-        self.plan, self.started = plan, 0
+    def __init__(self, scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Launch) -> None:
         self.error: Exception | None = None
-        self._launch = launch
-        self._concurrency = launch.allocation.concurrency
-        self._limit = max(_JOBS_PER_TUNER, 20 * self._concurrency)
-        self._waiting: deque[Job] = deque()
-        self.active: dict[str, Job] = {}
-        self._ended: set[str] = set()
-        self._epochs: Counter[str] = Counter()
-        self._deaths: Counter[str] = Counter()
+        self._scheduler, self._job_for, self._launch = scheduler, job_for, launch
+        self._left = max(_TRIALS_PER_TUNER, 20 * launch.allocation.concurrency)
+        self._keys: dict[str, str] = {}
+        """The key of each unfinished trial's run, by the trial's id."""
+        self._ending: set[str] = set()
+        """The trials that the scheduler is done with, whose workers may still be winding down."""
+        self._next: Run | None = None
+        self._complain_at = time.monotonic() + _PATIENCE_SECONDS
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tune pickles its searcher and scheduler, for a restore that never happens.
         return type(None), ()
 
-    def has_work(self) -> bool:
-        if not self._waiting and (job := self.plan.next_job()):
-            self._waiting.append(job)
-        return bool(self._waiting)
+    def suggest(self, trial_id: str) -> dict[str, bytes] | str | None:
+        with self._keeping_errors():
+            if self._left and len(self._keys) < self._launch.allocation.concurrency:
+                self._next = self._next or self._scheduler.suggest()
+            # Two attempts at one run would write the same checkpoints.
+            if (run := self._next) is None or run.key in self._keys.values():
+                is_over = not self._keys and (not self._left or self._scheduler.is_finished)
+                return Searcher.FINISHED if is_over else None
+            self._keys[trial_id], self._next = run.key, None
+            self._left -= 1
+            return pack((self._job_for(run), self._launch))
 
-    def start(self, trial_id: str) -> dict[str, bytes] | str | None:
-        if (
-            len(self.active) >= self._concurrency
-            or self.started >= self._limit
-            or not self.has_work()
-        ):
-            return None if self.active else Searcher.FINISHED
-        self.started += 1
-        job = self.active[trial_id] = self._waiting.popleft()
-        return pack((job, self._launch))
+    def decide(self, trial_id: str, result: RunResult) -> str:
+        with self._keeping_errors():
+            if trial_id in self._ending:
+                return FIFOScheduler.CONTINUE
+            if self._scheduler.on_result(self._keys[trial_id], result) is Decision.CONTINUE:
+                return FIFOScheduler.CONTINUE
+            self._ending.add(trial_id)
+            # Tune's own PAUSE would want its own checkpoint, so a paused run's trial stops too.
+            # After its last result a trial returns by itself, and Ray Train shuts down in order.
+            return FIFOScheduler.STOP if isinstance(result, Progress) else FIFOScheduler.CONTINUE
 
-    def hear(self, trial_id: str, report: Report) -> bool:
-        job = self.active[trial_id]
-        if trial_id in self._ended:
-            return True
-        if report.obstacle:
-            self._ended.add(trial_id)
-            self._deaths[job.key] += 1
-            if report.obstacle.startswith(DISK_FULL) or self._deaths[job.key] >= _ATTEMPTS:
-                raise RunError(report.stop_message(job.key))
-            self.plan.tell(f"{job.key} met a storage error, and will retry: {report.obstacle}")
-            time.sleep(2 ** self._deaths[job.key])
-            self._waiting.append(job)
-            return True
-        if len(report.history) > self._epochs[job.key]:
-            self._epochs[job.key], self._deaths[job.key] = len(report.history), 0
-        go_on = self.plan.hear(job.key, report)
-        if not go_on:
-            self._ended.add(trial_id)
-        # A job that has ended returns by itself, which lets Ray Train shut down in order.
-        return go_on or report.is_final
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        """Notice ended trials by their status. Tune tells nobody when it cannot reuse an actor."""
+        with self._keeping_errors():
+            self._scheduler.on_step()
+            active = [trial for trial in trials if trial.trial_id in self._keys]
+            for trial in (trial for trial in active if trial.is_finished()):
+                key = self._keys.pop(trial.trial_id)
+                if trial.trial_id not in self._ending:
+                    self._scheduler.on_result(key, _death_of(trial))
+            if not active or any(trial.status != Trial.PENDING for trial in active):
+                self._complain_at = time.monotonic() + _PATIENCE_SECONDS
+            elif time.monotonic() > self._complain_at:
+                self._complain_at += 10 * _PATIENCE_SECONDS
+                self._scheduler.say("Waiting for the cluster to provide workers. See `ray status`.")
 
-    def finish(self, trial_id: str, error: object) -> None:
-        job = self.active.pop(trial_id)
-        if trial_id in self._ended:
-            self._ended.remove(trial_id)
-            return
-        cause = str(error).strip().rpartition("\n")[2][:300]
-        if not getattr(error, "preempted", False):
-            self._deaths[job.key] += 1
-        if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(
-            error
-        ):
-            self.plan.hear(job.key, out_of_memory("Ray stopped it, as the node was running low."))
-        elif self._deaths[job.key] >= _ATTEMPTS:
-            message = (
-                f"its worker died {_ATTEMPTS} times in the same epoch, perhaps killed for running "
-                f"out of memory. The last cause: {cause}"
-            )
-            self.plan.hear(job.key, Report([], error=message))
-        else:
-            self.plan.tell(f"{job.key} lost a worker, and goes on from its last epoch.")
-            self._waiting.append(job)
-
-    def guard(self, method: Any, *args: Any) -> Any:
+    @contextlib.contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
         """Keep our own error, which Tune would wrap in one of its own."""
         if self.error:
             raise self.error
         try:
-            return method(*args)
+            yield
         except Exception as error:
             self.error = error
             raise
 
 
 class _Searcher(Searcher):
-    def __init__(self, queue: _Queue) -> None:
+    def __init__(self, adapter: _Adapter) -> None:
         super().__init__()
-        self.queue = queue
+        self._adapter = adapter
 
     def suggest(self, trial_id: str) -> Any:
-        return self.queue.guard(self.queue.start, trial_id)
+        return self._adapter.suggest(trial_id)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -178,39 +153,24 @@ class _Searcher(Searcher):
         pass
 
 
-class _Scheduler(FIFOScheduler):
-    def __init__(self, queue: _Queue) -> None:
+class _TrialScheduler(FIFOScheduler):
+    def __init__(self, adapter: _Adapter) -> None:
         super().__init__()
-        self.queue = queue
+        self._adapter = adapter
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        go_on = self.queue.guard(self.queue.hear, trial.trial_id, unpack(result))
-        return self.CONTINUE if go_on else self.STOP
+        return self._adapter.decide(trial.trial_id, unpack(result))
 
 
-class _Watcher(tune.Callback):
-    """Notices ended trials by their status. Tune tells nobody when it fails to reuse an actor."""
-
-    def __init__(self, queue: _Queue) -> None:
-        self.queue = queue
-        self._complain_at = time.monotonic() + _PATIENCE_SECONDS
-
-    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self.queue.guard(self.queue.plan.tick)
-        active = [trial for trial in trials if trial.trial_id in self.queue.active]
-        for trial in active:
-            if trial.is_finished():
-                self.queue.guard(self.queue.finish, trial.trial_id, _error_of(trial))
-        if any(trial.status != Trial.PENDING for trial in active):
-            self._complain_at = time.monotonic() + _PATIENCE_SECONDS
-        elif time.monotonic() > self._complain_at:
-            self._complain_at += 10 * _PATIENCE_SECONDS
-            self.queue.plan.tell("Waiting for the cluster to provide workers. See `ray status`.")
-
-
-def _error_of(trial: Trial) -> object:
+def _death_of(trial: Trial) -> RunResult:
+    """Return the result for a trial that ended without sending its last one."""
+    error: object = Path(trial.error_file).read_text() if trial.error_file else None
     # Trial.get_pickled_error looks in the storage folder, which Tune fills only now and then.
     if trial.pickled_error_file:
         with contextlib.suppress(Exception):
-            return pickle.loads(Path(trial.pickled_error_file).read_bytes())
-    return Path(trial.error_file).read_text() if trial.error_file else None
+            error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    # When Ray Train wraps Ray's error, only the text is left of it.
+    if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
+        return out_of_memory("Ray stopped it, as the node was running low.")
+    cause = str(error).strip().rpartition("\n")[2][:300]
+    return WorkerLost(cause, was_preempted=bool(getattr(error, "preempted", False)))

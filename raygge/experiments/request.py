@@ -1,13 +1,12 @@
 """What every command that trains is given, checked before anything starts."""
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Self
 
-from raygge.cluster.connection import find_cluster
-from raygge.cluster.resources import Demand
 from raygge.config import Settings, anchor_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
@@ -16,27 +15,15 @@ from raygge.data.staging import open_data
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.plugins import Sources
-from raygge.results.run import Run
+from raygge.results import layout
+from raygge.results.folder import ResultsFolder
 from raygge.search.space import Space
 from raygge.shipped import as_in_edition
 from raygge.storage import Location
-from raygge.tracking.address import STORE_FILE, TrackerAddress
 from raygge.training.config import RunConfig
 from raygge.training.editions import EDITION
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
-
-
-class Observer(Protocol):
-    """Where progress goes."""
-
-    def say(self, message: str) -> None: ...
-
-    def watch(self, objectives: Sequence[str]) -> None:
-        """Show these metrics of each run."""
-
-    def show(self, run: Run) -> None:
-        """`run` has started, finished an epoch, or ended."""
 
 
 @dataclass(frozen=True)
@@ -59,16 +46,14 @@ class Options:
 
 
 class Request:
-    """Options, checked and opened."""
+    """The options of a command, checked, with the dataset open."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
         if options.name is not None:
             _check_name(options.name)
         self.out = options.out.expanduser().absolute()
-        self.demand = Demand(options.workers, options.gpus_per_worker, options.concurrency)
         self.storage = Location.parse(options.storage, "--storage") if options.storage else None
-        self.tracker = TrackerAddress.choose(options.tracking_uri, self.out)
         self.dataset, self.remote_data = open_data(options.data)
         self.presets = choose_presets(options.presets, self.dataset)
         self.info = DataInfo.of(self.dataset)
@@ -83,6 +68,20 @@ class Request:
         }
         self.edition = EDITION
 
+    def with_overrides(self, more: Settings) -> Self:
+        other = copy.copy(self)
+        other.overrides = self.overrides | more
+        return other
+
+    def in_edition(self, edition: int) -> Self:
+        """Return this request under the presets and spaces of an earlier edition."""
+        other = copy.copy(self)
+        other.edition = edition
+        return other
+
+    def folder(self, name: str) -> ResultsFolder:
+        return ResultsFolder(self.out / name, self.storage / name if self.storage else None)
+
     def resolve(self, settings: Settings) -> RunConfig:
         return resolve(settings, self.presets, self.info, self.edition)
 
@@ -90,11 +89,8 @@ class Request:
         own = as_in_edition(path, self.edition)
         return Space(own, self.presets, overrides, self.info, self.edition)
 
-    def cluster(self) -> str | None:
-        return find_cluster(self.options.address)
-
     def setup(self, **details: Any) -> dict[str, Any]:
-        """What makes two commands the same work. Counts and resources are no part of it."""
+        """Return what makes two commands the same work, which no count or resource affects."""
         overrides = {"seed": 0} | self.overrides
         return {
             "data": self.dataset.fingerprint,
@@ -108,7 +104,7 @@ class Request:
 
     def check(self, config: RunConfig) -> None:
         """Refuse a run that these resources and this data cannot serve."""
-        train, workers = config.train, self.demand.workers
+        train, workers = config.train, self.options.workers
         sizes, split = train.view(self.dataset).sizes, Metric.parse(train.selection_metric).split
         if train.checkpoint_selection == "best_val" and not sizes.get(split):
             cause = (
@@ -125,7 +121,7 @@ class Request:
             )
 
     def own_code(self, configs: Sequence[RunConfig]) -> Sources:
-        """The user's code behind `configs`, once a first batch has gone through it."""
+        """Return the user's code behind `configs`, once a first batch has gone through it."""
         code: Sources = {}
         for config in {config.class_names: config for config in configs}.values():
             rehearse(config, self.dataset)
@@ -134,12 +130,12 @@ class Request:
 
 
 def code_setup(code: Sources) -> dict[str, Any]:
-    """The part of a set-up that makes edited code different work."""
+    """Return the part of a set-up that makes edited code different work."""
     return {"code": digest(code, 12)} if code else {}
 
 
 def _check_name(name: str) -> None:
-    reserved = name.startswith((".", STORE_FILE)) or name == "datasets"
+    reserved = name.startswith((".", layout.MLFLOW_STORE)) or name == "datasets"
     if (
         reserved
         or not name.strip()

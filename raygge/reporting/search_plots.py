@@ -9,7 +9,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from raygge.analysis.searches import SearchOutcome
 from raygge.reporting.canvas import COLOURS, GREY, Drawing, label, panels, single
 from raygge.reporting.document import setting
-from raygge.search.objectives import sign
+from raygge.results.run import sign
 
 _ENOUGH_TRIALS = 30
 
@@ -19,13 +19,13 @@ def history(search: SearchOutcome) -> Drawing | None:
         return None
     objective = search.objectives[0]
     figure, axis = single()
-    numbers, values = zip(*((t["number"], t["values"][0]) for t in search.complete), strict=True)
+    numbers, values = list(search.scores), list(search.scores.values())
     leading = list(itertools.accumulate(values, max if sign(objective) > 0 else min))
     axis.step(numbers, leading, where="post", color=COLOURS[1], label="best so far", zorder=1)
     axis.scatter(numbers, values, color=COLOURS[0], s=22, label="complete")
-    pruned = [t for t in search.trials if t["state"] == "pruned" and t["values"][0] is not None]
+    pruned = [t for t in search.trials if t["state"] == "pruned" and objective in t["metrics"]]
     if pruned:
-        xs, ys = [t["number"] for t in pruned], [t["values"][0] for t in pruned]
+        xs, ys = [t["number"] for t in pruned], [t["metrics"][objective] for t in pruned]
         axis.scatter(xs, ys, facecolors="none", edgecolors=GREY, s=22, label="pruned")
     if failed := [t["number"] for t in search.trials if t["state"] == "failed"]:
         floor = axis.get_xaxis_transform()
@@ -54,7 +54,8 @@ def slices(search: SearchOutcome) -> Drawing | None:
     if not (ranges := search.distributions):
         return None
     figure, axes = panels(len(ranges), height=1.4, below=0.6, above=0.15)
-    scores = [trial["values"][0] for trial in search.complete]
+    by_number = search.scores
+    scores = list(by_number.values())
     margin = 0.08 * (max(scores) - min(scores)) or 1
     best = search.best
     for axis, (path, found) in zip(axes, ranges.items(), strict=True):
@@ -69,7 +70,9 @@ def slices(search: SearchOutcome) -> Drawing | None:
         elif isinstance(found, FloatDistribution | IntDistribution):
             _numeric_axis(axis, found)
         colours = [COLOURS[trial is best] for trial in trials]
-        axis.scatter(places, [t["values"][0] for t in trials], c=colours, s=16, clip_on=False)
+        axis.scatter(
+            places, [by_number[t["number"]] for t in trials], c=colours, s=16, clip_on=False
+        )
         axis.set(xlabel=label(path, 32), ylim=(min(scores) - margin, max(scores) + margin))
         axis.yaxis.set_major_locator(MaxNLocator(4))
     figure.supylabel(f"{search.objectives[0]} (%)", fontsize=9, x=0.01)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import Row
 from raygge.reporting.document import one_line
+from raygge.results.row import Row
 
 _FIRST = ("name", "method", "role", "folder", "fingerprint", "oracle", "n", "failed", "unfinished")
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")

@@ -1,17 +1,19 @@
 """The tables of a report, as text cells."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import Row
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.verdicts import notes
 from raygge.data.splits import Metric
 from raygge.reporting.document import Section, Table, duration, setting
-from raygge.search.objectives import sign
+from raygge.results.row import Row, TrialSummary
+from raygge.results.run import sign
 
-Column = Callable[[Row], str]
+Line = TypeVar("Line")
+Column = Callable[[Line], str]
+"""Gives a column's cell for one line, which may be a row, a trial or a point of a curve."""
 
 _SHOWN_TRIALS = 15
 _TITLES = {
@@ -50,16 +52,19 @@ def overview(folders: Sequence[Findings]) -> Section:
         by_data.setdefault(found.data, []).append(found)
     tables = []
     for data, same in by_data.items():
-        groups = [
-            [row | {"folder": f"{f.name}{' (ORACLE)' * f.oracle}"} for row in rows]
-            for f in same
-            for rows in (f.results, f.controls)
-        ]
-        rows = [row for group in groups for row in group]
-        columns = {"folder": lambda row: row["folder"], **_means(rows, ["val/accuracy"])}
-        if rows:
-            title = f"Data {data}"
-            tables.append(_table(title, columns, groups, "Mean ± sample sd, in percent.", 2))
+        if rows := [row for found in same for row in found.rows]:
+            means = _means(rows, ["val/accuracy"])
+            groups = [
+                [
+                    [f.name + " (ORACLE)" * f.oracle, *(c(row) for c in means.values())]
+                    for row in own
+                ]
+                for f in same
+                for own in (f.results, f.controls)
+                if own
+            ]
+            caption = "Mean ± sample sd, in percent."
+            tables.append(Table(f"Data {data}", ["folder", *means], groups, caption, 2))
     warning = (
         f"These folders used {len(by_data)} different datasets, so they have separate tables. "
         "Do not compare a row of one with a row of another."
@@ -75,8 +80,8 @@ def search_tables(found: Findings) -> list[Table]:
 
 def _table(
     title: str,
-    columns: dict[str, Column],
-    groups: Sequence[Sequence[Row]],
+    columns: dict[str, Column[Line]],
+    groups: Sequence[Sequence[Line]],
     caption: str = "",
     labels: int = 1,
 ) -> Table:
@@ -89,8 +94,8 @@ def _means(rows: Sequence[Row], first: Sequence[str], last: str = "test/accuracy
     return {"": lambda row: row["name"], "n": _count} | {m: _mean_column(m) for m in metrics}
 
 
-def _mean_column(metric: str) -> Column:
-    def cell(row: Row) -> str:
+def _mean_column(metric: str) -> Column[Mapping[str, Any]]:
+    def cell(row: Mapping[str, Any]) -> str:
         if not (found := row["metrics"].get(metric)):
             return "-"
         return f"{found['mean']:.2f}" + ("" if found["sd"] is None else f" ± {found['sd']:.2f}")
@@ -132,7 +137,7 @@ def _differences(found: Findings) -> list[Table]:
         for row in found.results
         if metric in row["differences"]
     ]
-    columns: dict[str, Column] = {
+    columns: dict[str, Column[Any]] = {
         "": lambda row: row["name"],
         "pairs": lambda row: str(row["n"]),
         "difference": lambda row: f"{row['mean']:+.2f}",
@@ -151,7 +156,7 @@ def _published(found: Findings) -> list[Table]:
     if not rows:
         return []
 
-    def beside(metric: str) -> Column:
+    def beside(metric: str) -> Column[Row]:
         def cell(row: Row) -> str:
             theirs = row["published"].get(metric)
             return _mean_column(metric)(row) + ("" if theirs is None else f" ({theirs:.2f})")
@@ -192,14 +197,14 @@ def _curve(found: Findings) -> list[Table]:
     if not (points := found.prior_curve):
         return []
     metrics = [name for name in points[0]["metrics"] if Metric.parse(name).name == "accuracy"]
-    columns: dict[str, Column] = {"t": lambda point: f"{point['strength']:g}"}
+    columns: dict[str, Column[Any]] = {"t": lambda point: f"{point['strength']:g}"}
     columns |= {metric: _mean_column(metric) for metric in metrics}
     caption = "The baseline's own checkpoints, with t times the prior taken from their logits."
     return [_table("The prior curve", columns, [points], caption)]
 
 
-def _trial_columns(search: SearchOutcome) -> dict[str, Column]:
-    def score(metric: str) -> Column:
+def _trial_columns(search: SearchOutcome) -> dict[str, Column[TrialSummary]]:
+    def score(metric: str) -> Column[TrialSummary]:
         return lambda t: f"{t['metrics'][metric]:.2f}" if metric in t["metrics"] else "-"
 
     return {
@@ -211,7 +216,7 @@ def _trial_columns(search: SearchOutcome) -> dict[str, Column]:
     }
 
 
-def _ranked(search: SearchOutcome) -> list[dict[str, Any]]:
+def _ranked(search: SearchOutcome) -> list[TrialSummary]:
     better = sign(search.objectives[0])
     return sorted(
         search.trials, key=lambda t: (t["state"] != "complete", -better * (t["values"][0] or 0))

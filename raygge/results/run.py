@@ -1,23 +1,40 @@
-"""Plain records of what runs did, for checkpoints, reports and JSON files."""
+"""The one record of a run, whether it is a trial or one seed of a table's row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Self, TypedDict
 
 from raygge.config import Settings
 
 TestAccess = Literal["never", "at_end", "every_epoch"]
-State = Literal["running", "complete", "pruned", "failed"]
+
+State = Literal["queued", "running", "paused", "abandoned", "complete", "pruned", "failed"]
+"""Where a run stands. The last three are final, as in Optuna.
+
+- A `queued` run waits for a worker, for the first time or after a fault.
+- A `running` run has been handed to the executor by a driver that is alive.
+- A `paused` run rests at a checkpoint, because the scheduler said so or its driver stopped.
+- An `abandoned` run was begun, and the command no longer asks for it. It goes on if one does.
+"""
+ENDED: tuple[State, ...] = ("complete", "pruned", "failed")
+
+Shares = dict[str, dict[str, float]]
+"""The percentage of questions that get each answer, by question type."""
+
+_STORED_FIELDS = (
+    *("key", "name", "settings", "test", "parent", "state", "history", "metrics", "error"),
+    *("diagnostics", "inference", "chosen"),
+)
 
 
 class Epoch(TypedDict):
     metrics: dict[str, float]
     seconds: float
-    """Time spent training and evaluating."""
+    """The time spent training and evaluating."""
     host: str
-    """Where the first worker ran."""
+    """The machine on which the first worker ran."""
     ended: int
-    """Milliseconds since 1970. Stored, so that logging an epoch twice gives the same record."""
+    """Milliseconds since 1970. It is stored so that logging an epoch twice gives one record."""
 
 
 class InferenceSearch(TypedDict):
@@ -25,47 +42,90 @@ class InferenceSearch(TypedDict):
     """The values to try, by setting."""
     objective: str
     sign: int
-    """1 if more is better."""
+    """This is 1 if a higher objective is better, and -1 otherwise."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
-    """A trial or a seed, as the driver knows it."""
+    """One model's training. Only the scheduler makes a run's next version."""
 
     key: str
-    """Names its checkpoint folder and its MLflow run."""
+    """This names the run's checkpoint folder, and identifies its MLflow run."""
     name: str
     settings: Settings
     test: TestAccess
+    """When the worker scores the test split."""
     parent: str | None = None
-    """The key of the MLflow run that it nests under."""
-    state: State = "running"
+    """The key of the MLflow run under which this one nests."""
+    state: State = "queued"
     history: list[Epoch] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     """The final model's scores, once the run is complete."""
     error: str | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
-    """For reports, from a complete run that was tested at its end."""
+    """What reports need from a complete run that was tested at its end."""
     inference: InferenceSearch | None = None
-    """What to try on the trained model."""
+    """The settings that the worker tries on the trained model."""
     chosen: Settings = field(default_factory=dict)
-    """The best of those, to which `metrics` belong."""
+    """The best of the `inference` settings, to which `metrics` belong."""
+
+    search: str | None = None
+    """For a trial, the name of its Optuna study."""
+    number: int = -1
+    """For a trial, its number in that study."""
+    params: dict[str, Any] = field(default_factory=dict)
+    """For a trial, the values that were drawn."""
+    row: str = ""
+    """For any other run, the name of the row that first asked for it."""
+    code: str | None = None
+    """For any other run, a hash of the user's own code behind it."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
 
     @property
     def final_settings(self) -> Settings:
         return self.settings | self.chosen
 
-    @cached_property
-    def epochs(self) -> int:
-        """How many it will have at the end."""
-        from raygge.training.config import RunConfig  # loads torch
-
-        return RunConfig.from_settings(self.settings).epochs
-
     @property
     def latest(self) -> dict[str, float]:
+        """The final scores, or else those of the newest epoch."""
         return self.metrics or (self.history[-1]["metrics"] if self.history else {})
 
     @property
     def seconds(self) -> float:
         return sum(epoch["seconds"] for epoch in self.history)
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the stored form of the run.
+
+        Under `run`, the state "running" has always meant that the run has not ended. The exact
+        state stands beside it, where earlier releases do not look.
+        """
+        stored = {name: getattr(self, name) for name in _STORED_FIELDS}
+        stored["state"] = self.state if self.has_ended else "running"
+        about = {"params": self.params} if self.search else {"row": self.row, "code": self.code}
+        return {**about, "state": self.state, "run": stored}
+
+    @classmethod
+    def from_record(cls, record: Any, search: str | None = None, number: int = -1) -> Self:
+        """Read what `to_record` gave in any release. A trial's study gives the other arguments."""
+        stored = {name: record["run"][name] for name in _STORED_FIELDS}
+        if stored["state"] == "running":
+            stored["state"] = record.get("state", "running")
+        if search:
+            return cls(**stored, search=search, number=number, params=record["params"])
+        return cls(**stored, row=record["row"], code=record.get("code"))
+
+
+def sign(objective: str) -> int:
+    """Return 1 if more is better. Only the grounding of wrong answers should be low."""
+    return -1 if objective.rpartition("/")[2].startswith("cgw") else 1
+
+
+def best_trial(trials: Iterable[Run], objective: str) -> Run | None:
+    """Return the complete trial with the best `objective`, and the earliest one on a tie."""
+    complete = (run for run in trials if run.state == "complete" and objective in run.metrics)
+    better = sign(objective)
+    return max(complete, key=lambda r: (better * r.metrics[objective], -r.number), default=None)

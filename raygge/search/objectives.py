@@ -46,8 +46,3 @@ def choose_objectives(
         if name not in (known := [n for split in splits for n in metric_names(dataset, split)]):
             raise unknown("objective", name, known)
     return objectives
-
-
-def sign(objective: str) -> int:
-    """1 if more is better. Only the grounding of wrong answers should be low."""
-    return -1 if Metric.parse(objective).name.startswith("cgw") else 1

@@ -22,8 +22,8 @@ class SearchConfig(Spec):
     """How settings are chosen."""
     startup_trials: int = Field(5, ge=1)
     """Trials that must end before TPE stops drawing at random, and the median pruner acts."""
-    pruner: Literal["none", "median", "successive_halving", "hyperband"] = "none"
-    """How weak trials are stopped early."""
+    pruner: Literal["none", "median", "successive_halving", "hyperband", "asha"] = "none"
+    """How weak trials are stopped early. `asha` pauses them, and resumes the best."""
     grace_epochs: int = Field(1, ge=1)
     """Epochs that every trial trains before it can be pruned."""
 

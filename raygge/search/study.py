@@ -1,201 +1,129 @@
-"""The Optuna study, which is a search's only state.
+"""One search, as an Optuna study that draws trials and judges their progress.
 
-Every start reads it afresh, so resuming and extending are the same thing: hand out the trials that
-were left running, then ask for more until there are enough.
+Every start reads the study afresh, so resuming and extending are the same thing: go on with the
+trials that have not ended, and ask for more until there are enough.
 """
 
-import contextlib
-import dataclasses
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 import optuna
-import sqlalchemy
 from optuna.trial import TrialState
 
 from raygge.data.splits import Metric
 from raygge.files import digest
-from raygge.results.run import InferenceSearch, Run, State
-from raygge.search.objectives import sign
+from raygge.results.run import InferenceSearch, Run, sign
+from raygge.results.studies import OPTUNA_STATES, Studies
+from raygge.search.asha import Asha
 from raygge.search.sampler import FreshSampler
-from raygge.search.space import Params, Space
-from raygge.search.space_file import SearchConfig
+from raygge.search.space import Space
 from raygge.training.config import RunConfig
-
-STUDY_FILE = "study.db"
-_STATES: dict[State, TrialState] = {
-    "running": TrialState.RUNNING,
-    "complete": TrialState.COMPLETE,
-    "pruned": TrialState.PRUNED,
-    "failed": TrialState.FAIL,
-}
-
-
-@dataclass
-class Trial:
-    number: int
-    params: Params
-    run: Run
-
-
-@contextlib.contextmanager
-def open_storage(directory: Path) -> Iterator[optuna.storages.RDBStorage]:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    url = sqlalchemy.URL.create("sqlite", database=str(directory / STUDY_FILE))
-    storage = optuna.storages.RDBStorage(
-        url.render_as_string(), engine_kwargs={"connect_args": {"timeout": 60}}
-    )
-    try:
-        yield storage
-    finally:
-        storage.remove_session()
-        storage.engine.dispose()
-
-
-def read_trials(study: optuna.Study) -> list[Trial]:
-    """The trials that were handed out, in order."""
-    states = {stored: state for state, stored in _STATES.items()}
-    return [
-        Trial(
-            trial.number,
-            trial.user_attrs["run"]["params"],
-            Run(**trial.user_attrs["run"]["run"] | {"state": states[trial.state]}),
-        )
-        for trial in study.get_trials(deepcopy=False)
-        if "run" in trial.user_attrs
-    ]
 
 
 class Search:
-    """Hands out trials, records what they report, and prunes them."""
+    """The scheduler's adviser on one space. It keeps no run of its own, and saves none."""
 
     def __init__(
         self,
-        storage: optuna.storages.RDBStorage,
+        studies: Studies,
         name: str,
         space: Space,
         objectives: Sequence[str],
         *,
         trials: int,
-        parent: str,
+        begun: Iterable[Run],
     ) -> None:
-        """`name` sets the study apart from others in `storage`. Trials nest under `parent`."""
-        self.space, self.objectives, self.target = space, objectives, trials
-        self._storage, self._parent = storage, parent
-        self.seed = space.config({}).seed
-        self._sampler = FreshSampler(space, self.seed)
+        """Open the study called `name`, which is to reach `trials` and has `begun` these."""
+        self._studies, self._name, self._space = studies, name, space
+        self._objectives, self._wanted = objectives, trials
+        self._sampler = FreshSampler(space, space.config({}).seed)
         self.study = optuna.create_study(
-            storage=storage,
+            storage=studies.storage,
             study_name=name,
             sampler=self._sampler,
             pruner=_pruner(space),
             directions=["maximize" if sign(name) > 0 else "minimize" for name in objectives],
             load_if_exists=True,
         )
-        self.trials = {trial.run.key: trial for trial in read_trials(self.study)}
-        for trial in self.trials.values():
-            self._sampler.remember(RunConfig.from_settings(trial.run.settings).settings())
-        self._count = len(self.study.get_trials(deepcopy=False))
-        self._waiting = [t.number for t in self.study.get_trials(False, [TrialState.RUNNING])]
-        self._live: dict[str, optuna.Trial] = {}
+        is_asha = space.search.pruner == "asha" and len(objectives) == 1
+        self.asha = Asha(objectives[0], space.search.grace_epochs) if is_asha else None
+        self._live: dict[int, optuna.Trial] = {}
 
-    @property
-    def runs(self) -> list[Run]:
-        return [trial.run for trial in self.trials.values()]
+        by_number = {run.number: run for run in begun}
+        for run in by_number.values():
+            self._sampler.remember(RunConfig.from_settings(run.settings).settings())
+        found = [t for t in self.study.get_trials(False) if t.state != TrialState.WAITING]
+        still_open = [trial.number for trial in found if trial.state == TrialState.RUNNING]
+        # A driver may die after it asks and before it saves, or after it saves and before it tells.
+        self._unsaved = [number for number in still_open if number not in by_number]
+        self.count = len(found) - len(self._unsaved)
+        """How many trials have been handed out."""
+        for number in still_open:
+            if number in by_number and by_number[number].has_ended:
+                self.tell(by_number[number])
 
     @property
     def has_more(self) -> bool:
-        return bool(self._waiting) or (self._count < self.target and not self._sampler.exhausted())
+        """Whether `ask` can give another trial."""
+        has_room = self.count < self._wanted and not self._sampler.exhausted()
+        return bool(self._unsaved) or has_room
 
-    @property
-    def done(self) -> bool:
-        return not self._live and not self.has_more
-
-    def next_run(self) -> Run | None:
-        if not self.has_more:
-            return None
-        if self._waiting:
-            study_id = self._storage.get_study_id_from_name(self.study.study_name)
-            number = self._waiting.pop(0)
-            live = optuna.Trial(
-                self.study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-            )
-        else:
-            live = self.study.ask()
-            self._count += 1
-        trial = next((t for t in self.trials.values() if t.number == live.number), None)
-        trial = trial or self._draw(live)
-        self._live[trial.run.key] = live
-        self._store(trial)
-        return trial.run
-
-    def update(self, run: Run) -> None:
-        """Store `run`'s progress. This may change its state to pruned, or to failed."""
-        live, trial = self._live[run.key], self.trials[run.key]
-        missing = [name for name in self.objectives if name not in run.metrics]
-        if run.state == "complete" and missing:
-            run.state, run.error = "failed", f"the run has no value for {missing[0]}."
-        if len(self.objectives) == 1 and run.history:  # Optuna prunes on a single objective only
-            self._report(live, run)
-            last = len(run.history) >= run.epochs
-            if run.state == "running" and not last and live.should_prune():
-                run.state = "pruned"
-        self._store(trial)
-        if run.state != "running":
-            complete = run.state == "complete"
-            values = [run.metrics[name] for name in self.objectives] if complete else None
-            self.study.tell(live, values, _STATES[run.state])
-            del self._live[run.key]
-
-    def best(self) -> Trial | None:
-        """The complete trial with the best first objective; the earliest on a tie."""
-        name = self.objectives[0]
-        complete = [trial for trial in self.trials.values() if trial.run.state == "complete"]
-        return max(
-            complete, key=lambda t: (sign(name) * t.run.metrics[name], -t.number), default=None
-        )
-
-    def pareto(self) -> list[int]:
-        """The numbers of the trials that no other beats on every objective."""
-        return sorted(trial.number for trial in self.study.best_trials)
-
-    def _draw(self, live: optuna.Trial) -> Trial:
-        params = self.space.draw(lambda path, found: found.suggest(live, path))
-        settings = self.space.config(params).settings()
+    def ask(self) -> Run:
+        """Draw the next trial's settings."""
+        live = self._trial(self._unsaved.pop(0)) if self._unsaved else self.study.ask()
+        self._live[live.number] = live
+        self.count += 1
+        params = self._space.draw(lambda path, found: found.suggest(live, path))
+        settings = self._space.config(params).settings()
         self._sampler.remember(settings)
-        oracle = any(Metric.parse(name).is_test for name in self.objectives)
-        run = Run(
+        metrics = [Metric.parse(name) for name in self._objectives]
+        inference = None
+        if grid := self._space.inference_for(settings):
+            # The choice is made on validation, even where an oracle ranks its trials on test.
+            name = str(metrics[0]._replace(split="val") if metrics[0].is_test else metrics[0])
+            inference = InferenceSearch(grid=grid, objective=name, sign=sign(name))
+        return Run(
             # With the hash, a study restored from an older snapshot never meets a checkpoint that
             # has this number and other settings.
-            key=f"trial-{live.number}-{digest([self.study.study_name, settings])}",
+            key=f"trial-{live.number}-{digest([self._name, settings])}",
             name=f"trial-{live.number}",
             settings=settings,
-            test="every_epoch" if oracle else "never",
-            parent=self._parent,
+            test="every_epoch" if any(metric.is_test for metric in metrics) else "never",
+            inference=inference,
+            search=self._name,
+            number=live.number,
+            params=params,
         )
-        if grid := self.space.inference_for(settings):
-            # On validation, even where an oracle's trials are ranked on the test split.
-            metric = Metric.parse(self.objectives[0])
-            name = str(metric._replace(split="val") if metric.is_test else metric)
-            run.inference = InferenceSearch(grid=grid, objective=name, sign=sign(name))
-        trial = self.trials[run.key] = Trial(live.number, params, run)
-        return trial
 
-    def _report(self, live: optuna.Trial, run: Run) -> None:
-        stored = live.user_attrs.get("run", {}).get("run", {}).get("history", [])
-        for epoch, record in list(enumerate(run.history, start=1))[len(stored) :]:
-            if (value := record["metrics"].get(self.objectives[0])) is not None:
-                live.report(value, epoch)
+    def report(self, run: Run) -> None:
+        """Give Optuna the epochs that it lacks. It follows a single objective only."""
+        if len(self._objectives) == 1:
+            live = self._trial(run.number)
+            trial_id = self._studies.trial_id(self._name, run.number)
+            known = self._studies.storage.get_trial(trial_id).last_step or 0
+            for step, epoch in enumerate(run.history[known:], start=known + 1):
+                if (value := epoch["metrics"].get(self._objectives[0])) is not None:
+                    live.report(value, step)
 
-    def _store(self, trial: Trial) -> None:
-        record = {"params": trial.params, "run": dataclasses.asdict(trial.run)}
-        self._live[trial.run.key].set_user_attr("run", record)
+    def should_prune(self, run: Run) -> bool:
+        return len(self._objectives) == 1 and self._trial(run.number).should_prune()
+
+    def tell(self, run: Run) -> None:
+        """Give Optuna the outcome of a trial that has ended."""
+        values = [run.metrics[n] for n in self._objectives] if run.state == "complete" else None
+        self.study.tell(run.number, values, OPTUNA_STATES[run.state], skip_if_finished=True)
+        self._live.pop(run.number, None)
+
+    def _trial(self, number: int) -> optuna.Trial:
+        if number not in self._live:
+            self._live[number] = optuna.Trial(
+                self.study, self._studies.trial_id(self._name, number)
+            )
+        return self._live[number]
 
 
 def _pruner(space: Space) -> optuna.pruners.BasePruner:
-    """Steps are counts of finished epochs."""
-    search: SearchConfig = space.search
+    """Return the space's pruner, whose steps are counts of finished epochs."""
+    search = space.search
     grace = search.grace_epochs
     if search.pruner == "median":
         return optuna.pruners.MedianPruner(search.startup_trials, n_warmup_steps=grace)

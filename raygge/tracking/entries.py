@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from raygge.results.run import Epoch, Run
 from raygge.training.config_file import config_text
@@ -15,16 +15,27 @@ class Entry:
     key: str
     name: str
     state: str
-    """running, complete, pruned, failed or interrupted."""
+    """A run's own state, or "interrupted" if its driver stopped before the run had ended."""
     parent: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
-    """Logged once. MLflow refuses to change them."""
+    """These are logged once, because MLflow refuses to change them."""
     history: tuple[Epoch, ...] = ()
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """Final values, logged at the last epoch's step."""
+    """The final values, which are logged at the last epoch's step."""
     tags: Mapping[str, str] = field(default_factory=dict)
     artifacts: Mapping[str, str | Path] = field(default_factory=dict)
     """Texts or files, by their name in the run."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("running", "paused")
+
+    def ended(self, **more: Mapping[str, Any]) -> Self:
+        """Return this entry as complete, with more `metrics`, `tags` or `artifacts`."""
+        merged: dict[str, Any] = {
+            name: {**getattr(self, name), **new} for name, new in more.items()
+        }
+        return replace(self, state="complete", **merged)
 
 
 def entry_of(run: Run, tags: Mapping[str, str] | None = None) -> Entry:
@@ -41,7 +52,7 @@ def entry_of(run: Run, tags: Mapping[str, str] | None = None) -> Entry:
     return Entry(
         key=run.key,
         name=run.name,
-        state=run.state,
+        state="running" if run.state == "queued" else run.state,  # It waits for another attempt.
         parent=run.parent,
         params=run.settings,
         history=tuple(run.history),
@@ -52,5 +63,5 @@ def entry_of(run: Run, tags: Mapping[str, str] | None = None) -> Entry:
 
 
 def param_text(value: Any) -> str:
-    """A value as `--set` would take it."""
+    """Return a value as `--set` would take it."""
     return value if isinstance(value, str) else json.dumps(value)

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from raygge.errors import InputError
 from raygge.tracking.address import TrackerAddress, hide_secrets
 from raygge.tracking.entries import Entry
-from raygge.tracking.writer import Writer, connect
+from raygge.tracking.store import connect
+from raygge.tracking.writer import Writer
 
 _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
@@ -44,7 +45,6 @@ class Tracker:
         self._changed = threading.Condition()
         self._closed = False
         self._failing_since: float | None = None
-        self._first_flush = 0.0
         self._writer: Writer | None = None
         self.run_ids: dict[str, str] = {}
         self.experiment_id: str | None = None
@@ -60,11 +60,10 @@ class Tracker:
     def flush(self, limit: float = float("inf")) -> bool:
         """Wait until all is written, `limit` seconds pass, or MLflow has stayed down too long."""
         started = time.monotonic()
-        self._first_flush = self._first_flush or started
         with self._changed:
             while self._waiting:
                 now, failing = time.monotonic(), self._failing_since
-                down = now - max(failing, self._first_flush) if failing else 0
+                down = now - max(failing, started) if failing else 0
                 if now - started > limit or down > _PATIENCE_SECONDS:
                     return False
                 self._changed.wait(0.1)
@@ -97,7 +96,7 @@ class Tracker:
             time.sleep(_RETRY_SECONDS)
 
     def _write_all(self, entries: list[Entry]) -> str | None:
-        """The cause of the first failure. One refused entry does not hold the others back."""
+        """Return the first failure's cause. One refused entry does not hold the others back."""
         cause = None
         for entry in entries:
             writer = None
@@ -129,7 +128,7 @@ class Tracker:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error's first line. The outer ones repeat the request."""
+    """Return the innermost error's first line. The outer ones repeat the request."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return hide_secrets((str(error) or type(error).__name__).splitlines()[0])[:200]

@@ -10,20 +10,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from raygge.files import digest
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry, param_text
+from raygge.tracking.store import connect, move_artifacts
 
 _STATUS = {
     "running": "RUNNING",
+    "paused": "SCHEDULED",
     "complete": "FINISHED",
     "failed": "FAILED",
     "pruned": "KILLED",
     "interrupted": "KILLED",
+    "abandoned": "KILLED",
 }
 _NOT_IN_NAMES = re.compile(r"[^\w\-./ ]")
 
@@ -36,20 +37,6 @@ class _Written:
     version: str | None = None
     """A hash of the last entry that was written whole."""
     has_params: bool = False
-
-
-def connect(address: TrackerAddress) -> MlflowClient:
-    if address.file is None:
-        return MlflowClient(address.uri)
-    address.file.parent.mkdir(parents=True, exist_ok=True)
-    # Two sweeps that start together would both try to create the tables.
-    with FileLock(address.file.with_name(f".{address.file.name}.lock")):
-        return MlflowClient(address.uri)
-
-
-def newest_experiment(address: TrackerAddress) -> str:
-    found = connect(address).search_experiments(max_results=1, order_by=["creation_time DESC"])
-    return str(found[0].experiment_id) if found else "0"
 
 
 class Writer:
@@ -69,9 +56,14 @@ class Writer:
         location = None if address.is_server else artifacts.as_uri()
         self.experiment_id = self._experiment(experiment, location)
         self.written = dict(self._find(folder_id))
+        # MLflow records absolute paths, and the store may have moved together with the folder.
+        stored = self.client.get_experiment(self.experiment_id).artifact_location
+        file = address.file
+        if file and file.parent == artifacts.parent.parent and self.written and stored != location:
+            move_artifacts(file, self.experiment_id, stored, artifacts.as_uri())
 
     def write(self, entry: Entry, *, again: bool = False) -> None:
-        """With `again`, rewrite the artifacts of a run that seems complete."""
+        """Bring one run up to date. With `again`, rewrite its artifacts even if it seems so."""
         version = digest(
             [entry.state, len(entry.history), entry.metrics, entry.tags, [*entry.artifacts]]
         )
@@ -93,7 +85,7 @@ class Writer:
             _metric(n, value, ended, len(entry.history)) for n, value in entry.metrics.items()
         ]
         params = {} if run.has_params else entry.params
-        if not run.has_params or entry.state != "running" or again:
+        if not run.has_params or not entry.is_open or again:
             self._log_artifacts(run.run_id, entry.artifacts)
         tags = {**entry.tags, "raygge.state": entry.state}
         self.client.log_batch(
@@ -103,19 +95,19 @@ class Writer:
             [RunTag(name, value[:5000]) for name, value in tags.items()],
         )
         if run.status != (status := _STATUS[entry.state]):
-            if status == "RUNNING":
+            if entry.is_open:
                 self.client.update_run(run.run_id, status=status)
             else:
                 self.client.set_terminated(run.run_id, status)
-        if entry.state != "running":
+        if not entry.is_open:
             self.client.set_tag(run.run_id, "raygge.version", version)
         run.epochs = max(run.epochs, len(entry.history))
         run.status, run.version, run.has_params = status, version, True
 
     def discard_unknown(self, keys: set[str]) -> None:
-        """End the open runs that the study does not know: it was restored from an older state."""
+        """End the open runs that the folder does not know, since it came from an older snapshot."""
         for key, run in self.written.items():
-            if key not in keys and run.status == "RUNNING":
+            if key not in keys and run.status in ("RUNNING", "SCHEDULED"):
                 self.client.set_tag(run.run_id, "raygge.state", "abandoned")
                 self.client.set_terminated(run.run_id, "KILLED")
                 run.status = "KILLED"

@@ -156,6 +156,15 @@ def find(path: Path) -> Checkpoint:
     )
 
 
+def is_intact(path: Path) -> bool:
+    """Return whether there is a checkpoint of its full length at `path`. No weight is read."""
+    try:
+        with safetensors.safe_open(path, "pt"):
+            return True
+    except (safetensors.SafetensorError, OSError):
+        return False
+
+
 def newest(directory: Path) -> Checkpoint | None:
     """The most advanced checkpoint of a run that can still be read."""
     for path in [*directory.glob(layout.MODEL), *reversed(_epoch_files(directory))]:

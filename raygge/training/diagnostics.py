@@ -8,11 +8,9 @@ from torch import Tensor
 from raygge.data.dataset import Dataset
 from raygge.methods import Method
 from raygge.methods.baseline import Baseline
+from raygge.results.run import Shares
 from raygge.training.evaluation import is_scorable, predict_split, scored_splits
 from raygge.training.metrics import accuracy_metrics, group_sizes
-
-Shares = dict[str, dict[str, float]]
-"""By question type and answer, the percentage of the type's questions."""
 
 STRENGTHS = (0, 0.5, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 12, 24)
 """How many times the prior is taken from a plain model's logits, along the prior curve."""

@@ -112,18 +112,26 @@ def train_epoch(
 ) -> dict[str, float]:
     method.train()
     stepper.start_epoch(epoch)
+    parts = stage_batches(stepper, loader, config, epoch)
+    batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
+    for index, part in enumerate(parts):
+        stepper.start_batch(index, len(parts), len(part))
+        # No name holds the batch, so its memory is free for the next.
+        learn(method, next(batches), stepper)
+    return stepper.finish_epoch()
+
+
+def stage_batches(
+    stepper: Stepper, loader: Loader, config: RunConfig, epoch: int
+) -> list[np.ndarray]:
+    """Return the rows of each batch in an epoch that `stepper` has begun."""
     pool = np.arange(len(loader.split))
     if stepper.hinted_only:
         assert loader.hints is not None
         pool = pool[loader.hints.any(1)]
     images = loader.split.images[pool] if config.train.batching == "by_image" else None
     parts = epoch_batches(len(pool), stepper.batch_size, config.seed, epoch, images)
-    batches = loader.batches(pool[part[distributed.shard(len(part))]] for part in parts)
-    for index, part in enumerate(parts):
-        stepper.start_batch(index, len(parts), len(part))
-        # No name holds the batch, so its memory is free for the next.
-        learn(method, next(batches), stepper)
-    return stepper.finish_epoch()
+    return [pool[part] for part in parts]
 
 
 def _selected(state: Checkpoint, config: RunConfig) -> int:

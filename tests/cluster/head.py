@@ -11,8 +11,4 @@ if __name__ == "__main__":
     directory = Path(sys.argv[1])
     result = json.loads((directory / "result.json").read_text())
     assert_as_if_unbroken(result, Dataset(Path("/tmp/data")), trials=3)
-    print(
-        *sorted(
-            {epoch["host"] for trial in stored_trials(directory) for epoch in trial.run.history}
-        )
-    )
+    print(*sorted({epoch["host"] for trial in stored_trials(directory) for epoch in trial.history}))

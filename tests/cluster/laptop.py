@@ -17,6 +17,7 @@ import yaml
 
 from raygge.data.builtin import generate
 from tests.commands import Background, listens, saved_epochs, wait_for
+from tests.faults.sweeps import GATE_EPOCH, Gate
 from tests.support import ROOT
 
 HEAD, WORKER = os.environ["TEST_HOSTS_IPS"].split()
@@ -89,20 +90,20 @@ def a_job_survives_the_laptop_and_a_lost_node():
     with Background(["ray", "dashboard", CLUSTER], SCRATCH) as tunnel:
         tunnel.wait_for(lambda: listens(8265), "the dashboard's tunnel")
         assert wait_for(lambda: get("http://127.0.0.1:8265/api/jobs/")[0], "an answer") == 401
-        flags = "--name job --trials 3 --set train.epochs=24 --set train.batch_size=100"
+        gate = Gate(SHARED, "hqd_em")
+        flags = f"--name job --trials 3 --set train.epochs=3 --set method.name={gate.method}"
         submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--"]
         call(*submit, *f"{SWEEP} {flags}".split())
     assert get(f"http://{HEAD}:8265")[0] is None  # loopback only
 
-    wait_for(
-        lambda: sum(n >= 3 for n in saved_epochs(SHARED).values()) == 2, "a trial on each node"
-    )
+    wait_for(lambda: [*saved_epochs(SHARED).values()] == [GATE_EPOCH] * 2, "a trial on each node")
     on(WORKER, "ray stop --force")
+    gate.open()
     wait_for(lambda: not (SHARED / "job/driver.json").exists(), "the sweep to end", seconds=900)
 
     result = read("runs/job/result.json")
     assert [(trial["state"], trial["epochs"]) for trial in result["trials"]] == [
-        ("complete", 24)
+        ("complete", 3)
     ] * 3
     checked = on(HEAD, f"cd {shlex.quote(str(ROOT))} && python -m tests.cluster.head ~/runs/job")
     assert "host1 host2" in checked, checked

@@ -5,7 +5,7 @@ from importlib import metadata
 import pytest
 import yaml
 
-from raygge.cluster.resources import Allocation, Demand, allocate
+from raygge.cluster.resources import Allocation, ResourceRequest, allocate
 from raygge.cluster.survey import Node, reachable_machines
 from tests.support import ROOT
 
@@ -29,7 +29,7 @@ def test_a_bare_aws_head_plans_one_trial_for_each_spot_gpu():
     assert worker["min_workers"] == 0
     assert worker["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
     machines = reachable_machines([Node("a", "head", 0, 0, True)], AWS)
-    assert allocate(Demand(), machines) == Allocation(1, 1, 1, AWS["max_workers"])
+    assert allocate(ResourceRequest(), machines) == Allocation(1, 1, 1, AWS["max_workers"])
 
 
 def test_every_node_is_given_one_ray_release_that_raygge_supports():

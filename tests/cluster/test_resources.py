@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.cluster.resources import Allocation, Demand, Machines, allocate
+from raygge.cluster.resources import Allocation, Machines, ResourceRequest, allocate
 from raygge.cluster.survey import Node, promised_nodes, reachable_machines
 from raygge.errors import InputError
 
@@ -13,15 +13,15 @@ CLOUD = [Machines(cpus=0, gpus=0), Machines(cpus=4, gpus=1, count=3)]
 @pytest.mark.parametrize(
     ("demand", "cluster", "expected"),
     [
-        (Demand(), LAPTOP, Allocation(1, 1, 0, 8)),
-        (Demand(concurrency=2), LAPTOP, Allocation(1, 4, 0, 2)),
-        (Demand(concurrency=99), LAPTOP, Allocation(1, 1, 0, 8)),
-        (Demand(workers=3), LAPTOP, Allocation(3, 1, 0, 2)),
-        (Demand(), CLOUD, Allocation(1, 1, 1, 3)),
-        (Demand(workers=2), CLOUD, Allocation(2, 1, 1, 1)),
-        (Demand(gpus_per_worker=0), CLOUD, Allocation(1, 1, 0, 12)),
-        (Demand(gpus_per_worker=0.4), CLOUD, Allocation(1, 1, 0.4, 6)),
-        (Demand(gpus_per_worker=0.1), CLOUD, Allocation(1, 0.4, 0.1, 30)),
+        (ResourceRequest(), LAPTOP, Allocation(1, 1, 0, 8)),
+        (ResourceRequest(concurrency=2), LAPTOP, Allocation(1, 4, 0, 2)),
+        (ResourceRequest(concurrency=99), LAPTOP, Allocation(1, 1, 0, 8)),
+        (ResourceRequest(workers=3), LAPTOP, Allocation(3, 1, 0, 2)),
+        (ResourceRequest(), CLOUD, Allocation(1, 1, 1, 3)),
+        (ResourceRequest(workers=2), CLOUD, Allocation(2, 1, 1, 1)),
+        (ResourceRequest(gpus_per_worker=0), CLOUD, Allocation(1, 1, 0, 12)),
+        (ResourceRequest(gpus_per_worker=0.4), CLOUD, Allocation(1, 1, 0.4, 6)),
+        (ResourceRequest(gpus_per_worker=0.1), CLOUD, Allocation(1, 0.4, 0.1, 30)),
     ],
 )
 def test_allocation(demand, cluster, expected):
@@ -42,7 +42,7 @@ def test_allocation(demand, cluster, expected):
 )
 def test_what_can_never_be_met_is_refused(demand, cluster, message):
     with pytest.raises(InputError, match=message):
-        allocate(Demand(**demand), cluster)
+        allocate(ResourceRequest(**demand), cluster)
 
 
 @given(
@@ -54,7 +54,7 @@ def test_what_can_never_be_met_is_refused(demand, cluster, message):
 )
 def test_all_concurrent_runs_can_hold_their_workers_at_once(cluster, workers, concurrency):
     try:
-        found = allocate(Demand(workers, None, concurrency), cluster)
+        found = allocate(ResourceRequest(workers, None, concurrency), cluster)
     except InputError:
         return
     room = sum(
@@ -74,5 +74,7 @@ def test_the_autoscalers_nodes_count_once_whether_or_not_they_are_up():
     }
     head, worker = Node("a", "head", 0, 0, True), Node("b", "worker", 4, 1, False)
     for running in ([head], [head, worker]):
-        assert allocate(Demand(), reachable_machines(running, config)) == Allocation(1, 1, 1, 3)
+        assert allocate(ResourceRequest(), reachable_machines(running, config)) == Allocation(
+            1, 1, 1, 3
+        )
     assert promised_nodes(config) == 2

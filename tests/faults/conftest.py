@@ -6,6 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.commands import Background, free_port, listens, require
+from tests.faults.sweeps import Gate
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -1,24 +1,57 @@
-"""A sweep slow enough to interrupt, and the check that an interruption left no trace."""
+"""A sweep that waits for the test at a gate, and the check that a fault left no trace."""
 
 from pathlib import Path
 
 import torch
 
-from raygge.search.study import open_storage, read_trials
+from raygge.results.folder import ResultsFolder
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
 from tests.commands import RAYGGE, Background, assert_recorded_once, saved_epochs, small
 
-EPOCHS = 60  # long enough for two workers to overlap, even if one starts seconds later
-SPACE = f"""
+GATE_EPOCH = 2
+SPACE = """
 base:
-  method: {{name: gge}}
-  train: {{epochs: {EPOCHS}, batch_size: 100}}
+  method: {name: "gated.py:Gated"}
+  train: {epochs: 4, batch_size: 100}
 params:
-  train.learning_rate: {{log: [3e-3, 2e-2]}}
-search: {{sampler: random}}
+  train.learning_rate: {log: [3e-3, 2e-2]}
+search: {sampler: random}
 """
+_GATED = """
+import contextlib, pathlib, time
+from raygge.methods import method_class
+
+GATE = pathlib.Path({gate!r})
+
+
+class Gated(method_class({method!r})):
+    def train_step(self, batch, step):
+        while (step.epoch, step.batch_index) == ({epoch}, 0) and GATE.exists():
+            with contextlib.suppress(FileNotFoundError):
+                GATE.with_name("ticket").unlink()
+                break
+            time.sleep(0.05)
+        return super().train_step(batch, step)
+"""
+
+
+class Gate:
+    """While it is closed, each run of `gated.py:Gated` waits after saving two epochs."""
+
+    def __init__(self, folder, method="gge"):
+        self._file = folder / "gate"
+        self.method = f"{folder / 'gated.py'}:Gated"
+        source = _GATED.format(gate=str(self._file), method=method, epoch=GATE_EPOCH)
+        (folder / "gated.py").write_text(source)
+        self._file.touch()
+
+    def open(self):
+        self._file.unlink()
+
+    def let_one_through(self):
+        self._file.with_name("ticket").touch()
 
 
 def arguments(dataset, folder, *more, space=SPACE, out="runs"):
@@ -31,28 +64,26 @@ def start(command, folder, **options):
     return Background([*RAYGGE, *command, "--json"], folder, **options)
 
 
-def wait_until_training(driver, storage, trials=2):
-    """Return once that many trials are a few epochs in, and far from done."""
+def wait_at_the_gate(driver, storage, trials=2):
+    """Return once that many runs have saved all that they can while the gate is closed."""
 
     def ready():
-        return sum(3 <= epoch < EPOCHS - 12 for epoch in saved_epochs(storage).values()) >= trials
+        return [*saved_epochs(storage).values()].count(GATE_EPOCH) >= trials
 
-    driver.wait_for(ready, f"{trials} trials to be training")
+    driver.wait_for(ready, f"{trials} runs to reach the gate")
 
 
 def stored_trials(directory):
-    import optuna
-
-    with open_storage(Path(directory)) as storage:
-        return read_trials(optuna.load_study(study_name=None, storage=storage))
+    with ResultsFolder(Path(directory)) as folder:
+        return folder.trials()
 
 
 def assert_as_if_unbroken(result, dataset, trials, uri=None):
     assert [trial["state"] for trial in result["trials"]] == ["complete"] * trials
     assert_recorded_once(result, uri)
     for trial in stored_trials(result["directory"]):
-        unbroken = fit(RunConfig.from_settings(trial.run.settings), dataset)
-        assert [e["metrics"] for e in trial.run.history] == [e["metrics"] for e in unbroken.history]
+        unbroken = fit(RunConfig.from_settings(trial.settings), dataset)
+        assert [e["metrics"] for e in trial.history] == [e["metrics"] for e in unbroken.history]
         if trial.number == result["best"]["number"]:
             weights = Checkpoint.load(Path(result["checkpoint"])).weights
             torch.testing.assert_close(weights, unbroken.weights, rtol=0, atol=0)

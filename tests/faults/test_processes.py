@@ -1,44 +1,56 @@
 """Workers and drivers that die, on an embedded Ray."""
 
+import json
 import os
 import signal
 import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
+import torch
 
-from tests.commands import mlflow_client, raygge, result_of, titled
+from raygge import api
+from raygge.cli import run
+from raygge.training.checkpoint import Checkpoint
+from raygge.training.config import RunConfig
+from raygge.training.loop import fit
+from tests.commands import assert_recorded_once, mlflow_client, result_of, titled
 from tests.faults.sweeps import (
+    SPACE,
     arguments,
     assert_as_if_unbroken,
     first_epoch_ended,
     start,
-    wait_until_training,
+    wait_at_the_gate,
 )
 
 pytestmark = pytest.mark.slow
 
 
-def test_killed_workers_go_on_from_their_last_epoch(tiny, tmp_path):
+def test_killed_workers_go_on_from_their_last_epoch(tiny, tmp_path, gate):
     with start(arguments(tiny, tmp_path, "--trials", 2), tmp_path) as driver:
-        wait_until_training(driver, tmp_path / "runs")
+        wait_at_the_gate(driver, tmp_path / "runs")
         killed_at = time.time()
         for worker in titled(driver.descendants(), "ray::ImplicitFunc"):
             worker.kill()
+        gate.open()
         result = driver.result()
     assert driver.stderr.count("lost a worker") == 2
     assert first_epoch_ended(result) < killed_at
     assert_as_if_unbroken(result, tiny, trials=2)
 
 
-def test_a_killed_driver_with_a_truncated_checkpoint_resumes_and_extends(tiny, tmp_path):
+def test_a_killed_driver_with_a_truncated_checkpoint_resumes_and_extends(tiny, tmp_path, gate):
     command = arguments(tiny, tmp_path)
     with start([*command, "--trials", 3], tmp_path) as driver:
-        wait_until_training(driver, tmp_path / "runs")
+        wait_at_the_gate(driver, tmp_path / "runs")
         assert len(driver.descendants()) > 4
         driver.process.kill()
         driver.wait_until_ray_is_gone()
     newest = max((tmp_path / "runs").glob("sweep/checkpoints/trial-0-*/epoch-*"))
     newest.write_bytes(newest.read_bytes()[:1000])
+    gate.open()
 
     result = result_of(*command, "--trials", 4)
 
@@ -46,26 +58,51 @@ def test_a_killed_driver_with_a_truncated_checkpoint_resumes_and_extends(tiny, t
     assert len(list((tmp_path / "runs").glob("sweep/checkpoints/*/*"))) == 1
 
 
-def test_ctrl_c_ends_in_order_and_a_second_driver_is_refused_until_then(tiny, tmp_path):
-    command = arguments(tiny, tmp_path, "--trials", 500)
+@pytest.mark.parametrize(
+    "stop",
+    [
+        lambda driver: os.killpg(driver.pid, signal.SIGINT),  # as a terminal does
+        lambda driver: driver.terminate(),  # as Slurm and `ray job stop` do
+    ],
+    ids=["Ctrl-C", "SIGTERM"],
+)
+def test_a_signal_ends_in_order_and_a_second_driver_is_refused_until_then(
+    tiny, tmp_path, gate, stop, capsys, without_ray
+):
+    command = [*map(str, arguments(tiny, tmp_path, "--trials", 2))]
     with start(command, tmp_path) as driver:
-        driver.wait_for(lambda: "Starting Ray" in driver.stderr, "the first driver's lock")
-        assert f"in use by process {driver.process.pid} on" in raygge(*command, status=2).stderr
-
-        wait_until_training(driver, tmp_path / "runs", trials=1)
+        wait_at_the_gate(driver, tmp_path / "runs")
+        assert run(command) == 2
+        assert f"in use by process {driver.process.pid} on" in capsys.readouterr().err
         driver.descendants()
-        os.killpg(driver.process.pid, signal.SIGINT)  # as a terminal does
-        assert driver.process.wait(15) == 130
+        stop(driver.process)
+        assert driver.process.wait(30) == 130
         driver.wait_until_ray_is_gone()
     assert "Traceback" not in driver.stderr
     assert "To resume, run the same command again:\n  raygge tune --space" in driver.stderr
     client = mlflow_client(f"sqlite:///{tmp_path}/runs/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
-    assert "RUNNING" not in {run.info.status for run in runs}
-    assert "interrupted" in {run.data.tags["raygge.state"] for run in runs}
+    assert "RUNNING" not in {found.info.status for found in runs}
+    assert {found.data.tags["raygge.state"] for found in runs} == {"interrupted"}
+    assert list(api.load_trials(tmp_path / "runs")["state"]) == ["paused"] * 2
 
-    result = result_of(*arguments(tiny, tmp_path, "--trials", 2))
-    assert_as_if_unbroken(result, tiny, trials=max(2, len(runs) - 1))
+    gate.open()
+    assert run([*command, "--json"]) == 0
+    assert_as_if_unbroken(json.loads(capsys.readouterr().out), tiny, trials=2)
+
+
+def test_paused_trials_give_up_their_workers_and_end_with_the_weights_of_unbroken_runs(
+    tiny, tmp_path, gate
+):
+    gate.open()
+    space = SPACE.replace("sampler: random", "sampler: random, pruner: asha")
+    result = result_of(*arguments(tiny, tmp_path, "--trials", 4, space=space))
+    assert Counter(trial["state"] for trial in result["trials"])["pruned"] >= 2
+    assert result["best"]["epochs"] == 4
+    assert_recorded_once(result)
+    saved = Checkpoint.load(Path(result["checkpoint"]))
+    unbroken = fit(RunConfig.from_settings(saved.settings), tiny)
+    torch.testing.assert_close(saved.weights, unbroken.weights, rtol=0, atol=0)
 
 
 def test_a_trial_that_runs_out_of_memory_fails_alone(tiny, tmp_path):

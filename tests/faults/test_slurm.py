@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.slow
-def test_the_batch_script_starts_ray_and_runs_a_sweep_on_it(isolated, tiny, tmp_path):
+def test_the_batch_script_starts_ray_and_runs_a_sweep_on_it(isolated, tiny, tmp_path, gate):
     """With stand-ins for Slurm's two commands, on one node."""
     (tools := tmp_path / "bin").mkdir()
     for name, body in {"scontrol": "echo localhost", "srun": 'shift 3; exec "$@" >&2'}.items():

@@ -28,7 +28,7 @@ from tests.commands import (
     titled,
     wait_for,
 )
-from tests.faults.sweeps import arguments, assert_nowhere, start
+from tests.faults.sweeps import Gate, arguments, assert_nowhere, start, wait_at_the_gate
 from tests.release.surface import assert_json_as_promised
 
 pytestmark = pytest.mark.slow
@@ -67,19 +67,19 @@ def test_doctor_finds_the_cluster_and_its_gpus(head, tiny, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_more_workers_than_gpus_are_refused_at_once(head, tiny, tmp_path):
+def test_more_workers_than_gpus_are_refused_at_once(head, tiny, tmp_path, gate):
     done = raygge(*arguments(tiny, tmp_path, "--workers", 3), status=2)
     assert "needs 3 GPUs" in done.stderr
     assert not (tmp_path / "runs/sweep").exists()
 
 
-def test_a_driver_without_the_token_is_refused(head, tiny, tmp_path):
+def test_a_driver_without_the_token_is_refused(head, tiny, tmp_path, gate):
     done = raygge(*arguments(tiny, tmp_path), status=2, env=os.environ | {"RAY_AUTH_TOKEN": "no"})
     assert "cannot join the Ray cluster" in done.stderr
 
 
-def test_fractions_pack_trials_and_a_killed_driver_frees_its_gpus(head, tiny, tmp_path):
-    flags = ["--gpus-per-worker", 0.5, "--concurrency", 3, "--set", "train.epochs=10000"]
+def test_fractions_pack_trials_and_a_killed_driver_frees_its_gpus(head, tiny, tmp_path, gate):
+    flags = ["--gpus-per-worker", 0.5, "--concurrency", 3]
     with start(arguments(tiny, tmp_path, *flags), tmp_path) as driver:
         driver.wait_for(lambda: len(saved_epochs(tmp_path / "runs")) == 3, "three trials at once")
         assert gpus_in_use() == 1.5
@@ -90,24 +90,26 @@ def test_fractions_pack_trials_and_a_killed_driver_frees_its_gpus(head, tiny, tm
 
 
 def test_two_workers_match_one_even_when_one_is_killed(head, tiny, tmp_path):
+    gate = Gate(tmp_path, "hqd_em")
     settings = {
-        "train.epochs": 6,
+        "train.epochs": 3,
         "train.batch_size": 151,  # the workers' shares differ
         "train.precision": "float64",
         "backbone.attention_dropout": 0,
         "backbone.classifier_dropout": 0,
     }
-    command = ["train", "--method", "hqd_em", *small(tiny, tmp_path / "runs"), "--json"]
+    command = ["train", "--method", gate.method, *small(tiny, tmp_path / "runs"), "--json"]
     command += ["--workers", 2, "--gpus-per-worker", 0]
     command += [f"--set={path}={value}" for path, value in settings.items()]
     with Background([*RAYGGE, *command], tmp_path) as driver:
-        driver.wait_for(lambda: saved_epochs(tmp_path / "runs"), "the first epoch")
+        wait_at_the_gate(driver, tmp_path / "runs", trials=1)
         killed_at = time.time()
         titled(head.descendants(), "ray::RayTrainWorker")[-1].kill()
+        gate.open()
         result = driver.result()
     assert "lost a worker" in driver.stderr
 
-    config = resolve({"method.name": "hqd_em"} | settings, ["small"], DataInfo.of(tiny))
+    config = resolve({"method.name": gate.method} | settings, ["small"], DataInfo.of(tiny))
     alone, shared = fit(config, tiny, test="at_end"), Checkpoint.load(Path(result["checkpoint"]))
     assert shared.history[0]["ended"] / 1000 < killed_at
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=1e-6)

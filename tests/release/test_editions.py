@@ -6,13 +6,12 @@ import zipfile
 from pathlib import Path
 
 import h5py
-import optuna
 import pytest
 
 from raygge.cli import run
 from raygge.experiments.request import Options, Request
 from raygge.files import digest
-from raygge.search.study import read_trials
+from raygge.results.folder import ResultsFolder
 from raygge.shipped import find
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.editions import without_unused_additions
@@ -80,5 +79,5 @@ def test_an_unfinished_sweep_resumes_and_extends():
     assert [row["name"] for row in result["results"]] == ["hqd_em (tuned)", "baseline"]
     assert_recorded_once(result)
 
-    study = optuna.load_study(study_name=None, storage=f"sqlite:///{result['directory']}/study.db")
-    assert read_trials(study)[1].run.history[:2] == before
+    with ResultsFolder(Path(result["directory"])) as folder:
+        assert folder.trials()[1].history[:2] == before

@@ -1,7 +1,5 @@
 """What a table says about how its winner was chosen."""
 
-import dataclasses
-
 import optuna
 import pytest
 
@@ -20,14 +18,13 @@ RANGES = {
 def notes_on(*trials):
     """Each trial is its rate, its noise and its score."""
     study = optuna.create_study(direction="maximize")
-    for *values, score in trials:
+    runs = []
+    for number, (*values, score) in enumerate(trials):
         params = dict(zip(RANGES, values, strict=True))
-        run = Run("", "", {}, "never", metrics={"dev/accuracy": score})
-        stored = {"run": {"params": params, "run": dataclasses.asdict(run)}}
-        study.add_trial(
-            optuna.create_trial(params=params, distributions=RANGES, value=score, user_attrs=stored)
-        )
-    search = SearchOutcome("search", study, ["dev/accuracy"], {})
+        study.add_trial(optuna.create_trial(params=params, distributions=RANGES, value=score))
+        about = {"state": "complete", "metrics": {"dev/accuracy": score}, "params": params}
+        runs.append(Run("", "", {}, "never", search="search", number=number, **about))
+    search = SearchOutcome(study, runs, ["dev/accuracy"], {})
     return " ".join(notes(findings([row("gge (tuned)", [1, 2])], searches=[search])))
 
 

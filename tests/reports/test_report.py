@@ -14,13 +14,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from raygge.analysis.reading import read_findings
 from raygge.cli import run
-from raygge.experiments.folder import locked
-from raygge.experiments.results import read_findings
 from raygge.reporting import html, latex, markdown, plots, row_plots, spreadsheet
 from raygge.reporting.document import one_line
 from raygge.reporting.files import write_report
 from raygge.reporting.tables import section
+from raygge.results.folder import ResultsFolder
+from raygge.results.lock import locked
 from tests.commands import require
 from tests.release.surface import assert_json_as_promised
 from tests.reports.samples import AWKWARD, findings, row
@@ -111,14 +112,14 @@ def test_running_work_is_reported_as_unfinished(ablation, tmp_path, capsys):
         assert run(["report", str(folder), "--format", "csv"]) == 0
     first = next(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     assert (first["n"], first["unfinished"], first["test/accuracy sd"]) == ("1", "1", "")
-    assert "This work has not finished" in section(read_findings(folder)).notes[0]
+    assert "This work has not finished" in section(read_findings(ResultsFolder(folder))).notes[0]
 
 
 def test_other_data_is_never_mixed_in_nor_counted_as_a_look(ablation, tmp_path, capsys):
     first, _, other = (copy_of(ablation, tmp_path / name) for name in "abc")
     setup = (other / "setup.json").read_text()
     (other / "setup.json").write_text(setup.replace(ablation["fingerprint"], "f00d"))
-    assert read_findings(first).test_looks == {"here": 6, "in_all": 12}
+    assert read_findings(ResultsFolder(first)).test_looks == {"here": 6, "in_all": 12}
     assert run(["report", str(first), str(other), "--format", "md"]) == 0
     out, err = capsys.readouterr()
     assert "different datasets" in err
@@ -144,7 +145,8 @@ def test_latex_compiles_and_shows_names_as_they_are(ablation, comparison, tmp_pa
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
     characters = [chr(code) for code in (*range(0x250), *range(0x370, 0x400), 0x2212, 0x1F600)]
     names = ["[a]", "*b", *("".join(characters[n : n + 40]) for n in range(0, len(characters), 40))]
-    folders = [read_findings(Path(result["directory"])) for result in (ablation, comparison)]
+    paths = [Path(result["directory"]) for result in (ablation, comparison)]
+    folders = [read_findings(ResultsFolder(path)) for path in paths]
     folders.append(findings([row(name, [1, 2 + n]) for n, name in enumerate(names)]))
     (tmp_path / "report.tex").write_text(latex.render([*map(section, folders)]), encoding="ascii")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]

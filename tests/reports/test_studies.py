@@ -7,9 +7,9 @@ import pytest
 
 from raygge.cli import run
 from raygge.errors import InputError
-from raygge.experiments.ablation import resolve_rows
+from raygge.experiments.ablate import resolve_rows
+from raygge.experiments.ablation_file import read_ablation
 from raygge.experiments.request import Options, Request
-from raygge.experiments.study_file import read_study
 from raygge.shipped import shipped
 from raygge.training.config_file import config_text
 from raygge.training.metrics import metric_names
@@ -31,7 +31,7 @@ def rows_of(tiny, tmp_path):
     def resolve(text, config=None, preset="small", skip=(), **overrides):
         (path := tmp_path / "study.yaml").write_text(text, encoding="utf-8")
         options = Options(str(tiny.path), [preset], overrides)
-        rows = resolve_rows(read_study(path), config or {}, Request(options), skip)
+        rows = resolve_rows(read_ablation(path), config or {}, Request(options), skip)
         return {name: found.settings() for name, found in rows.items()}
 
     return resolve
@@ -48,7 +48,7 @@ def test_every_shipped_row_resolves(rows_of, name, preset):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_published_figures_name_real_metrics_and_only_the_papers_data(tiny, name):
-    published = read_study(shipped("studies")[name]).published
+    published = read_ablation(shipped("studies")[name]).published
     vqa_cp = SimpleNamespace(sizes={"train": 400_000, "val": 38_183, "test": 219_928})
     assert [table.dataset for table in published if table.describes(vqa_cp)] == ["VQA-CP v2"]
     for table in published:

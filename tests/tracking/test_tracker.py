@@ -6,8 +6,9 @@ from raygge.errors import InputError
 from raygge.results.run import Run
 from raygge.tracking.address import TrackerAddress, hide_secrets
 from raygge.tracking.entries import Entry, entry_of
+from raygge.tracking.store import connect
 from raygge.tracking.tracker import Tracker, check_reachable
-from raygge.tracking.writer import Writer, connect
+from raygge.tracking.writer import Writer
 from tests.commands import free_port
 
 PARENT = Entry("sweep", "my sweep", "complete")

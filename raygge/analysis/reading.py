@@ -1,0 +1,144 @@
+"""Turns a results folder into findings. It takes no lock, so the work may still be running."""
+
+import contextlib
+import statistics
+from collections.abc import Mapping, Sequence
+
+from raygge.analysis.differences import with_differences
+from raygge.analysis.findings import Findings
+from raygge.analysis.prior_curve import PriorCurve
+from raygge.analysis.rows import summarize
+from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.selection import selection_rule
+from raygge.errors import InputError
+from raygge.results.folder import ResultsFolder
+from raygge.results.outline import Outline, PlannedRow
+from raygge.results.row import Row
+from raygge.results.run import Run, Shares
+
+
+def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = None) -> Findings:
+    """Return what the folder shows now.
+
+    `run_ids` are MLflow's, by key. The default is those known when the command last ended.
+    """
+    if (manifest := folder.manifest()) is None:
+        raise InputError(f"{folder.path} holds no results of raygge's.")
+    with folder:
+        stored = {run.key: run for run in folder.runs()}
+        outline = folder.outline() or _bare_outline([r for r in stored.values() if not r.search])
+        run_ids = _stored_run_ids(folder, stored) if run_ids is None else run_ids
+        begun = folder.studies.names() if folder.has_studies else []
+        searches = {
+            name: SearchOutcome(
+                folder.studies.load(name),
+                [run for run in stored.values() if run.search == name],
+                outline.objectives,
+                run_ids,
+            )
+            for name in outline.searches
+            if name in begun
+        }
+
+    def runs_of(row: PlannedRow) -> list[Run]:
+        return [
+            stored.get(key) or Run(key, row.name, row.settings | {"seed": seed}, "at_end")
+            for key, seed in zip(row.keys, row.seeds, strict=True)
+        ]
+
+    def summary(planned: PlannedRow) -> Row:
+        runs = runs_of(planned)
+        row = summarize(planned.name, runs, run_ids)
+        row["keys"] = [run.key for run in runs if run.state == "complete"]
+        if search := searches.get(planned.search or ""):
+            row["search"] = {
+                "trials": len(search.trials),
+                "epochs": sum(trial["epochs"] for trial in search.trials),
+                "seconds": sum(trial["seconds"] for trial in search.trials),
+            }
+        if planned.published:
+            row["published"] = planned.published
+        return row
+
+    # The control comes first: it is there only when no row is a plain baseline.
+    baselines = [r for r in (*outline.controls, *outline.rows) if r.name == outline.baseline]
+    curve = PriorCurve(runs_of(baselines[0]) if baselines else [])
+    rows = [curve.with_gains(summary(row)) for row in outline.rows]
+    results = with_differences(rows, outline.reference)
+    controls = [
+        *map(curve.with_gains, (*outline.blind_controls, *map(summary, outline.controls))),
+        *([curve.with_gains(curve.control(run_ids))] if baselines else ()),
+    ]
+    settings = outline.rows[0].settings if outline.rows else {}
+    unfinished = any(row["unfinished"] for row in (*results, *controls))
+    fingerprint = manifest.setup["data"]
+    return Findings(
+        name=folder.path.name,
+        kind=manifest.kind,
+        fingerprint=fingerprint,
+        results=results,
+        controls=controls,
+        reference=outline.reference,
+        objectives=outline.objectives,
+        oracle=bool(manifest.setup.get("oracle")),
+        searches=list(searches.values()),
+        published_source=outline.published_source,
+        remarks=outline.remarks,
+        selection=outline.selection or selection_rule(outline.objectives, settings),
+        dev_from_test=outline.dev_from_test or settings.get("train.dev_from_test", 0),
+        prior_curve=curve.points(),
+        test_looks=_count_looks(folder, fingerprint),
+        true_answers=outline.true_answers,
+        predicted_answers={
+            row.name: shares for row in outline.rows if (shares := _mean_shares(runs_of(row)))
+        },
+        finished=not (unfinished or outline.is_searching),
+    )
+
+
+def _bare_outline(runs: Sequence[Run]) -> Outline:
+    """Return the outline of a single run, which stores none."""
+    return Outline([PlannedRow(r.row, r.settings, [r.settings["seed"]], [r.key]) for r in runs])
+
+
+def _stored_run_ids(folder: ResultsFolder, runs: Mapping[str, Run]) -> dict[str, str]:
+    result = folder.result()
+    with contextlib.suppress(KeyError, TypeError):
+        if "results" not in result:  # a single run
+            return dict.fromkeys(runs, result["run_id"])
+        return {
+            key: run_id
+            for row in (*result["results"], *result["controls"])
+            for key, run_id in zip(row.get("keys", ()), row["run_ids"], strict=False)
+        }
+    return {}
+
+
+def _mean_shares(runs: Sequence[Run]) -> Shares:
+    found = [run.diagnostics["answers"] for run in runs if "answers" in run.diagnostics]
+    return {
+        kind: {answer: statistics.fmean(s[kind][answer] for s in found) for answer in shares}
+        for kind, shares in (found[0] if found else {}).items()
+    }
+
+
+def _count_looks(folder: ResultsFolder, fingerprint: str) -> dict[str, int]:
+    here = in_all = _looks(folder, fingerprint)
+    for other in ResultsFolder.inside(folder.path.parent):
+        if other.path != folder.path:
+            # A neighbour that cannot be read is no reason to withhold this folder's results.
+            with contextlib.suppress(InputError, OSError, KeyError, TypeError):
+                in_all += _looks(other, fingerprint)
+    return {"here": here, "in_all": in_all}
+
+
+def _looks(folder: ResultsFolder, fingerprint: str) -> int:
+    """Count every scoring of test: replaced winners, dropped rows and each epoch of an oracle."""
+    manifest = folder.manifest()
+    if not manifest or manifest.setup["data"] != fingerprint:
+        return 0
+    scores = [run.metrics for run in folder.seed_runs()]
+    if manifest.setup.get("oracle"):
+        with folder:
+            scores += [epoch["metrics"] for run in folder.trials() for epoch in run.history]
+    return sum("test/accuracy" in metrics for metrics in scores)

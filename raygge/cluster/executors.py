@@ -1,0 +1,131 @@
+"""The two ways to train what a scheduler suggests: in this process, or on Ray Tune."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from raygge.cluster import packing
+from raygge.cluster.connection import connect, find_cluster
+from raygge.cluster.estimate import Footprint, in_units
+from raygge.cluster.job import Job, execute, explain
+from raygge.cluster.preflight import Preflight
+from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
+from raygge.data.staging import DataSource
+from raygge.driver.run_results import Decision, Progress, RunResult
+from raygge.driver.scheduler import Scheduler
+from raygge.experiments.experiment import Experiment
+from raygge.experiments.request import Request
+from raygge.results.folder import ResultsFolder
+from raygge.results.run import Run
+
+_POLL_SECONDS = 0.1
+
+
+class _StopTraining(BaseException):
+    """Unwinds the training loop after a decision to pause or to stop."""
+
+
+class LocalExecutor:
+    """Trains one run at a time in this process, where a debugger can follow it."""
+
+    def __init__(
+        self, experiment: Experiment, folder: ResultsFolder, resources: ResourceRequest
+    ) -> None:
+        self._experiment, self._folder, self._resources = experiment, folder, resources
+
+    @contextlib.contextmanager
+    def prepared(self) -> Iterator[None]:
+        has_gpu = allocate(self._resources, [this_machine()]).gpus
+        self._device = torch.device("cuda" if has_gpu else "cpu")
+        yield
+
+    def run(self, scheduler: Scheduler) -> None:
+        while not scheduler.is_finished:
+            scheduler.on_step()
+            if (run := scheduler.suggest()) is None:
+                time.sleep(_POLL_SECONDS)
+                continue
+            with contextlib.suppress(_StopTraining):
+                scheduler.on_result(run.key, self._train(run, scheduler))
+
+    def _train(self, run: Run, scheduler: Scheduler) -> RunResult:
+        def send(progress: Progress) -> None:
+            scheduler.on_step()
+            if scheduler.on_result(run.key, progress) is not Decision.CONTINUE:
+                raise _StopTraining
+
+        data = DataSource.of(self._experiment.dataset)
+        job = Job.of(run, self._folder, data, self._experiment.code)
+        try:
+            return execute(job, data.driver_node, self._device, send)
+        except Exception as error:
+            if (result := explain(error)) is None:
+                raise  # For a bug in a method, its own traceback is the best message.
+            return result
+
+
+class TuneExecutor:
+    """Trains on the Ray cluster that the user named or left running, or else on a private one."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        folder: ResultsFolder,
+        request: Request,
+        say: Callable[[str], None],
+    ) -> None:
+        self._experiment, self._folder, self._request, self._say = experiment, folder, request, say
+        self._resources = ResourceRequest.of(request.options)
+
+    @contextlib.contextmanager
+    def prepared(self) -> Iterator[None]:
+        """Connect to Ray, check every node, and bring the data within their reach."""
+        experiment, request, say = self._experiment, self._request, self._say
+        address = find_cluster(request.options.address)
+        say(
+            f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
+        )
+        with connect(address, self._folder.ray_log, for_ray_train=self._resources.workers > 1):
+            footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
+            preflight = Preflight(request, self._folder.storage, footprint, joined=bool(address))
+            allocation = preflight.require()
+            for check in preflight.checks:
+                if check.status == "warning":
+                    say(f"Warning: {check.detail}")
+            for store in preflight.uploads:
+                copy, size = preflight.shared_copy(store), store.path.stat().st_size
+                if copy.size() != size:
+                    say(f"Copying the dataset ({in_units(size)}) to {copy}.")
+                    copy.upload(store.path)
+            allocation = self._packed(allocation, preflight)
+            say(f"Running {allocation}.")
+            self._data = preflight.data
+            self._launch = Launch(allocation, preflight.backend, embedded=not address)
+            yield
+
+    def run(self, scheduler: Scheduler) -> None:
+        from raygge.cluster.tuner import run_on_tune
+
+        folder, code = self._folder, self._experiment.code
+        run_on_tune(scheduler, lambda run: Job.of(run, folder, self._data, code), self._launch)
+
+    def _packed(self, whole: Allocation, preflight: Preflight) -> Allocation:
+        """Put several runs on each GPU, if the user left that open and there are runs to spare."""
+        experiment, asked, most = self._experiment, self._resources, self._experiment.most_runs
+        wanted = math.ceil(min(most, asked.concurrency or most) / whole.concurrency)
+        if not whole.gpus or asked.gpus_per_worker is not None or asked.workers > 1 or wanted < 2:
+            return whole
+        self._say("Measuring a run's GPU memory. --gpus-per-worker skips this.")
+        runs = [config.settings() for config in experiment.largest()]
+        if (use := packing.measure_on_cluster(runs, preflight.data, experiment.code)) is None:
+            return whole
+        self._say(
+            f"A run takes {in_units(use.run)} of a GPU's {in_units(use.gpu)}, and the features "
+            f"{in_units(use.features)}."
+        )
+        share = packing.share_for(use.runs_per_gpu(wanted))
+        return allocate(replace(asked, gpus_per_worker=share), preflight.machines)

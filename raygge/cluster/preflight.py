@@ -1,0 +1,202 @@
+"""The checks behind `raygge doctor`, which also run before each sweep."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from raygge.cluster import survey
+from raygge.cluster.estimate import Footprint, in_units
+from raygge.cluster.job import SHARE_STORAGE
+from raygge.cluster.probe import NodeStatus, free_bytes, probe
+from raygge.cluster.resources import Allocation, ResourceRequest, allocate
+from raygge.data.dataset import Dataset
+from raygge.data.staging import DataSource
+from raygge.data.store import FILE_NAME
+from raygge.errors import InputError, some
+from raygge.experiments.request import Request
+from raygge.storage import Location
+from raygge.versions import versions
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+class Preflight:
+    """Surveys the connected cluster. `checks` says what it found."""
+
+    def __init__(
+        self, request: Request, folder: Location, footprint: Footprint, joined: bool
+    ) -> None:
+        self._request, self._folder = request, folder
+        self.nodes = survey.nodes()
+        self._driver = survey.this_node()
+        self._config = survey.launch_config(self.nodes) if joined else {}
+        self.machines = survey.reachable_machines(self.nodes, self._config)
+        self._can_grow = len(self.machines) > len(self.nodes)
+        self.allocation: Allocation | None = None
+        self.statuses: dict[survey.Node, NodeStatus] = {}
+        self.needs_upload = False
+        self.checks = [*self._check_nodes(), *self._probe()]
+        if self.statuses:
+            self.checks += [self._check_versions(), *self._check_gpus(), self._check_storage()]
+            self.checks += [self._check_data(), self._check_disk(footprint)]
+
+    def require(self) -> Allocation:
+        """Raise the first failure, if there is one."""
+        for check in self.checks:
+            if check.status == "failed":
+                raise InputError(check.detail)
+        assert self.allocation
+        return self.allocation
+
+    @property
+    def backend(self) -> str:
+        with_gpus = [found for node, found in self.statuses.items() if node.gpus]
+        cuda = self.allocation and self.allocation.gpus and all(f.has_cuda for f in with_gpus)
+        return "nccl" if cuda else "gloo"
+
+    @property
+    def data(self) -> DataSource:
+        request = self._request
+
+        def copies(store: Dataset) -> tuple[Location, ...]:
+            remote = request.remote_data if store is request.dataset else None
+            return *([remote] if remote else []), self.shared_copy(store)
+
+        source = DataSource.of(request.dataset, self._driver, copies)
+        return replace(source, builtin=request.options.data is None)
+
+    @property
+    def uploads(self) -> list[Dataset]:
+        """The stores that go through the storage. Test sets are small, so no node is asked."""
+        dataset, has_others = self._request.dataset, len(self.nodes) > 1 or self._can_grow
+        return [dataset] * self.needs_upload + [*dataset.test_sets.values()] * has_others
+
+    def shared_copy(self, store: Dataset) -> Location:
+        """Return where the driver puts a store that other nodes cannot read at its own path."""
+        root = self._request.storage or Location(str(self._request.out))
+        return root / "datasets" / store.fingerprint / FILE_NAME
+
+    def _check_nodes(self) -> Iterator[Check]:
+        cpus, gpus = sum(n.cpus for n in self.nodes), sum(n.gpus for n in self.nodes)
+        detail = f"{len(self.nodes)} running, with {cpus:g} CPUs and {gpus:g} GPUs"
+        if self._can_grow:
+            detail += (
+                f"; the autoscaler can add {sum(m.count for m in self.machines) - len(self.nodes)}"
+            )
+        if len(self.nodes) < (promised := survey.promised_nodes(self._config)):
+            detail += f", but the cluster file asks for {promised}: see `ray status`"
+        yield Check("nodes", "warning" if len(self.nodes) < promised else "ok", detail)
+        asked = ResourceRequest.of(self._request.options)
+        try:
+            self.allocation = allocate(asked, self.machines)
+        except InputError as error:
+            yield Check("resources", "failed", str(error))
+        else:
+            fewer = self.allocation.concurrency < (asked.concurrency or 0)
+            note = f"; --concurrency {asked.concurrency} does not fit" if fewer else ""
+            yield Check("resources", "warning" if fewer else "ok", f"{self.allocation}{note}")
+
+    def _probe(self) -> Iterator[Check]:
+        marker = self._folder / f".probe-{uuid.uuid4().hex}"
+        try:
+            marker.write(b"probe")
+        except OSError as error:
+            yield Check("storage", "failed", f"cannot write to {self._folder}: {error}")
+            return
+        args = (marker, self._folder, self.data.candidates(), self.data.fingerprint)
+        try:
+            others = [node for node in self.nodes if node.id != self._driver]
+            results = survey.on_nodes(others, lambda node: probe(node.gpus, *args))
+            self.statuses = {n: probe(n.gpus, *args) for n in self.nodes if n.id == self._driver}
+        finally:
+            marker.delete()
+        for node, result in zip(others, results, strict=True):
+            if isinstance(result, NodeStatus):
+                self.statuses[node] = result
+            elif node in survey.nodes():  # one that has just left is no reason to refuse
+                cause = str(result).strip().rpartition("\n")[2]
+                yield Check(
+                    "nodes",
+                    "failed",
+                    f"{node.name} cannot run raygge {versions()['raygge']}: {cause}",
+                )
+
+    def _check_versions(self) -> Check:
+        # A CPU head and its GPU workers have different builds of one torch release.
+        def release(version: str) -> str:
+            return version.partition("+")[0]
+
+        ours = versions()
+        for node, found in self.statuses.items():
+            for name in ("raygge", "ray", "torch"):
+                if release(theirs := found.versions.get(name, "missing")) != release(ours[name]):
+                    detail = f"{node.name} has {name} {theirs}, and the driver {ours[name]}."
+                    return Check("versions", "failed", f"{detail} Install the same on every node.")
+        return Check("versions", "ok", ", ".join(f"{name} {v}" for name, v in ours.items()))
+
+    def _check_gpus(self) -> Iterator[Check]:
+        blind = [
+            node.name for node, found in self.statuses.items() if node.gpus and not found.has_cuda
+        ]
+        if blind and self.allocation and self.allocation.gpus:
+            yield Check(
+                "gpus",
+                "warning",
+                f"torch cannot use the GPUs of {some(blind)}, so runs there train on the CPU. "
+                "Install a CUDA build of torch that suits the driver.",
+            )
+
+    def _check_storage(self) -> Check:
+        for node, found in self.statuses.items():
+            if found.storage_problem:
+                detail = f"{self._folder}: {node.name} {found.storage_problem}. To share it, "
+                return Check("storage", "failed", f"{detail}{SHARE_STORAGE}.")
+        return Check("storage", "ok", f"every node can write to {self._folder}")
+
+    def _check_data(self) -> Check:
+        request = self._request
+        size = request.dataset.path.stat().st_size
+        needy = {
+            node: found
+            for node, found in self.statuses.items()
+            if node.id != self._driver and not found.has_cached_data
+        }
+        for node, found in needy.items():
+            if found.free_cache_bytes < size:
+                return Check(
+                    "data",
+                    "failed",
+                    f"{node.name} has {in_units(found.free_cache_bytes)} free for a copy of "
+                    f"{in_units(size)}. Free some, or set RAYGGE_CACHE there to a larger disk.",
+                )
+        detail = (
+            f"{request.dataset.path} ({in_units(size)}, fingerprint {request.dataset.fingerprint})"
+        )
+        unseen = any(not found.sees_data for found in needy.values())
+        # Nodes that do not exist yet cannot be asked, but they will have the storage.
+        mount = request.storage.path if request.storage else None
+        unknown = self._can_grow and not (mount and request.dataset.path.is_relative_to(mount))
+        self.needs_upload = bool(
+            request.options.data and (unseen or (unknown and not request.remote_data))
+        )
+        return Check(
+            "data", "ok", detail + "; it is shared through the storage" * self.needs_upload
+        )
+
+    def _check_disk(self, footprint: Footprint) -> Check:
+        need = footprint.total(self.allocation.concurrency if self.allocation else 1)
+        if self._folder.path is None:
+            return Check("disk", "ok", f"checkpoints take up to {in_units(need)} in the bucket")
+        free = free_bytes(self._folder.path)
+        detail = (
+            f"{in_units(free)} free in {self._folder}, and checkpoints take up to {in_units(need)}"
+        )
+        if free < need:
+            return Check("disk", "failed", f"{detail}. Free some, or choose another --storage.")
+        return Check("disk", "ok", detail)

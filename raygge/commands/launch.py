@@ -1,0 +1,134 @@
+"""Carries out `train`, `tune`, `compare` or `ablate`, from its options to its JSON result."""
+
+from collections.abc import Callable
+from typing import Any
+
+from raygge import plugins
+from raygge.analysis.reading import read_findings
+from raygge.analysis.verdicts import notes
+from raygge.cluster.executors import LocalExecutor, TuneExecutor
+from raygge.cluster.resources import ResourceRequest
+from raygge.commands.dry_run import estimate, runs_in_process
+from raygge.commands.resuming import build_or_resume
+from raygge.driver import driver
+from raygge.driver.callback import Callback
+from raygge.driver.housekeeping import CheckpointRetention, Snapshots
+from raygge.driver.outputs import Report, SingleModel, Winners
+from raygge.driver.scheduler import Scheduler
+from raygge.experiments.experiment import Experiment
+from raygge.experiments.request import Options, Request
+from raygge.results.claim import claim
+from raygge.results.folder import ResultsFolder
+from raygge.tracking.address import TrackerAddress
+
+
+def launch(
+    build: Callable[[Request], Experiment],
+    options: Options,
+    progress: Callback,
+    say: Callable[[str], None],
+    *,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Build an experiment, run whatever is left of it, and return what `--json` prints.
+
+    Args:
+        build: A command's own `build` from `raygge.experiments`, with its arguments bound.
+        progress: The callback that shows runs to the user.
+        say: Where messages for the user go.
+        dry_run: Return the plan and its cost, and start nothing.
+    """
+    resources = ResourceRequest.of(options)
+    tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
+    request, experiment = build_or_resume(Request(options), build, say)
+    for line in _introduction(experiment):
+        say(line)
+    if dry_run:
+        return estimate(experiment, request) | {"tracking_uri": str(tracker)}
+
+    folder = request.folder(experiment.name)
+    # Only the store that raygge made in --out goes into snapshots.
+    store = tracker.file if tracker.file and tracker.file.parent == request.out else None
+    with (
+        claim(folder, experiment.kind, experiment.setup, say, store) as held,
+        plugins.provided(experiment.code),
+    ):
+        from raygge.tracking.callback import MlflowCallback  # loads MLflow, which takes seconds
+        from raygge.tracking.tracker import check_reachable
+
+        check_reachable(tracker)
+        report = Report(folder, say)
+        mlflow = MlflowCallback(tracker, folder, held, report.files, say)
+        outputs = [Winners(folder, options.data, say), report]
+        callbacks = [
+            *([Snapshots(folder, held.lease, store, say)] if held.lease else []),
+            CheckpointRetention(folder, say),
+            *([SingleModel(folder)] if experiment.is_single_run else outputs),
+            mlflow,
+            progress,
+        ]
+        executor: driver.Executor = (
+            LocalExecutor(experiment, folder, resources)
+            if runs_in_process(experiment, options)
+            else TuneExecutor(experiment, folder, request, say)
+        )
+        scheduler = Scheduler(experiment, folder, say)
+        if not experiment.is_single_run:
+            say(f"{experiment.name}: {_extent(scheduler)}.")
+        driver.run(scheduler, folder, executor, callbacks)
+
+        result = {
+            "directory": str(folder.path),
+            "tracking_uri": str(tracker),
+            "experiment_id": mlflow.experiment_id,
+            "fingerprint": experiment.dataset.fingerprint,
+            **_outcome(scheduler, folder, dict(mlflow.run_ids)),
+        }
+        folder.save_result(result)
+        return result
+
+
+def _introduction(experiment: Experiment) -> list[str]:
+    """Return what a user should know before a search starts."""
+    moved = [path for space in experiment.searches.values() for path in space.defaults()[1]]
+    note = (
+        f"Note: the default lies outside the range for {', '.join(dict.fromkeys(moved))}, so "
+        "trial 0 takes the nearest value."
+    )
+    rules = [experiment.selection, *experiment.remarks] if experiment.searches else []
+    return [note] * bool(moved) + rules
+
+
+def _extent(scheduler: Scheduler) -> str:
+    experiment = scheduler.experiment
+    if not experiment.searches:
+        extra = ", and a baseline for the controls" * bool(experiment.controls)
+        return f"{len(experiment.rows)} rows x {experiment.seeds} seeds{extra}"
+    each = f" each for {', '.join(experiment.searches)}" * (experiment.kind == "compare")
+    ended = [run.has_ended for run in scheduler.runs.values() if run.search]
+    return f"{experiment.trials} trials{each}" + f", {sum(ended)} of them done already" * bool(
+        ended
+    )
+
+
+def _outcome(
+    scheduler: Scheduler, folder: ResultsFolder, run_ids: dict[str, str]
+) -> dict[str, Any]:
+    """Return the part of the JSON result that differs between the commands."""
+    experiment = scheduler.experiment
+    if experiment.key is None:
+        (run,) = scheduler.runs.values()
+        about = {"checkpoint": str(folder.model), "metrics": run.metrics}
+        return {"run_id": run_ids.get(run.key), **about, "selection": experiment.selection}
+    found = read_findings(folder, run_ids)
+    own: dict[str, Any] = {"objectives": found.objectives} if found.searches else {}
+    if experiment.kind == "tune":
+        own |= {"oracle": found.oracle, **found.searches[0].describe()}
+        own["config"] = str(folder.best_config())
+        own["checkpoint"] = str(folder.best_model) if folder.best_model.exists() else None
+    elif experiment.kind == "compare":
+        own["searches"] = {
+            s.name: s.describe() | {"config": str(folder.best_config(s.name)) if s.winner else None}
+            for s in found.searches
+        }
+    return {"run_id": run_ids.get(experiment.key), **own, **found.table(), "notes": notes(found)}

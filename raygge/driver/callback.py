@@ -1,0 +1,28 @@
+"""The base class of whatever follows an experiment without steering it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raygge.analysis.findings import Findings
+    from raygge.experiments.experiment import Experiment
+    from raygge.results.run import Run
+
+
+class Callback:
+    """Every method does nothing until a subclass overrides it. All run in the driver's thread."""
+
+    def on_experiment_start(self, experiment: "Experiment", runs: Mapping[str, "Run"]) -> None:
+        """Begin to follow `runs`, a view by key that always holds each run's newest version."""
+
+    def on_run_update(self, run: "Run") -> None:
+        """Hear that a run has started, finished an epoch or changed its state, and was saved."""
+
+    def on_step(self) -> None:
+        """Act while runs train. An error stops the experiment."""
+
+    def on_experiment_end(self, findings: "Findings") -> None:
+        """Hear that every run has ended. This is not called after an error or an interruption."""
+
+    def close(self, error: BaseException | None) -> None:
+        """Clean up, whatever happened. Callbacks close in the reverse of their order."""

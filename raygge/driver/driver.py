@@ -1,0 +1,40 @@
+"""The one loop behind `train`, `tune`, `compare` and `ablate`."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Protocol
+
+from raygge.analysis.reading import read_findings
+from raygge.driver.callback import Callback
+from raygge.driver.scheduler import Scheduler
+from raygge.errors import RunError
+from raygge.results.folder import ResultsFolder
+
+
+class Executor(Protocol):
+    """Trains the runs that a scheduler suggests."""
+
+    def prepared(self) -> contextlib.AbstractContextManager[None]:
+        """Hold the hardware for the block. This may refuse the work, before any run begins."""
+
+    def run(self, scheduler: Scheduler) -> None:
+        """Pass each run's results to the scheduler and obey its decisions, until it is finished."""
+
+
+def run(
+    scheduler: Scheduler, folder: ResultsFolder, executor: Executor, callbacks: Sequence[Callback]
+) -> None:
+    """Return when every run has ended, or raise `RunError` if none of them gave a result."""
+    with contextlib.ExitStack() as closing:
+        # Work that is already done starts no cluster.
+        with contextlib.nullcontext() if scheduler.is_finished else executor.prepared():
+            for callback in callbacks:
+                closing.push(lambda _, error, __, close=callback.close: close(error))
+            scheduler.start(callbacks)
+            if not scheduler.is_finished:
+                executor.run(scheduler)
+        findings = read_findings(folder)
+        for callback in callbacks:
+            callback.on_experiment_end(findings)
+    if findings.failure:
+        raise RunError(findings.failure)

@@ -1,0 +1,103 @@
+"""Callbacks that look after the storage: they bound the checkpoints, and keep the snapshot new."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from raygge.analysis.findings import Findings
+from raygge.driver.callback import Callback
+from raygge.experiments.experiment import Experiment
+from raygge.results import snapshots
+from raygge.results.folder import ResultsFolder
+from raygge.results.lock import Lease
+from raygge.results.run import Run, best_trial
+
+_SECONDS_BETWEEN_SNAPSHOTS = 2
+_SECONDS_AFTER_A_FAILURE = 30
+
+
+class CheckpointRetention(Callback):
+    """Deletes the checkpoints of failed runs, and of trials that have ended and are not the best.
+
+    A row's models always stay, because a later command may ask for that row or seed again.
+    """
+
+    def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
+        self._folder, self._say = folder, say
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        self._experiment, self._runs = experiment, runs
+        self._delete()
+
+    def on_run_update(self, run: Run) -> None:
+        if run.has_ended:
+            # Ray Train stops a pruned run's workers a moment later, so its folder waits a turn.
+            self._delete(spare=run.key if run.state == "pruned" else None)
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        self._delete()
+
+    def _delete(self, spare: str | None = None) -> None:
+        runs = self._runs.values()
+        leaders = (
+            best_trial((run for run in runs if run.search == name), self._experiment.objectives[0])
+            for name in self._experiment.searches
+        )
+        spent = {r.key for r in runs if r.state == "failed" or (r.search and r.has_ended)}
+        spent -= {spare, *(run.key for run in leaders if run)}
+        try:
+            self._folder.delete_checkpoints(spent.intersection(self._folder.checkpoint_keys()))
+        except OSError as error:
+            self._say(f"Warning: could not delete old checkpoints, and will try again: {error}")
+
+
+class Snapshots(Callback):
+    """Saves a snapshot soon after each change, from a thread that works a tenth of the time."""
+
+    def __init__(
+        self,
+        folder: ResultsFolder,
+        lease: Lease,
+        mlflow_store: Path | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self._folder, self._lease, self._mlflow_store = folder, lease, mlflow_store
+        self._say = say
+        self._changed, self._stop = threading.Event(), threading.Event()
+        self._saving = threading.Lock()
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        snapshots.save(self._folder, self._mlflow_store)
+        threading.Thread(target=self._work, name="snapshots", daemon=True).start()
+
+    def on_run_update(self, run: Run) -> None:
+        self._changed.set()
+
+    def on_step(self) -> None:
+        self._lease.check()
+
+    def close(self, error: BaseException | None) -> None:
+        self._stop.set()
+        self._changed.set()
+        self._try_to_save()
+
+    def _work(self) -> None:
+        while self._changed.wait() and not self._stop.is_set():
+            self._changed.clear()
+            started, pause = time.monotonic(), _SECONDS_BETWEEN_SNAPSHOTS
+            if not self._try_to_save():
+                self._changed.set()
+                pause = _SECONDS_AFTER_A_FAILURE
+            self._stop.wait(max(pause, 10 * (time.monotonic() - started)))
+
+    def _try_to_save(self) -> bool:
+        try:
+            with self._saving:
+                if not self._lease.is_lost:  # The snapshot would then be another driver's.
+                    snapshots.save(self._folder, self._mlflow_store)
+        except (OSError, sqlite3.Error) as error:
+            self._say(f"Warning: could not save a snapshot to {self._folder.storage}: {error}")
+            return False
+        return True

@@ -1,0 +1,109 @@
+"""Callbacks that write what a user takes away: models, settings and the report."""
+
+import contextlib
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from raygge.analysis.findings import Findings
+from raygge.driver.callback import Callback
+from raygge.errors import InputError
+from raygge.experiments.experiment import Experiment
+from raygge.files import atomic, write_text
+from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.results.folder import ResultsFolder
+from raygge.results.run import Run
+from raygge.training.checkpoint import Checkpoint, DamagedCheckpointError, is_intact
+from raygge.training.config_file import config_text
+
+
+class SingleModel(Callback):
+    """Puts the settings and the model of `raygge train` at the top of its folder."""
+
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        folder, (run,) = self._folder, runs.values()
+        self._key = run.key
+        write_text(folder.config, config_text(run.settings))
+        if not run.has_ended and is_intact(folder.model):  # It only has a new test set to meet.
+            folder.final_checkpoint(run.key).upload(folder.model)
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        folder = self._folder
+        if not findings.failure and not is_intact(folder.model):
+            folder.final_checkpoint(self._key).download(folder.model)
+        if not folder.has_separate_storage:  # The disk need not hold the model twice.
+            folder.delete_checkpoints([self._key])
+
+
+class Winners(Callback):
+    """Saves the settings of each search's winner, and a sweep's winning weights."""
+
+    def __init__(self, folder: ResultsFolder, data: str | None, say: Callable[[str], None]) -> None:
+        """`data` is the value of `--data`, for the command that trains a winner again."""
+        self._folder, self._data, self._say = folder, data, say
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        for search in findings.searches:
+            if (best := search.winner) is None:
+                continue
+            file = self._folder.best_config(search.name if findings.kind == "compare" else None)
+            data = ["--data", self._data] if self._data else []
+            command = shlex.join(["raygge", "train", "--config", str(file), *data])
+            objective = search.objectives[0]
+            oracle = ["ORACLE: these settings may have been chosen on the test split."]
+            score = f"{objective} {best.metrics[objective]:.2f}"
+            lines = [
+                *(oracle if findings.oracle else ()),
+                f"Trial {best.number} of {findings.name}: {score}",
+                findings.selection,
+                f"Train it again with: {command}",
+            ]
+            write_text(file, config_text(best.final_settings, "\n".join(lines)))
+            if findings.kind == "tune" and not self._save_weights(best):
+                self._say(
+                    f"Warning: the winner's weights in {self._folder.storage} are gone or damaged. "
+                    f"`{command}` makes them again."
+                )
+
+    def _save_weights(self, best: Run) -> bool:
+        """Return whether the folder now holds the winner's weights."""
+        target = self._folder.best_model
+        with contextlib.suppress(InputError):
+            if Checkpoint.load(target).settings == best.final_settings:
+                return True
+        try:
+            with atomic(target) as partial:
+                self._folder.final_checkpoint(best.key).download(partial)
+                model = Checkpoint.load(partial)
+                if best.chosen:
+                    replace(model, settings=best.final_settings, metrics=best.metrics).save(partial)
+        except (FileNotFoundError, DamagedCheckpointError):
+            target.unlink(missing_ok=True)  # An earlier winner must not pass for this one.
+            return False
+        return True
+
+
+class Report(Callback):
+    """Writes the tables and plots of an experiment that has ended."""
+
+    def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
+        self._folder, self._say = folder, say
+        self.files: dict[str, Path] = {}
+        """What was written, by its name within the report."""
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        if findings.failure:
+            return
+        try:
+            self.files |= write_report(
+                [findings], self._folder.report, FILE_NAMES, self._warn, pdf=False
+            )
+        except Exception as error:  # The results matter more than their report.
+            self._warn(f"could not write the report ({type(error).__name__}: {error}).")
+
+    def _warn(self, message: str) -> None:
+        self._say(f"Warning: {message}")

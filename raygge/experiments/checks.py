@@ -1,0 +1,45 @@
+"""Refusals that several commands share."""
+
+from collections.abc import Iterable, Sequence
+
+from raygge.analysis.validation import support
+from raygge.data.splits import Metric
+from raygge.data.views import held_out
+from raygge.errors import InputError
+from raygge.experiments.request import Request
+from raygge.search.objectives import choose_objectives
+from raygge.training.config import RunConfig
+
+
+def check_counts(trials: int | None, seeds: int, fewest_seeds: int) -> None:
+    if trials is not None and trials < 1:
+        raise InputError(f"--trials must be 1 or more, not {trials}.")
+    if seeds < fewest_seeds:
+        raise InputError(f"--seeds must be {fewest_seeds} or more, not {seeds}.")
+
+
+def check_same_test(configs: Iterable[RunConfig]) -> None:
+    """Refuse rows of one table that would be tested on different questions."""
+    if len({config.train.dev_from_test for config in configs}) > 1:
+        raise InputError(
+            "these runs differ in train.dev_from_test, so they would be tested on different "
+            "questions. Give --dev-from-test, which applies to all."
+        )
+
+
+def check_search(
+    request: Request, firsts: Sequence[RunConfig], given: Sequence[str], oracle: bool | None
+) -> tuple[list[str], list[str]]:
+    """Return the objectives of searches that begin with `firsts`, and what to say about them."""
+    check_same_test(firsts)
+    dataset = held_out(request.dataset, firsts[0].train.dev_from_test)
+    objectives = choose_objectives(given, dataset, oracle, request.edition)
+    on_dev = all(Metric.parse(name).split == "dev" for name in objectives)
+    for first in firsts:
+        request.check(first)
+        if first.train.include_val and not on_dev:
+            raise InputError(
+                "train.include_val leaves a search no validation questions. Tune without it, then "
+                "pass best.yaml to `raygge ablate --reproduce` or `raygge train`."
+            )
+    return objectives, support(dataset, objectives[0])

@@ -1,0 +1,117 @@
+"""The one description of what a command runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from raygge import plugins
+from raygge.config import Settings
+from raygge.data.dataset import Dataset
+from raygge.files import digest
+from raygge.search.space import Space
+from raygge.training.config import RunConfig
+
+Kind = Literal["train", "tune", "ablate", "compare"]
+
+_MLFLOW_KEYS = {"train": None, "tune": "sweep", "ablate": "study", "compare": "comparison"}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Searches whose winners are retrained, and rows with fixed settings, all on the same seeds.
+
+    `tune` has one search, `compare` has several and `ablate` none. `train` is a single row, which
+    runs once under its own seed.
+    """
+
+    kind: Kind
+    name: str
+    """The name of the results folder, and of the MLflow experiment."""
+    setup: dict[str, Any]
+    """What makes two commands the same work. Counts and resources are no part of it."""
+    dataset: Dataset
+    selection: str
+    """The rule that chooses among runs, in words."""
+    searches: Mapping[str, Space] = field(default_factory=dict)
+    """The space of each search, by the name of its Optuna study."""
+    trials: int = 0
+    """How many trials each search gets."""
+    objectives: Sequence[str] = ()
+    rows: Mapping[str, RunConfig] = field(default_factory=dict)
+    controls: Mapping[str, RunConfig] = field(default_factory=dict)
+    """Rows that stand below the table, and are compared with nothing."""
+    seeds: int = 1
+    master_seed: int = 0
+    """The rows' seeds are the first after this one that no trial has used."""
+    reference: str | None = None
+    """The row with which the others are compared."""
+    baseline: str | None = None
+    """The row or control whose checkpoints give the prior curve."""
+    published: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    published_source: str | None = None
+    remarks: Sequence[str] = ()
+    """What the report should say, such as how far the objective can be trusted."""
+    code: plugins.Sources = field(default_factory=dict)
+    """The user's own code, as it was at the start. Later edits do not reach this work."""
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """The YAML file behind each search by the search's name, or an ablation's under "study"."""
+
+    @property
+    def is_single_run(self) -> bool:
+        return self.kind == "train"
+
+    @property
+    def oracle(self) -> bool:
+        return bool(self.setup.get("oracle"))
+
+    @property
+    def key(self) -> str | None:
+        """The key of the MLflow run above all others. A single run has nothing above it."""
+        return _MLFLOW_KEYS[self.kind]
+
+    def search_key(self, search: str) -> str | None:
+        """Return the key of the MLflow run above a search's trials."""
+        return f"search-{search}" if self.kind == "compare" else self.key
+
+    def winner_row(self, search: str, settings: Settings) -> str:
+        """Return the name of the row that retrains a search's winner."""
+        return search if self.kind == "compare" else row_name(settings, "tuned")
+
+    @cached_property
+    def workload(self) -> list[tuple[RunConfig, int]]:
+        """Typical runs, each with the most that there will be of its kind."""
+        fixed = [*self.rows.values(), *self.controls.values()]
+        distinct = {digest(config.settings(), 16): config for config in fixed}
+        return [
+            *((first_trial(s), self.trials + self.seeds) for s in self.searches.values()),
+            *((config, self.seeds) for config in distinct.values()),
+        ]
+
+    @property
+    def example(self) -> RunConfig:
+        """A typical run: the first trial of the last search, or else the first row."""
+        return self.workload[max(0, len(self.searches) - 1)][0]
+
+    @property
+    def most_runs(self) -> int:
+        return sum(count for _, count in self.workload)
+
+    @property
+    def kept_models(self) -> int:
+        """How many final models stay on disk. A winner is there twice."""
+        return self.most_runs - len(self.searches) * (self.trials - 2)
+
+    def largest(self) -> list[RunConfig]:
+        """Return runs among which is the one that needs the most memory."""
+        extremes = (config for space in self.searches.values() for config in space.extremes())
+        return [*extremes, *self.rows.values()]
+
+
+def first_trial(space: Space) -> RunConfig:
+    return space.config(space.defaults()[0])
+
+
+def row_name(settings: Settings, kind: str) -> str:
+    return f"{settings['method.name'].rpartition(':')[2]} ({kind})"

@@ -1,0 +1,58 @@
+"""`raygge tune`: search a space on validation data, then retrain the winner and test it."""
+
+from collections.abc import Sequence
+
+from raygge.analysis.selection import selection_rule
+from raygge.config import CLASS_PATHS
+from raygge.experiments.baselines import baseline_for
+from raygge.experiments.checks import check_counts, check_search
+from raygge.experiments.experiment import Experiment, first_trial, row_name
+from raygge.experiments.request import Request, code_setup
+from raygge.shipped import as_in_edition, find
+
+_SEARCH = "search"
+
+
+def build(
+    request: Request,
+    space: str,
+    trials: int | None = None,
+    seeds: int = 3,
+    objectives: Sequence[str] = (),
+    oracle: bool = False,
+) -> Experiment:
+    check_counts(trials, seeds, fewest_seeds=0)
+    path = find("space", space)
+    searched = request.space(path, request.overrides)
+    first = first_trial(searched)
+    objectives, remarks = check_search(request, [first], objectives, oracle)
+
+    rows = {}
+    if seeds:
+        rows["baseline"] = baseline_for(request, first, searched.base | searched.overrides)
+    if seeds and request.edition > 1:
+        params, _ = searched.defaults()
+        untuned = searched.config({p: value for p, value in params.items() if p in CLASS_PATHS})
+        rows[row_name(untuned.settings(), "defaults")] = untuned
+    code = request.own_code(searched.one_of_each_class())
+    setup = request.setup(
+        space=searched.describe(), objectives=objectives, oracle=oracle, **code_setup(code)
+    )
+    return Experiment(
+        kind="tune",
+        name=request.name(searched.name + "-oracle" * oracle, setup),
+        setup=setup,
+        dataset=request.dataset,
+        selection=selection_rule(objectives, first.settings()),
+        searches={_SEARCH: searched},
+        trials=trials or searched.search.trials,
+        objectives=objectives,
+        rows=rows,
+        seeds=seeds,
+        master_seed=searched.config({}).seed,
+        reference="baseline",
+        baseline="baseline",
+        remarks=remarks,
+        code=code,
+        files={_SEARCH: as_in_edition(path, request.edition)},
+    )

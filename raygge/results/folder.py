@@ -1,0 +1,188 @@
+"""The results folder, which is the only record of what has been done."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from raygge.errors import DamagedFileError, InputError
+from raygge.files import check_format, write_json
+from raygge.results import layout, lock, outline
+from raygge.results.manifest import Manifest
+from raygge.results.outline import Outline
+from raygge.results.run import Run
+from raygge.storage import Location
+
+if TYPE_CHECKING:
+    from raygge.results.studies import Studies
+
+
+class ResultsFolder:
+    """`OUT/NAME`, together with `STORAGE/NAME`, where the checkpoints are.
+
+    Anyone may read a folder at any time. Only the driver that holds it, through `results.claim`,
+    may write. Each write is whole or absent, so a reader sees every run as it was at some moment.
+    Use it as a context manager, or call `close`, if you read trials.
+    """
+
+    def __init__(self, path: Path, storage: Location | None = None) -> None:
+        self.path = path
+        self.storage = storage or Location(str(path))
+        self._studies: Studies | None = None
+
+        self.config = path / layout.CONFIG
+        self.model = path / layout.MODEL
+        self.best_model = path / layout.BEST_MODEL
+        self.report = path / layout.REPORT
+        self.artifacts = path / layout.ARTIFACTS
+        self.ray_log = path / layout.RAY_LOG
+        self.marker = self.storage / layout.MARKER
+        """A file that the driver writes. A node that cannot see it does not share the storage."""
+
+    @classmethod
+    def inside(cls, parent: Path) -> list[Self]:
+        """Return the results folders that `parent` holds."""
+        return [cls(file.parent) for file in sorted(parent.glob(f"*/{layout.MANIFEST}"))]
+
+    @classmethod
+    def find(cls, directories: Sequence[Path]) -> list[Self]:
+        """Return the results folders that a user means: each directory, or those that it holds."""
+        if not directories:
+            raise InputError("name a results folder, such as runs/NAME, or runs for all of them.")
+        found: dict[Path, Self] = {}
+        for given in directories:
+            path = given.expanduser().resolve()
+            folders = [cls(path)] if (path / layout.MANIFEST).is_file() else cls.inside(path)
+            if not folders:
+                raise InputError(
+                    f"{given} {'holds no results' if path.is_dir() else 'is not a folder'}. Name a "
+                    "folder that tune, ablate, compare or train made, such as runs/NAME."
+                )
+            found |= {folder.path: folder for folder in folders}
+        return list(found.values())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection to the studies. A later call opens it again."""
+        if self._studies:
+            self._studies.close()
+            self._studies = None
+
+    @property
+    def has_separate_storage(self) -> bool:
+        own = self.storage.path
+        return own is None or own.resolve() != self.path.resolve()
+
+    @property
+    def has_driver(self) -> bool:
+        """Whether a driver that is alive holds the folder."""
+        return lock.is_locked(self.path)
+
+    def best_config(self, search: str | None = None) -> Path:
+        """Return where a sweep's winner is described, or that of a comparison's `search`."""
+        name = f"{layout.BEST_CONFIGS}/{search}.yaml" if search else layout.BEST_CONFIG
+        return self.path / name
+
+    def manifest(self) -> Manifest | None:
+        path = self.path / layout.MANIFEST
+        return Manifest.parse(path.read_bytes(), path) if path.exists() else None
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_json(self.path / layout.MANIFEST, manifest.to_record())
+
+    def runs(self) -> list[Run]:
+        """Return every run that has begun, with the trials first."""
+        runs = [*self.trials(), *self.seed_runs()]
+        if any(run.state == "running" for run in runs) and not self.has_driver:
+            return [replace(run, state="paused") if run.state == "running" else run for run in runs]
+        return runs
+
+    def trials(self) -> list[Run]:
+        """Return the trials as they were saved."""
+        return self.studies.runs() if self.has_studies else []
+
+    def seed_runs(self) -> list[Run]:
+        """Return the runs with fixed settings as they were saved."""
+        # macOS leaves a hidden twin beside each file that it copies to a foreign disk.
+        return [
+            read_record(path) for path in sorted(self.path.glob(f"{layout.RECORDS}/[!.]*.json"))
+        ]
+
+    def save(self, run: Run) -> None:
+        if run.search:
+            self.studies.save(run)
+        else:
+            write_json(self.path / layout.RECORDS / f"{run.key}.json", run.to_record())
+
+    @property
+    def has_studies(self) -> bool:
+        path = self.path / layout.STUDY
+        return path.exists() and path.stat().st_size > 0
+
+    @property
+    def studies(self) -> "Studies":
+        from raygge.results.studies import Studies  # loads Optuna, which takes a second
+
+        self._studies = self._studies or Studies(self.path / layout.STUDY)
+        return self._studies
+
+    def outline(self) -> Outline | None:
+        """Return the table's outline. A single run has none."""
+        if not (path := self.path / layout.OUTLINE).exists():
+            return None
+        try:
+            found = dict(json.loads(path.read_bytes()))
+            check_format(path, found.get("format_version"), outline.FORMAT_VERSION)
+            return Outline.from_record(found)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise DamagedFileError(
+                f"{path} is damaged. Run the command that made this folder again: it trains "
+                "nothing that is done."
+            ) from None
+
+    def save_outline(self, planned: Outline) -> None:
+        write_json(self.path / layout.OUTLINE, planned.to_record())
+
+    def result(self) -> dict[str, Any]:
+        """Return what `--json` printed when the command last ended, if that can be read."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / layout.RESULT).read_bytes()))
+        return {}
+
+    def save_result(self, result: dict[str, Any]) -> None:
+        write_json(self.path / layout.RESULT, result)
+
+    def checkpoints(self, key: str) -> Location:
+        return self.storage / layout.CHECKPOINTS / key
+
+    def final_checkpoint(self, key: str) -> Location:
+        return self.checkpoints(key) / layout.MODEL
+
+    def checkpoint_keys(self) -> list[str]:
+        """Return the names in the folder of checkpoints, which may include the user's own."""
+        return (self.storage / layout.CHECKPOINTS).names()
+
+    def delete_checkpoints(self, keys: Iterable[str]) -> None:
+        """Delete the checkpoints of these runs. Any other file beside them stays."""
+        for folder in map(self.checkpoints, keys):
+            for name in filter(layout.CHECKPOINT_FILE.fullmatch, folder.names()):
+                (folder / name).delete()
+            folder.delete_if_empty()
+
+
+def read_record(path: Path) -> Run:
+    try:
+        return Run.from_record(json.loads(path.read_bytes()))
+    except (ValueError, KeyError, TypeError):
+        raise DamagedFileError(
+            f"{path} is damaged. Delete it, and that run is done again."
+        ) from None

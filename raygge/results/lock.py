@@ -1,0 +1,121 @@
+"""Keeps a second driver out: by a file lock on this machine, and by a lease in the storage."""
+
+import contextlib
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from raygge.errors import InputError, RunError
+from raygge.results import layout
+from raygge.storage import Location
+
+_BEAT_SECONDS = 4
+_SILENCE_SECONDS = 15
+_CURE = "Wait for it, stop it, or choose another --name."
+
+
+@contextlib.contextmanager
+def locked(directory: Path) -> Iterator[None]:
+    """Be the folder's only driver. The system frees the lock even after `kill -9`."""
+    lock, owner = filelock.FileLock(directory / layout.LOCK), directory / layout.LOCK_OWNER
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        first = owner.read_text() if owner.exists() else "another process"
+        raise InputError(f"{directory} is in use by {first}. {_CURE}") from None
+    try:
+        owner.write_text(_this_driver())
+        yield
+    finally:
+        owner.unlink(missing_ok=True)
+        lock.release()
+
+
+def is_locked(directory: Path) -> bool:
+    """Return whether a driver holds the folder. Only a killed one leaves its name behind."""
+    if not (directory / layout.LOCK_OWNER).exists():
+        return False
+    try:
+        with filelock.FileLock(directory / layout.LOCK, blocking=False):
+            return False
+    except OSError:  # The lock is held, or the folder is another user's and cannot be tried.
+        return True
+
+
+class Lease:
+    """A file in the storage that its holder rewrites every few seconds.
+
+    It reaches where a file lock cannot. Only change is compared, and never two machines' clocks.
+    """
+
+    def __init__(self, storage: Location, directory: Path, say: Callable[[str], None]) -> None:
+        self._file = storage / layout.LEASE
+        self._mine = {
+            "token": uuid.uuid4().hex,
+            "driver": _this_driver(),
+            "folder": f"{socket.gethostname()}:{directory}",
+        }
+        self._taken_by: str | None = None
+        self._stop = threading.Event()
+        found = self._read()
+        # The caller holds this folder's lock, so an earlier driver of the same folder is dead.
+        if found and found["folder"] != self._mine["folder"]:
+            say(f"Checking that the last driver ({found['driver']}) has stopped.")
+            deadline = time.monotonic() + _SILENCE_SECONDS
+            while time.monotonic() < deadline and (now := self._read()):
+                if now != found:
+                    raise InputError(f"{storage} is in use by {now['driver']}. {_CURE}")
+                time.sleep(1)
+        self._write()
+        self._thread = threading.Thread(target=self._keep, name="lease", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_lost(self) -> bool:
+        return self._taken_by is not None
+
+    def check(self) -> None:
+        """Raise `RunError` if another driver has taken the lease."""
+        if self._taken_by:
+            raise RunError(f"{self._taken_by} has taken this work over, so this driver stops.")
+
+    def release(self) -> None:
+        self._stop.set()
+        self._thread.join(2)
+        with contextlib.suppress(OSError, InputError):
+            if (self._read() or {}).get("token") == self._mine["token"]:
+                self._file.delete()
+
+    def _keep(self) -> None:
+        while not self._stop.wait(_BEAT_SECONDS):
+            # If the storage stays down, the workers report it.
+            with contextlib.suppress(OSError, InputError):
+                found = self._read()
+                if found and found["token"] != self._mine["token"]:
+                    self._taken_by = found["driver"]
+                    return
+                self._write()
+
+    def _read(self) -> dict[str, Any] | None:
+        if not (content := self._file.read()):
+            return None
+        with contextlib.suppress(ValueError, TypeError):
+            if (found := dict(json.loads(content))).keys() >= self._mine.keys():
+                return found
+        raise InputError(f"{self._file} is not raygge's. Move it away, or choose another --name.")
+
+    def _write(self) -> None:
+        # The beat has a constant width, because a bucket's reader asks for the size first.
+        self._file.write(json.dumps(self._mine | {"beat": time.time_ns()}).encode())
+
+
+def _this_driver() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}, started {time.strftime('%F %T')}"

@@ -1,0 +1,69 @@
+"""The types of a table's rows and of trial summaries. They are stored and printed as they are."""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
+
+from raygge.results.run import State
+
+
+class MeanAndSd(TypedDict):
+    mean: float
+    sd: float | None
+    """The sample standard deviation, which a single value lacks."""
+
+
+class Difference(TypedDict):
+    """A seed-paired difference. Without a spread it has no interval and no p."""
+
+    n: int
+    mean: float
+    interval: list[float] | None
+    p: float | None
+    p_holm: float | None
+
+
+class FailedSeed(TypedDict):
+    seed: int
+    error: str | None
+    run_id: str | None
+
+
+class SearchCost(TypedDict):
+    trials: int
+    epochs: int
+    seconds: float
+
+
+class Row(TypedDict):
+    """One configuration, summarised over its seeds. docs/reports.md describes each key."""
+
+    name: str
+    method: str
+    n: int
+    seeds: list[int]
+    run_ids: list[str | None]
+    metrics: dict[str, MeanAndSd]
+    values: dict[str, list[float]]
+    failed: list[FailedSeed]
+    unfinished: list[int]
+    seconds: float
+    keys: NotRequired[list[str]]
+    differences: NotRequired[dict[str, Difference]]
+    search: NotRequired[SearchCost]
+    published: NotRequired[Mapping[str, float]]
+
+
+class TrialSummary(TypedDict):
+    """A trial, as `--json` prints it."""
+
+    number: int
+    state: State
+    params: dict[str, Any]
+    inference: dict[str, Any]
+    values: list[float | None]
+    """The value of each objective, from the newest epoch if the trial is not complete."""
+    run_id: str | None
+    epochs: int
+    seconds: float
+    metrics: dict[str, float]
+    error: str | None

@@ -1,0 +1,111 @@
+"""A real scheduler, folder and Optuna, with workers that make their scores up."""
+
+import contextlib
+import math
+import random
+from collections import Counter
+
+from raygge.driver import driver
+from raygge.driver.housekeeping import CheckpointRetention
+from raygge.driver.run_results import Completed, Decision, Progress
+from raygge.driver.scheduler import Scheduler
+from raygge.experiments import tune
+from raygge.experiments.request import Options, Request
+from raygge.results import layout
+from raygge.results.claim import claim
+
+RATE = "params: {train.learning_rate: {log: [1e-4, 1]}}\n"
+
+
+def peak(run):
+    return 100 - 10 * abs(math.log10(run.settings["train.learning_rate"]) + 3)
+
+
+def scores(run, epoch=0):
+    rate = run.settings["train.learning_rate"]
+    return {"val/robust": peak(run) + epoch / 100, "val/accuracy": rate}
+
+
+def history(run, epochs):
+    return [
+        {"metrics": scores(run, epoch), "seconds": 1.0, "host": "here", "ended": 0}
+        for epoch in range(epochs)
+    ]
+
+
+def completed(run):
+    epochs = run.settings["train.epochs"]
+    return Completed(history(run, epochs), scores(run, epochs - 1))
+
+
+class Lab:
+    """One results folder, on which each call of `scheduler` or `run` is a new driver."""
+
+    def __init__(self, dataset, out):
+        out.mkdir(exist_ok=True)
+        self.request = Request(Options(str(dataset.path.parent), ["small"], out=out, name="work"))
+        self.folder = self.request.folder("work")
+        self.messages, self.now = [], 0.0
+        self.trained = Counter()
+        """How often each (key, epoch) was trained."""
+
+    def sweep(self, text, trials, objectives=("val/robust",), seeds=0, method="gge", epochs=4):
+        base = f"base: {{method: {{name: {method}}}, train: {{epochs: {epochs}}}}}\n"
+        (path := self.request.out / "space.yaml").write_text(base + text)
+        return tune.build(self.request, str(path), trials, seeds, objectives)
+
+    @contextlib.contextmanager
+    def scheduler(self, experiment):
+        with claim(self.folder, experiment.kind, experiment.setup, self.messages.append):
+            yield Scheduler(experiment, self.folder, self.messages.append, lambda: self.now)
+
+    def run(self, experiment, callbacks=(), **options):
+        """Run to the end, and return the runs that the folder then holds."""
+        with self.scheduler(experiment) as scheduler:
+            retention = CheckpointRetention(self.folder, self.messages.append)
+            driver.run(scheduler, self.folder, Workers(self, **options), [retention, *callbacks])
+        return self.runs()
+
+    def runs(self):
+        with self.folder:
+            return self.folder.runs()
+
+
+class Workers:
+    """An executor whose runs take turns at random, and keep their epochs in real files."""
+
+    def __init__(self, lab, concurrency=1, rng=None, fault=lambda: None):
+        self._lab, self._concurrency, self._fault = lab, concurrency, fault
+        self._rng = rng or random.Random(0)
+
+    def prepared(self):
+        return contextlib.nullcontext()
+
+    def run(self, scheduler):
+        active = {}
+        while not scheduler.is_finished:
+            self._lab.now += 1
+            assert self._lab.now < 100_000, "the scheduler is stuck"
+            scheduler.on_step()
+            while len(active) < self._concurrency and (run := scheduler.suggest()):
+                assert run.key not in active
+                active[run.key] = self._train(run)
+            if active:
+                key = self._rng.choice(sorted(active))
+                result = self._fault() or next(active[key])
+                if scheduler.on_result(key, result) is not Decision.CONTINUE:
+                    del active[key]
+
+    def _train(self, run):
+        """As `fit` does, save each epoch before reporting it, and report again after resuming."""
+        folder = self._lab.folder.checkpoints(run.key).path
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / layout.MODEL).exists():
+            if saved := len(list(folder.iterdir())):
+                yield Progress(history(run, saved))
+            for epoch in range(saved + 1, run.settings["train.epochs"] + 1):
+                self._lab.trained[run.key, epoch] += 1
+                (folder / layout.epoch_file(epoch)).touch()
+                yield Progress(history(run, epoch))
+            (folder / layout.MODEL).touch()
+        yield completed(run)
