@@ -1,9 +1,8 @@
 """Reads a store. Each part loads on first use, so a search never loads the test split."""
 
-import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,40 +15,31 @@ from raygge.data.encoding import SparseRows, Split, Vocabulary, positions
 from raygge.data.images import Images
 from raygge.data.records import Question
 from raygge.data.splits import ROLES, in_order
-from raygge.errors import InputError
-from raygge.files import check_format
+from raygge.data.store_file import MappedArray, StoreFile, reading
+from raygge.errors import DatasetError
 
 
 class Dataset:
-    """An imported dataset. It keeps no HDF5 handle open between reads."""
+    """An imported dataset, which gives only the data that it was opened on.
 
-    def __init__(self, directory: Path, test_sets: Mapping[str, "Dataset"] | None = None) -> None:
+    A read raises `DatasetReplacedError` if other data has taken its place, and `DatasetError` if
+    the file is damaged or out of reach. A failed read can be tried again.
+    """
+
+    def __init__(
+        self, directory: Path | StoreFile, test_sets: Mapping[str, "Dataset"] | None = None
+    ) -> None:
         """Open the store in `directory`. By default its further `test_sets` are those beside it."""
-        self.path = (directory if directory.is_file() else directory / store.FILE_NAME).absolute()
-        if not self.path.is_file():
-            raise InputError(
-                f"there is no dataset in {directory}. Make one with `raygge data import`."
-            )
-        with self._open() as file:
-            version = np.asarray(file.attrs.get("format_version")).item()
-            check_format(self.path, version, store.FORMAT_VERSION)
-            self.fingerprint: str = file.attrs["fingerprint"]
-            self.source: dict[str, Any] = json.loads(file.attrs["source"])
-            sizes = {name: len(split["tokens"]) for name, split in file["splits"].items()}
-            self.has_hints = any("hints" in split for split in file["splits"].values())
-            self.has_nouns = "splits/train/nouns" in file
-            self.vocabulary = Vocabulary(**_json(file["vocabulary"]))
-            self.question_types: list[str] = _json(file["names/question_types"])
-            self.answer_types: list[str] = _json(file["names/answer_types"])
-        if test_sets is None:
-            paths = sorted(self.path.parent.glob(f"{store.TEST_SETS}/*/{store.FILE_NAME}"))
-            test_sets = {path.parent.name: Dataset(path, {}) for path in paths}
-        # One that was made for a dataset since replaced no longer counts.
-        self.test_sets: dict[str, Dataset] = {
-            name: other
-            for name, other in test_sets.items()
-            if other.source.get("extends") == self.fingerprint
-        }
+        self.file = directory if isinstance(directory, StoreFile) else _find(directory)
+        self.path, self.fingerprint = self.file.path, self.file.fingerprint
+        source, sizes, self.has_hints, self.has_nouns = self.file.read(_outline)
+        self.source: dict[str, Any] = json.loads(source)
+        self.vocabulary = Vocabulary(**self._json("vocabulary"))
+        self.question_types: list[str] = self._json("names/question_types")
+        self.answer_types: list[str] = self._json("names/answer_types")
+        self.test_sets: dict[str, Dataset] = (
+            self._sets_beside() if test_sets is None else dict(test_sets)
+        )
         for name, other in self.test_sets.items():
             sizes[f"test/{name}"] = other.sizes["test"]
             self.answer_types = list(dict.fromkeys(self.answer_types + other.answer_types))
@@ -58,23 +48,20 @@ class Dataset:
 
     @cached_property
     def image_ids(self) -> list[str]:
-        with self._open() as file:
-            return list(_json(file["names/images"]))
+        return list(self._json("names/images"))
 
     @cached_property
     def images(self) -> Images | None:
-        """None for a text-only set."""
-        with self._open() as file:
-            if "images" not in file:
-                return None
-            group = file["images"]
-            boxes = self._map(group["boxes"]) if "boxes" in group else None
-            return Images(group["offsets"][:], self._map(group["features"]), boxes)
+        """The regions of the images, or None for a text-only set."""
+        if not self._has("images"):
+            return None
+        features: Any = MappedArray(self.file, "images/features")
+        boxes: Any = MappedArray(self.file, "images/boxes") if self._has("images/boxes") else None
+        return Images(self._array("images/offsets"), features, boxes)
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:
-        with self._open() as file:
-            return file["embeddings"][:] if "embeddings" in file else None
+        return self._array("embeddings") if self._has("embeddings") else None
 
     def split(self, name: str) -> Split:
         if name not in self._splits:
@@ -96,27 +83,27 @@ class Dataset:
         return [names[image] for image in self.split(split).images]
 
     def hints(self, split: str) -> np.ndarray | None:
-        """(N, K), all zero for a question that has none."""
-        with self._open() as file:
-            group = file.get(f"splits/{split}/hints") if split in ROLES else None
-            if group is None:
-                return None
-            hints = np.zeros((self.sizes[split], group["values"].shape[1]), np.float32)
-            hints[group["rows"][:]] = group["values"][:]
-            return hints
+        """Return the hints (N, K), which are all zero for a question that has none."""
+        if split not in ROLES or not self._has(name := f"splits/{split}/hints"):
+            return None
+        stored = self._array(name)
+        hints = np.zeros((self.sizes[split], stored["values"].shape[1]), np.float32)
+        hints[stored["rows"]] = stored["values"]
+        return hints
 
     def nouns(self, split: str) -> np.ndarray | None:
-        """(N, T), true at the nouns among the padded tokens."""
-        with self._open() as file:
-            return file["splits"][split]["nouns"][:] if self.has_nouns and split in ROLES else None
+        """Return a mask (N, T) that is true at the nouns among the padded tokens."""
+        if not (self.has_nouns and split in ROLES):
+            return None
+        return np.asarray(self._array(f"{self._group(split)}/nouns"))
 
     def questions(self, split: str) -> list[Question]:
-        """The records as they were imported."""
+        """Return the records as they were imported."""
         if other := self._test_set(split):
             return other.questions("test")
         arrays = self.split(split)
-        with self._open() as file:
-            records = {name: _json(v) for name, v in file["splits"][split]["records"].items()}
+        stored = self._array(f"{self._group(split)}/records")
+        records = {name: json.loads(content.tobytes()) for name, content in stored.items()}
         return [
             Question(
                 id=records["id"][row],
@@ -131,9 +118,24 @@ class Dataset:
         ]
 
     def is_intact(self) -> bool:
-        """Whether the content still matches the fingerprint. This reads the whole file."""
-        with self._open() as file:
-            return store.fingerprint(file) == self.fingerprint
+        """Return whether the content still matches the fingerprint. This reads the whole file."""
+        return self.file.is_intact()
+
+    def paths(self) -> list[Path]:
+        """Return the files of the store and of its further test sets."""
+        return [self.path, *(own.path for own in self.test_sets.values())]
+
+    def check(self) -> None:
+        """Raise the error that a read would, if the store or a test set is no longer there."""
+        for dataset in (self, *self.test_sets.values()):
+            dataset.file.check()
+
+    def _sets_beside(self) -> dict[str, "Dataset"]:
+        with reading(folder := self.path.parent / store.TEST_SETS):
+            paths = sorted(folder.glob(f"*/{store.FILE_NAME}"))
+        found = {path.parent.name: Dataset(StoreFile(path), {}) for path in paths}
+        # One that was made for a dataset since replaced no longer counts.
+        return {n: own for n, own in found.items() if own.source.get("extends") == self.fingerprint}
 
     def _test_set(self, split: str) -> "Dataset | None":
         return self.test_sets.get(split.partition("/")[2])
@@ -144,9 +146,10 @@ class Dataset:
 
     def _load(self, split: str) -> Split:
         if not (other := self._test_set(split)):
-            with self._open() as file:
-                group = file["splits"][split]
-                return Split(**{f.name: _array(group[f.name]) for f in dataclasses.fields(Split)})
+            group = self._group(split)
+            parts = {f.name: self._array(f"{group}/{f.name}") for f in dataclasses.fields(Split)}
+            parts |= {name: SparseRows(**v) for name, v in parts.items() if isinstance(v, dict)}
+            return Split(**parts)
         found = other.split("test")
         lists = {
             "images": (other.image_ids, self._image_ids_of(split)),
@@ -159,28 +162,39 @@ class Dataset:
         }
         return dataclasses.replace(found, **renumbered)
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[h5py.File]:
-        try:
-            # A finished store never changes, and HDF5's locks fail on some network file systems.
-            with h5py.File(self.path, "r", locking=False) as file:
-                yield file
-        except (OSError, KeyError) as error:
-            raise InputError(
-                f"{self.path} is damaged or is not a raygge dataset ({error}). Import it again."
-            ) from None
+    def _group(self, split: str) -> str:
+        if split not in self.sizes:
+            raise KeyError(split)
+        return f"splits/{split}"
 
-    def _map(self, array: h5py.Dataset) -> np.ndarray:
-        return np.asarray(
-            np.memmap(self.path, array.dtype, "r", array.id.get_offset(), array.shape)
-        )
+    def _has(self, name: str) -> bool:
+        return self.file.read(lambda file: name in file)
 
+    def _array(self, name: str) -> Any:
+        """Return an array, or the arrays of a group by their names."""
+        return self.file.read(lambda file: _content(file[name]))
 
-def _json(array: h5py.Dataset) -> Any:
-    return json.loads(array[:].tobytes())
+    def _json(self, name: str) -> Any:
+        return json.loads(self._array(name).tobytes())
 
 
-def _array(item: h5py.Dataset | h5py.Group) -> Any:
-    if isinstance(item, h5py.Group):
-        return SparseRows(**{name: part[:] for name, part in item.items()})
-    return item[:]
+def _find(given: Path) -> StoreFile:
+    with reading(given):
+        path = (given if given.is_file() else given / store.FILE_NAME).absolute()
+        if not path.is_file():
+            raise DatasetError(
+                f"there is no dataset in {given}. Make one with `raygge data import`, or check "
+                "that its disk is mounted."
+            )
+    return StoreFile(path)
+
+
+def _outline(file: h5py.File) -> tuple[str, dict[str, int], bool, bool]:
+    """Return the source, the size of each split, and whether there are hints and nouns."""
+    sizes = {name: len(file[f"splits/{name}/tokens"]) for name in file["splits"]}
+    has_hints = any(f"splits/{name}/hints" in file for name in sizes)
+    return file.attrs["source"], sizes, has_hints, "splits/train/nouns" in file
+
+
+def _content(item: h5py.Dataset | h5py.Group) -> Any:
+    return {name: item[name][:] for name in item} if isinstance(item, h5py.Group) else item[:]
