@@ -1,17 +1,24 @@
 """A file or folder on a local disk, a shared mount or a bucket."""
 
 import contextlib
+import ctypes
+import errno
 import functools
+import os
 import shutil
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
 
 from raygge.errors import InputError
 from raygge.files import atomic
 
 _BLOCK_BYTES = 8 << 20
+_UPLOAD_BYTES = 30 << 20
+"""How much of an upload is on its way at once. pyarrow sends this as three parts side by side."""
 
 
 @dataclass(frozen=True)
@@ -51,17 +58,17 @@ class Location:
 
     @property
     def path(self) -> Path | None:
-        """None for a bucket."""
+        """The local path, or None for a bucket."""
         return Path(self.uri) if Path(self.uri).is_absolute() else None
 
     def size(self) -> int | None:
-        """The bytes of a file; None if there is none."""
+        """Return the bytes of a file, or None if there is no file."""
         system, path = self._resolve()
         size: int | None = system.get_file_info(path).size
         return size
 
     def names(self) -> list[str]:
-        """What a folder holds; nothing if it is absent."""
+        """Return what a folder holds, which is nothing if it is absent."""
         from pyarrow.fs import FileSelector
 
         system, path = self._resolve()
@@ -69,7 +76,7 @@ class Location:
         return sorted(info.base_name for info in found)
 
     def open(self) -> Any:
-        """A seekable binary stream."""
+        """Return a seekable binary stream."""
         system, path = self._resolve()
         return system.open_input_file(path)
 
@@ -81,34 +88,52 @@ class Location:
             return None
 
     def write(self, content: bytes) -> None:
-        if self.path:
-            with atomic(self.path) as partial:
-                partial.write_bytes(content)
-        else:
-            system, path = self._resolve()
-            with system.open_output_stream(path, compression=None) as stream:
-                stream.write(content)
+        starts = range(0, len(content), _UPLOAD_BYTES)
+        self._put(content[start : start + _UPLOAD_BYTES] for start in starts)
 
     def upload(self, source: Path) -> None:
-        if self.path:
-            Location(str(source)).download(self.path)
-        else:
-            system, path = self._resolve()
-            with source.open("rb") as file, system.open_output_stream(path, None) as stream:
-                shutil.copyfileobj(file, stream, _BLOCK_BYTES)
+        with source.open("rb") as file:
+            self._put(_blocks(file))
 
     def download(self, target: Path) -> None:
         with self.open() as stream, atomic(target) as partial, partial.open("wb") as file:
             shutil.copyfileobj(stream, file, _BLOCK_BYTES)
 
     def delete(self) -> None:
-        """Remove a file or a whole folder, if it is there."""
+        """Remove one file, if it is there. A folder is left as it is."""
         system, path = self._resolve()
         with contextlib.suppress(FileNotFoundError):
             if system.get_file_info(path).is_file:
                 system.delete_file(path)
-            else:
+
+    def delete_if_empty(self) -> None:
+        """Remove a folder, or a bucket's marker for one, if it is there and holds nothing."""
+        from pyarrow.fs import FileType
+
+        if self.path:
+            try:
+                self.path.rmdir()
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+            return
+        system, path = self._resolve()
+        is_folder = "/" in path and system.get_file_info(path).type == FileType.Directory
+        if is_folder and not self.names():
+            with contextlib.suppress(FileNotFoundError):
                 system.delete_dir(path)
+
+    def _put(self, blocks: Iterable[bytes]) -> None:
+        if self.path:
+            with atomic(self.path) as partial, partial.open("wb") as file:
+                file.writelines(blocks)
+            return
+        with _whole_object(*self._resolve()) as stream:
+            for block in blocks:
+                try:
+                    stream.write(block)
+                finally:
+                    stream.flush()  # pyarrow would queue parts in memory without limit
 
     def _resolve(self) -> tuple[Any, str]:
         if self.path:
@@ -116,6 +141,38 @@ class Location:
         parts = urlsplit(self.uri)
         bucket = parts._replace(path="").geturl()
         return _file_system(bucket), parts.netloc + unquote(parts.path).rstrip("/")
+
+
+def _blocks(file: BinaryIO) -> Iterator[bytes]:
+    """Yield a file's content, and fail at its end if it was written to meanwhile."""
+    before = os.fstat(file.fileno())
+    while block := file.read(_UPLOAD_BYTES):
+        yield block
+    after = os.fstat(file.fileno())
+    if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise OSError(f"{file.name} changed while it was being copied")
+
+
+@contextlib.contextmanager
+def _whole_object(system: Any, path: str) -> Iterator[Any]:
+    """Yield a stream to a bucket, whose object appears only if the block succeeds.
+
+    A bucket shows an upload once it is completed. pyarrow cannot abort one, and completes it when
+    the stream is closed or freed, even at exit. So the stream gets a reference that nothing owns,
+    which is given up only after success. Renaming a temporary object instead would stop at 5 GB.
+    """
+
+    def open_for_good() -> Any:
+        stream = system.open_output_stream(path, compression=None)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+        return stream
+
+    # Ctrl-C strikes only the main thread, where it could come between those two steps.
+    with ThreadPoolExecutor(1) as thread:
+        stream = thread.submit(open_for_good).result()
+    yield stream
+    stream.close()
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(stream))
 
 
 @functools.cache
