@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -32,16 +33,30 @@ def read_text(path: Path) -> str:
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which replaces `path` only if the block succeeds."""
+    """Yield a temporary path, which `put_in_place` moves to `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    # The name is cut so that any name which the file system allows leaves room for the rest.
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def put_in_place(finished: Path, path: Path) -> None:
+    """Rename `finished` to `path`, keeping the permissions of a file that it replaces.
+
+    A link at `path` is itself replaced, and the file that it points to is never touched.
+    """
+    with finished.open("r+b") as file:
+        os.fsync(file.fileno())
+    if path.is_file():
+        with contextlib.suppress(OSError):  # some mounts have no permissions to set
+            finished.chmod(path.stat().st_mode & 0o777)
+    elif path.exists():
+        raise FileExistsError(errno.EEXIST, "It is not an ordinary file", str(path))
+    finished.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,11 +1,13 @@
 """Draws where a model looked."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from raygge.data.importing.pixels import open_rgb
+from raygge.data.outputs import named_output
 from raygge.errors import InputError
 from raygge.files import atomic
 
@@ -14,11 +16,18 @@ _OUTLINED = 3
 _DARKEST = 0.3
 
 
-def draw_attention(path: Path, image: Path | None, boxes: np.ndarray, weights: np.ndarray) -> None:
+def draw_attention(
+    path: Path,
+    image: Path | None,
+    boxes: np.ndarray,
+    weights: np.ndarray,
+    inputs: Iterable[Path] = (),
+) -> None:
     """Dim `image`, or a blank page, away from the attended `boxes`, and label the strongest."""
     kind = Image.registered_extensions().get(path.suffix.lower())
     if kind not in Image.SAVE:
         raise InputError(f"cannot draw into {path}. End its name with .png or .jpg.")
+    target = named_output("--draw", path, [*inputs, image] if image else inputs)
     canvas = open_rgb(image) if image else Image.new("RGB", (_SIDE, _SIDE), "white")
     if isinstance(canvas, str):
         raise InputError(f"{image}: {canvas}.")
@@ -37,5 +46,5 @@ def draw_attention(path: Path, image: Path | None, boxes: np.ndarray, weights: n
         pen.rectangle((left, top, right, bottom), outline="red", width=2)
         label = f"{weights[region]:.2f}"
         pen.text((left + 5, top + 3), label, "white", font, stroke_width=2, stroke_fill="black")
-    with atomic(path) as partial:
+    with atomic(target) as partial:
         canvas.save(partial, kind)

@@ -1,6 +1,8 @@
 """`raygge predict`."""
 
+import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,12 +55,13 @@ def predict(
     from raygge.training.trained import TrainedModel
 
     model = TrainedModel(checkpoint, code)
+    inputs = _inputs(checkpoint, data, code)
     if question is None:
-        result = _write_results(model, data, split, out or Path(_RESULT_FILE))
+        result = _write_results(model, data, split, out or Path(), inputs)
     else:
         file = Path(image) if image and Path(image).is_file() else None
         picture = _picture(model, image, file, data, image_model) if model.needs_images else None
-        result = _answer(model, question, picture, top, file, draw)
+        result = _answer(model, question, picture, top, file, draw, inputs)
     if as_json:
         print_json(result)
     elif question is None:
@@ -72,12 +75,48 @@ def predict(
             console().print(f"\nThe attended regions: {result['drawing']}")
 
 
+def _inputs(checkpoint: Path, data: str | None, code: Sequence[str]) -> list[Path]:
+    """Return the files that the flags name, directly or by their folder."""
+    from raygge.data.store import FILE_NAME
+    from raygge.results import layout
+
+    found = [checkpoint, checkpoint / layout.BEST_MODEL, checkpoint / layout.MODEL]
+    files = [*code, *(name.rpartition(":")[0] for name in code)]
+    files += [data, f"{data}/{FILE_NAME}"] if data else []
+    return found + [Path(name).expanduser() for name in files if name]
+
+
+def _result_file(out: Path, inputs: Sequence[Path]) -> Path:
+    """Return where to write. A file that --out does not name must be an earlier result file."""
+    from raygge.data.outputs import named_output
+
+    is_named = not out.is_dir() and bool(out.suffix or out.exists())
+    path = out if is_named else out / _RESULT_FILE
+    if named_output("--out", path, inputs).exists() and not (is_named or _holds_results(path)):
+        raise InputError(
+            f"{path.absolute()} is not a file of answers. Choose another --out, or name this file "
+            "with --out to replace it."
+        )
+    return path
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        entries = json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return isinstance(entries, list) and all(
+        isinstance(entry, dict) and entry.keys() == {"question_id", "answer"} for entry in entries
+    )
+
+
 def _write_results(
-    model: "TrainedModel", data: str | None, split: str, out: Path
+    model: "TrainedModel", data: str | None, split: str, out: Path, inputs: Sequence[Path]
 ) -> dict[str, Any]:
     from raygge.commands.scoring import open_for
 
     dataset = open_for(model, data, say)
+    path = _result_file(out, [*inputs, *dataset.paths()])
     answers = model.predict(dataset, split).answers
     ids = [question.id for question in dataset.questions(split)]
     # The evaluation server compares ids as numbers.
@@ -86,9 +125,8 @@ def _write_results(
         {"question_id": int(text) if numbered else text, "answer": dataset.vocabulary.answers[n]}
         for text, n in zip(ids, answers, strict=True)
     ]
-    path = (out / _RESULT_FILE if out.is_dir() or not out.suffix else out).absolute()
-    write_json(path, entries)
-    return {"file": str(path), "questions": len(entries)}
+    write_json(path.resolve(), entries)
+    return {"file": str(path.absolute()), "questions": len(entries)}
 
 
 def _picture(
@@ -131,6 +169,7 @@ def _answer(
     top: int,
     file: Path | None,
     draw: Path | None,
+    inputs: Sequence[Path],
 ) -> dict[str, Any]:
     reply = model.ask(question, picture, top)
     if reply.unknown_words:
@@ -144,7 +183,7 @@ def _answer(
             raise InputError(f"there is nothing for --draw to show: {lacking}.")
         from raygge.cli.drawing import draw_attention
 
-        draw_attention(draw, file, boxes, reply.attention)
+        draw_attention(draw, file, boxes, reply.attention, inputs)
     return {
         "answers": [{"answer": text, "score": score} for text, score in reply.answers],
         "attention": None if reply.attention is None else reply.attention.tolist(),

@@ -1,13 +1,14 @@
 """Draws how the answers to each question type differ between train and test."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from raygge.data.outputs import named_output
 from raygge.errors import InputError
 from raygge.files import atomic
 
@@ -16,8 +17,10 @@ _COLUMNS, _MOST_TYPES = 3, 12
 _SIDES = {"train": (-0.2, "#0072b2"), "test": (0.2, "#e69f00")}
 
 
-def plot_priors(priors: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """`priors` is that entry of a summary."""
+def plot_priors(
+    priors: Sequence[Mapping[str, Any]], path: Path, inputs: Iterable[Path] = ()
+) -> None:
+    """Draw the `priors` entry of a summary of the files `inputs`."""
     kind = path.suffix[1:].lower()
     if kind not in _FORMATS:
         raise InputError(f"--plot {path}: end the name with .png, .svg or .pdf.")
@@ -29,7 +32,7 @@ def plot_priors(priors: Sequence[Mapping[str, Any]], path: Path) -> None:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = _draw(priors[:_MOST_TYPES])
         try:
-            with atomic(path) as partial:
+            with atomic(named_output("--plot", path, inputs)) as partial:
                 figure.savefig(partial, format=kind, dpi=130)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}.") from None

@@ -8,10 +8,11 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,11 +25,16 @@ from raygge.data import store
 from raygge.data.importing.features import DamagedImagesError, Located
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Regions, Source
+from raygge.data.outputs import check_not_read
 from raygge.errors import InputError
-from raygge.files import atomic
+from raygge.files import atomic, put_in_place
 
 _FOLDER = ".unfinished"
 _SAVE_SECONDS = 10
+# The names that an import gives its files in that folder. It leaves any other alone.
+_JOURNAL = r"[0-9a-f]{16}\.journal"
+_DRAFT = r"[0-9a-f]{16}\.draft"
+_SCRATCH = rf"outline|\.{_JOURNAL}\.[0-9a-f]{{8}}\.partial"
 
 
 class Draft:
@@ -36,11 +42,12 @@ class Draft:
         self._directory, self._reporter = directory, reporter
         self._folder = directory / _FOLDER
         self.outline = self._folder / "outline"
-        """Where to write everything but the features."""
+        """The file to which everything but the features is written."""
 
     def check_space(self, size: int) -> None:
-        """`size` is that of the whole store. What an earlier run wrote is reused or freed."""
-        written = sum(path.stat().st_blocks * 512 for path in self._folder.iterdir())
+        """Refuse a store of `size` bytes that would not fit, counting an earlier draft as free."""
+        earlier = _named(self._folder, _JOURNAL, _DRAFT, _SCRATCH)
+        written = sum(path.stat().st_blocks * 512 for path in earlier)
         free = shutil.disk_usage(self._folder).free
         if size - written > free:
             raise InputError(
@@ -56,19 +63,17 @@ class Draft:
             self._fill(path, images)
         with self._reporter.step("Fingerprinting"):
             store.seal(path, source)
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
-        path.replace(self._directory / store.FILE_NAME)
+        put_in_place(path, self._directory / store.FILE_NAME)
 
     def _adopt_outline(self) -> Path:
-        """An earlier draft if it has the same outline, and otherwise the new one."""
+        """Return an earlier draft if it has the same outline, and otherwise the new one."""
         path = self._folder / f"{_outline_digest(self.outline)}.draft"
         with contextlib.suppress(OSError, KeyError, RuntimeError):
             if _outline_digest(path) == path.stem:
                 self.outline.unlink()
                 return path
         # Journals go first: one that outlived its draft would vouch for blank features.
-        for old in (*self._folder.glob("*.journal"), *self._folder.glob("*.draft")):
+        for old in _named(self._folder, _JOURNAL, _DRAFT):
             old.unlink()
         return self.outline.replace(path)
 
@@ -110,8 +115,13 @@ class Draft:
 
 
 @contextlib.contextmanager
-def open_draft(directory: Path, overwrite: bool, reporter: Reporter) -> Iterator[Draft]:
-    """Hold `directory` for one import. After a failure, only finished features are left there."""
+def open_draft(
+    directory: Path, overwrite: bool, reporter: Reporter, inputs: Iterable[Path] = ()
+) -> Iterator[Draft]:
+    """Hold `directory` for one import, which reads the files `inputs`.
+
+    After a failure, only finished features are left there.
+    """
     folder, is_new = directory / _FOLDER, not directory.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -122,18 +132,52 @@ def open_draft(directory: Path, overwrite: bool, reporter: Reporter) -> Iterator
     except OSError as error:
         raise InputError(f"cannot write to {directory}: {error.strerror}.") from None
     try:
-        if (directory / store.FILE_NAME).exists() and not overwrite:
-            raise InputError(
-                f"{directory} already holds a dataset. Choose another --out, or pass --overwrite. "
-                "To add a test set to it, give --test-set without --train and --test."
-            )
+        _check_target(directory / store.FILE_NAME, overwrite, inputs)
         yield Draft(directory, reporter)
     finally:
-        lock.release()
-        if not any(folder.glob("*.draft")):
-            shutil.rmtree(folder, ignore_errors=True)
-            if is_new and not any(directory.iterdir()):
+        # This is done under the lock, so that the files cannot be those of the next import.
+        try:
+            if not _named(folder, _DRAFT):
+                with contextlib.suppress(OSError):
+                    for path in _named(folder, _JOURNAL, _SCRATCH, "lock"):
+                        path.unlink()
+        finally:
+            lock.release()
+        with contextlib.suppress(OSError):  # a folder that holds anything stays
+            folder.rmdir()
+            if is_new:
                 directory.rmdir()
+
+
+def _check_target(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
+    if not os.path.lexists(path):
+        return
+    check_not_read("--out", path, inputs, "dataset")
+    if _is_foreign(path):
+        raise InputError(
+            f"{path} is not a raygge dataset, so it is not replaced. Move it, or choose another "
+            "--out."
+        )
+    if not overwrite:
+        raise InputError(
+            f"{path.parent} already holds a dataset. Choose another --out, or pass --overwrite. "
+            "To add a test set to it, give --test-set without --train and --test."
+        )
+
+
+def _is_foreign(path: Path) -> bool:
+    """Return whether `path` is plainly no store. A file that does not open may be a damaged one."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return "fingerprint" not in file.attrs and "names/question_types" not in file
+    except (OSError, KeyError, RuntimeError):
+        return path.is_dir()
+
+
+def _named(folder: Path, *patterns: str) -> list[Path]:
+    """Return the files whose names match a pattern, in the order of the patterns."""
+    paths = list(folder.glob("*"))
+    return [path for pattern in patterns for path in paths if re.fullmatch(pattern, path.name)]
 
 
 class _Slots(contextlib.AbstractContextManager["_Slots"]):
@@ -189,7 +233,7 @@ def _outline_digest(path: Path) -> str:
 
 
 def _stamps(images: list[Located]) -> np.ndarray:
-    """For each image, a number that is not zero and changes when its source does."""
+    """Return for each image a number that is not zero and changes when its source does."""
 
     @functools.cache
     def version(path: Path | None) -> object:

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from raygge import __version__
@@ -87,6 +88,7 @@ def add_test_set(
     locate: Locate,
     overwrite: bool,
     reporter: Reporter,
+    inputs: Iterable[Path] = (),
 ) -> None:
     """Store `questions` as the split `test/NAME`, with features only for new images."""
     if (old := next((n for n in dataset.test_sets if n.lower() == name.lower()), None)) and (
@@ -97,7 +99,10 @@ def add_test_set(
             "under the same one with --overwrite."
         )
     directory = dataset.path.parent / store.TEST_SETS / name
-    with open_draft(directory, True, reporter) as draft:
+    # A set that was made for a dataset since replaced gives way, but a whole dataset does not.
+    if (directory / store.FILE_NAME).exists() and "extends" not in Dataset(directory, {}).source:
+        raise InputError(f"{directory} holds a dataset of its own. Choose another name.")
+    with open_draft(directory, True, reporter, chain([dataset.path], inputs)) as draft:
         questions = _with_known_names(dataset, questions, aliases, reporter)
         known, layout = set(dataset.image_ids), None
         named = dict.fromkeys(question.image for question in questions)

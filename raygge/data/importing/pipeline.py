@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from raygge.data.importing.questions import QuestionReader
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Source
 from raygge.data.importing.splitting import check_apart
-from raygge.data.importing.streams import files_at
+from raygge.data.importing.streams import files_at, files_under
 from raygge.data.records import Question
 from raygge.errors import InputError, some
 
@@ -67,6 +67,14 @@ class Request:
             if path:
                 files_at(path)  # a mistyped path should not wait for the slow steps
 
+    def inputs(self) -> Iterator[Path]:
+        """Yield each file that a flag names, and those within a folder of --features."""
+        for value in vars(self).values():
+            given = value if isinstance(value, list | tuple) else [value]
+            yield from (path for path in given if isinstance(path, Path))
+        for folder in self.features:
+            yield from files_under(folder)
+
 
 def import_dataset(
     request: Request, options: Options, out: Path, overwrite: bool, reporter: Reporter
@@ -84,7 +92,7 @@ def import_dataset(
         return sets
 
     if request.train:
-        with open_draft(out, overwrite, reporter) as draft:
+        with open_draft(out, overwrite, reporter, request.inputs()) as draft:
             sources = _open_sources(request, reporter)
             splits = _read_splits(request, reader, fields, reporter)
             sets = read_sets(splits["test"])
@@ -109,7 +117,14 @@ def import_dataset(
 
     for name, questions in sets.items():
         add_test_set(
-            Dataset(out), name, questions, reader.image_aliases, locate_new, overwrite, reporter
+            Dataset(out),
+            name,
+            questions,
+            reader.image_aliases,
+            locate_new,
+            overwrite,
+            reporter,
+            request.inputs(),
         )
 
 
@@ -204,7 +219,7 @@ def _with_images(
 
 
 def _plain(value: Any) -> Any:
-    """For JSON, and without folders: stores get shared, and paths name people."""
+    """Return `value` for JSON and without folders, as stores get shared and paths name people."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value.name if isinstance(value, Path) else value

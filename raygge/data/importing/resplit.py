@@ -33,10 +33,8 @@ def resplit(
     """Pool the labelled questions and divide them anew. `changes` replace the dataset's options."""
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction {test_fraction}: choose more than 0, under 1.")
-    if out.resolve() == dataset.path.resolve().parent:
-        raise InputError("resplit would replace the dataset that it reads. Choose another --out.")
     options = dataclasses.replace(_options_of(dataset), **changes)
-    with open_draft(out, overwrite, reporter) as draft:
+    with open_draft(out, overwrite, reporter, dataset.paths()) as draft:
         with reporter.step("Reading the dataset"):
             images = _stored_images(dataset)
             questions, hints, nouns = _pool(dataset, images)
@@ -83,7 +81,7 @@ def _options_of(dataset: Dataset) -> Options:
 def _pool(
     dataset: Dataset, images: Mapping[str, Located]
 ) -> tuple[list[Question], dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The labelled questions, and their hints and noun masks by id."""
+    """Return the labelled questions, and their hints and noun masks by id."""
     splits = {name: dataset.questions(name) for name in ROLES if name in dataset.sizes}
     uses = Counter(q.id for questions in splits.values() for q in questions if q.answers)
     pooled, hints, nouns = [], {}, {}
