@@ -1,4 +1,4 @@
-"""YAML as researchers expect it: `1e-3` is a number, `no` is text, a repeated key is an error."""
+"""In raygge's YAML, `1e-3` is a number, `no` is text and a repeated key is an error."""
 
 import re
 from pathlib import Path
@@ -12,14 +12,58 @@ from raygge.files import read_text
 MAX_CHARACTERS = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
-"""With every alias expanded."""
+"""Keys and values are counted with every alias expanded."""
 
 _TAG = "tag:yaml.org,2002:"
 _ADMITTED_TAGS = (None, _TAG + "str", _TAG + "int", _TAG + "float")
 
+# YAML refuses tabs in most places. Word processors and web pages put in the other characters.
+_PLAIN = (
+    {"\t": "  ", "\u2212": "-"}
+    | dict.fromkeys("\xa0\u2007\u2009\u202f\u3000", " ")
+    | dict.fromkeys("\ufeff\u200b\x1a", "")
+)
 
-class _Loader(yaml.SafeLoader):
-    """Checks the limits while it composes, which is before anything is expanded."""
+
+class _ForgivingLoader(yaml.SafeLoader):
+    """This loader reads tabs and look-alike characters as plain ones, except inside quotes."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text.translate(str.maketrans(_PLAIN)))
+        self._typed = text
+        # This gives the position in `text` of each character that the scanner sees.
+        self._origins = [n for n, typed in enumerate(text) for _ in _PLAIN.get(typed, typed)]
+        self._in_quotes = False
+        self._indentation: set[str] = set()
+        self._check_indentation()
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        start, self._in_quotes = self.index, True
+        token = super().scan_flow_scalar(style)
+        self._in_quotes = False
+        typed = self._typed[self._origins[start] : self._origins[self.index - 1] + 1]
+        token.value = yaml.safe_load(typed)
+        return token
+
+    def scan_line_break(self) -> str:
+        if (found := super().scan_line_break()) and not self._in_quotes:
+            self._check_indentation()
+        return found
+
+    def _check_indentation(self) -> None:
+        """Refuse a mixture of tabs and spaces, since nothing says how wide a tab is."""
+        width = 0
+        while self.peek(width) == " ":
+            width += 1
+        if self.peek(width) not in "#\r\n\0":
+            origins = self._origins[self.index : self.index + width]
+            self._indentation |= {"tab" if self._typed[n] == "\t" else "space" for n in origins}
+        if len(self._indentation) > 1:
+            _refuse("both tabs and spaces indent this file. Use spaces", self.get_mark())
+
+
+class _Loader(_ForgivingLoader):
+    """This loader checks the limits while it composes, which is before anything is expanded."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -76,10 +120,22 @@ def _check_keys(node: yaml.Node) -> None:
 
 
 def _refuse(problem: str, place: Any) -> NoReturn:
-    raise yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
+    """Raise an error at `place`, which is a mark, or an event or node that starts at one."""
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=getattr(place, "start_mark", place))
 
 
-# PyYAML follows YAML 1.1, where 1e-3 is text, `no` is false and 010 is eight. These follow 1.2.
+class _Dumper(yaml.SafeDumper):
+    """This dumper quotes any text that `_Loader` or a YAML 1.1 reader would take differently."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_plain = data.isprintable() and _PLAIN.keys().isdisjoint(data)
+        return self.represent_scalar(_TAG + "str", data, style=None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+# PyYAML follows YAML 1.1, where 1e-3 is text, `no` is false and 010 is eight. These patterns
+# follow 1.2. They replace the loader's own, and are added to the dumper's.
 _Loader.yaml_implicit_resolvers = {}
 for _name, _pattern in {
     "null": r"~|null|",
@@ -88,22 +144,23 @@ for _name, _pattern in {
     "float": r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|[-+]?\.inf|\.nan",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$", re.I | re.A), None)
+    for _class in (_Loader, _Dumper):
+        _class.add_implicit_resolver(
+            _TAG + _name, re.compile(f"(?:{_pattern})$", re.I | re.A), None
+        )
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(str(node.value).replace("_", "")))
 
-# What word processors and web pages put in place of the plain characters.
-_LOOKALIKES = str.maketrans(
-    dict.fromkeys("\xa0\u2007\u2009\u202f\u3000", " ")
-    | dict.fromkeys("\ufeff\u200b\x1a", "")
-    | {"\u2212": "-"}
-)
+
+def dump_yaml(value: Any) -> str:
+    """Return YAML from which `parse_yaml` reads the same values."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_yaml(text: str, source: object) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise _too_long(source)
     try:
-        documents = list(yaml.load_all(_plain(text, source), _Loader))
+        documents = list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         opened = error.context_mark
@@ -113,8 +170,6 @@ def parse_yaml(text: str, source: object) -> Any:
         raise InputError(
             f"{source}: it holds the control character U+{error.character:04X}. Remove it."
         ) from None
-    except InputError:
-        raise
     except (ValueError, IndexError, OverflowError) as error:
         raise InputError(f"{source}: a value cannot be read ({error}).") from None
     documents = [document for document in documents if document is not None]
@@ -134,23 +189,6 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def _plain(text: str, source: object) -> str:
-    """The text without tabs, which YAML refuses in most places, or invisible characters."""
-    lines = re.split(r"\r\n|\r|\n", text.translate(_LOOKALIKES))
-    first = None
-    for number, line in enumerate(lines, start=1):
-        content = line.lstrip(" \t")
-        if content and not content.startswith("#"):
-            indent = set(line[: len(line) - len(content)])
-            first = first or indent
-            # Nothing says how many spaces a tab stands for.
-            if len(indent | first) > 1:
-                raise InputError(
-                    f"{source}, line {number}: both tabs and spaces indent this file. Use spaces."
-                )
-    return "\n".join(lines).replace("\t", "  ")
-
-
 def _too_long(source: object) -> InputError:
     return InputError(
         f"{source} is longer than {MAX_CHARACTERS:,} characters. Is it the right file?"
@@ -158,7 +196,7 @@ def _too_long(source: object) -> InputError:
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
-    """The `PATH=VALUE` texts of `--set`, with each value read as YAML."""
+    """Parse the `PATH=VALUE` texts of `--set`, reading each value as YAML."""
     overrides = {}
     for assignment in assignments:
         path, equals, value = assignment.partition("=")

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import yaml
@@ -6,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygge.errors import InputError
+from raygge.files import write_text
+from raygge.training.config_file import config_text, read_config
 from raygge.yaml_files import MAX_CHARACTERS, MAX_DEPTH, parse_overrides, parse_yaml, read_yaml
 from tests.data.samples import damaged
 
@@ -137,3 +140,37 @@ def test_overrides():
     }
     with pytest.raises(InputError, match="write PATH=VALUE"):
         parse_overrides(["train.epochs"])
+
+
+PIECES = [
+    *("1e3", "1E-3", "no", "tRuE", "nULL", "010", "08", "1_0", "1_", "0x1f", "+.5", ".iNf", "<<"),
+    *("12:30", "2024-01-02", "---", "...", ": ", " #", "- ", "word " * 20, "é", "猫", "😀"),
+    *"~=1.e-'\"\\!&*[{,|>%@ \t\n\r\0\x1a\x7f\x85\xa0",
+    *"\u2007\u2009\u200b\u2028\u2029\u202f\u2212\u3000\ufeff\udc80",
+]
+
+
+def test_any_text_survives_a_saved_config(tmp_path):
+    draw = random.Random(0)
+    texts = ["", *PIECES, *("".join(draw.choices(PIECES, k=2 + n % 6)) for n in range(600))]
+    settings = {f"method.text_{n}": text for n, text in enumerate(texts)}
+    settings["method.list"] = [*PIECES, 1e-5, 1e22, 10, True, None]
+    write_text(tmp_path / "best.yaml", config_text(settings, "The winner."))
+    assert read_config(tmp_path / "best.yaml") == settings
+    # Users' scripts read the same file with PyYAML, which follows YAML 1.1.
+    plain = yaml.safe_load((tmp_path / "best.yaml").read_bytes())["method"]
+    assert {f"method.{name}": value for name, value in plain.items()} == settings
+
+
+@pytest.mark.parametrize("quote", ["'", '"'])
+@pytest.mark.parametrize("odd", "\t\xa0\u2009\u200b\u2212\u3000\ufeff", ids=ascii)
+def test_quoted_text_is_kept_while_the_text_around_it_is_mended(quote, odd):
+    text = f"{odd}a{odd}b{odd}"
+    quoted = quote + text + quote
+    file = f"\ufeff# it's\r\na:\r\n\tb:\xa0[\u200b{quoted},\t\u22121, it's, {quoted}]\r\n"
+    assert parse_yaml(file, "file") == {"a": {"b": [text, -1, "it's", text]}}
+    assert parse_overrides([f"a={quoted}"]) == {"a": text}
+
+
+def test_a_tab_inside_quotes_is_not_taken_for_indentation():
+    assert parse_yaml('a:\n  b: "one\n  \ttwo"\n  c: 1', "file") == {"a": {"b": "one two", "c": 1}}

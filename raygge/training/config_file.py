@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from raygge.config import Settings, anchor_classes, flatten
 from raygge.errors import InputError
 from raygge.files import check_format
-from raygge.yaml_files import read_yaml
+from raygge.yaml_files import dump_yaml, read_yaml
 
 FORMAT_VERSION = 1
 
@@ -32,4 +30,4 @@ def config_text(settings: Settings, comment: str = "") -> str:
         else:
             nested[part] = value
     header = "".join(f"# {line}\n" for line in comment.splitlines())
-    return header + yaml.safe_dump(nested, sort_keys=False, allow_unicode=True)
+    return header + dump_yaml(nested)
