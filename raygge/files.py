@@ -1,27 +1,41 @@
-"""Reading text as editors save it, and writing files that are either whole or absent."""
+"""These functions read text as editors save it, and write files that are whole or absent."""
 
-import codecs
 import contextlib
 import errno
 import hashlib
+import io
 import json
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from raygge.errors import InputError
 
 
+def open_text(
+    stream: IO[bytes], encoding: str | None = None, errors: str = "strict"
+) -> io.TextIOWrapper:
+    """Read a stream as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    encoding = encoding or json.detect_encoding(stream.read(4))
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, errors, newline="")
+
+
 def decode(content: bytes, source: object) -> str:
-    """UTF-8, UTF-16 or UTF-32 text, with or without a byte-order mark."""
-    encoding = json.detect_encoding(content)
+    """Return the text of `content`, or raise an error that names `source` and the line."""
     try:
-        return codecs.decode(content, encoding)
+        return open_text(io.BytesIO(content)).read()
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise not_text(f"{source}, line {line}", error) from None
+
+
+def not_text(place: object, error: UnicodeDecodeError) -> InputError:
+    """Return the error for bytes that cannot be decoded."""
+    encoding = error.encoding.upper().removesuffix("-LE").removesuffix("-BE")
+    return InputError(f"{place}: this is not {encoding} ({error.reason}). Save it as UTF-8.")
 
 
 def read_text(path: Path) -> str:

@@ -1,5 +1,6 @@
-"""Word vectors in GloVe's text format, or word2vec's, which adds a `count size` line."""
+"""This module reads GloVe's text format, and word2vec's, which adds a `count size` line."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,12 +9,16 @@ import numpy as np
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.streams import File, files_at
 from raygge.errors import InputError, some
+from raygge.files import open_text
 
 
 def read_glove(path: Path, words: Sequence[str], reporter: Reporter) -> np.ndarray:
-    """(words, E). A word that the file lacks is zero; one it has only in capitals gets that."""
+    """Return one row for each word, which is zero if the file lacks the word.
+
+    A word that the file has only with capitals gets the vector of that spelling.
+    """
     file = _choose(path)
-    rows = {word.encode(errors="replace"): row for row, word in enumerate(words)}
+    rows = {word.encode(errors="surrogatepass"): row for row, word in enumerate(words)}
     exact: dict[int, np.ndarray] = {}
     other_case: dict[int, np.ndarray] = {}
     size = 0
@@ -56,7 +61,7 @@ def _choose(path: Path) -> File:
 
 
 def _vector_size(line: bytes) -> int:
-    """How many numbers end the line, or 0 for a title or a `count size` line."""
+    """Return how many numbers end the line, or 0 for a title or a `count size` line."""
     fields = line.split()[1:]
     size = next((n for n, field in enumerate(reversed(fields)) if not _is_number(field)), None)
     size = len(fields) if size is None else size
@@ -87,4 +92,6 @@ def _is_number(field: bytes) -> bool:
 
 
 def _lower(word: bytes) -> bytes:
-    return word.decode(errors="replace").lower().encode()
+    """Return the word in lower case. Published files hold a few stray bytes, which are kept."""
+    text = open_text(io.BytesIO(word), "utf-8", "surrogateescape").read()
+    return text.lower().encode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Splits questions by a list of test ids, which is how VQA-CP is rebuilt from VQA."""
+"""This module splits questions by a list of test ids, which is how VQA-CP is rebuilt from VQA."""
 
 import csv
 import io
@@ -49,11 +49,14 @@ def _ids(file: File, known: set[str], fields: Fields) -> Iterator[str]:
                 item = item.get(fields.among(tuple(map(str, item))).get("question_id"))
             if not isinstance(item, int | float | str | bytes):
                 raise InputError(f"{file} should be a list of question ids, or be keyed by them.")
-            yield id_key(item)
+            try:
+                yield id_key(item)
+            except InputError as error:
+                raise InputError(f"{file}: {error}") from None
 
 
 def _items(value: Any, fields: Fields) -> list[Any]:
-    """A list, the keys of a dictionary, or the one list under a header."""
+    """Return a list's items, the keys of a dictionary, or the one list under a header."""
     if isinstance(value, np.ndarray):
         return value.ravel().tolist()
     if not isinstance(value, dict):
@@ -65,7 +68,7 @@ def _items(value: Any, fields: Fields) -> list[Any]:
 
 
 def _text_ids(text: str, known: set[str], fields: Fields) -> Iterator[str]:
-    """Ids one to a line, all on one line, or in the id column of a table."""
+    """Yield ids that stand one to a line, all on one line, or in the id column of a table."""
     text = re.sub(r"[\t;|]", ",", text.rstrip("\x1a"))
     try:
         rows = list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True))

@@ -1,4 +1,4 @@
-"""Files that map ids to something: hints, and the indexes of HDF5 files."""
+"""This module reads files that map ids to something, such as hints and HDF5 files' indexes."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from raygge.data.importing.pickles import UnreadableError, load_pickle
 from raygge.data.importing.streams import File
 from raygge.data.importing.tables import is_json, parse_json
 from raygge.errors import InputError
-from raygge.files import decode
+from raygge.files import decode, open_text
 
 # Protocol 2 and later, then how protocols 0 and 1 open a dictionary, a list or a class.
 _PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}q", b"]q", b"ccollections\n", b"c__builtin__\n")
@@ -17,13 +17,15 @@ def is_pickle(file: File) -> bool:
 
 
 def is_mapping(file: File) -> bool:
-    """Whether it looks like a pickle or JSON, in any encoding."""
-    start = file.head(256).replace(b"\0", b"").decode("ascii", "ignore")
-    return is_pickle(file) or is_json(start)
+    """Return whether the file starts like a pickle or like JSON."""
+    with file.open() as stream:
+        # The file may be binary. `read_values` reports bytes that are not text.
+        start = open_text(stream, errors="backslashreplace").read(256)
+    return is_pickle(file) or is_json(start.lstrip("\ufeff"))
 
 
 def read_values(file: File) -> list[Any]:
-    """The one value of a pickle or a JSON file, or the many of JSON Lines."""
+    """Return the one value of a pickle or a JSON file, or the many of JSON Lines."""
     with file.open() as stream:
         content = stream.read()
     if not content.strip():

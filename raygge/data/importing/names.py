@@ -1,10 +1,13 @@
-"""One spelling for each id, however a file writes it."""
+"""These functions give each id one spelling, however a file writes it."""
 
+import io
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Generic, TypeVar
+
+from raygge.files import not_text, open_text
 
 T = TypeVar("T")
 
@@ -18,12 +21,15 @@ _COCO = re.compile(r"^coco_[a-z]+[0-9]{4}_(?=[0-9]+$)")
 
 
 def as_text(value: object) -> str:
-    """A cell as text: 2 and 2.0 give "2", true gives "yes", and null or NaN gives ""."""
+    """Return a cell as text: 2 and 2.0 give "2", true gives "yes", and null or NaN gives ""."""
     if isinstance(value, str):
         text = (value if value.isprintable() else _INVISIBLE.sub("", value)).strip()
         return text if text.isascii() else unicodedata.normalize("NFC", text)
     if isinstance(value, bytes):
-        return as_text(value.decode("utf-8", "replace"))
+        try:
+            return as_text(open_text(io.BytesIO(value), "utf-8").read())
+        except UnicodeDecodeError as error:
+            raise not_text(f"the value {value!r:.60}", error) from None
     if isinstance(value, bool):
         return "yes" if value else "no"
     if value is None or value != value:
@@ -34,7 +40,7 @@ def as_text(value: object) -> str:
 
 
 def as_keyword(value: object) -> str:
-    """As `as_text`, with full-width letters and digits made plain."""
+    """Return `as_text(value)` with full-width letters and digits made plain."""
     return unicodedata.normalize("NFKC", as_text(value))
 
 
@@ -48,7 +54,7 @@ def id_key(value: object) -> str:
 
 
 def image_key(value: object) -> str:
-    """As `id_key`, and so does "COCO_train2014_000000000009.jpg.npz". Folders are kept."""
+    """Return an image's id with its folders. "COCO_train2014_000000000009.jpg.npz" gives "9"."""
     if type(value) is int:
         return str(value)
     *folders, name = as_text(value).lower().replace("\\", "/").split("/")
@@ -57,7 +63,7 @@ def image_key(value: object) -> str:
 
 
 class ImageIndex(Generic[T]):
-    """Finds things by image key, where either side may leave out leading folders."""
+    """This index finds things by image key, where either side may leave out leading folders."""
 
     def __init__(self, items: Iterable[tuple[str, T]]) -> None:
         self._whole: dict[str, list[T]] = defaultdict(list)
@@ -74,5 +80,5 @@ class ImageIndex(Generic[T]):
 
 
 def _endings(key: str) -> list[str]:
-    """The key less one leading folder, less two, and so on."""
+    """Return the key without its first folder, then without its first two, and so on."""
     return [key[position + 1 :] for position, mark in enumerate(key) if mark == "/"]

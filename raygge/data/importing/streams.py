@@ -1,9 +1,8 @@
-"""Opens a file alike whether it is plain, gzipped or in a zip, in any Unicode encoding."""
+"""A file opens in the same way whether it is plain, gzipped or in a zip."""
 
 import contextlib
 import gzip
 import io
-import json
 import os
 import zipfile
 import zlib
@@ -13,14 +12,14 @@ from pathlib import Path
 from typing import IO, cast
 
 from raygge.errors import InputError
-from raygge.files import decode
+from raygge.files import decode, not_text, open_text
 
 
 @dataclass(frozen=True)
 class File:
     path: Path
     member: str | None = None
-    """The name inside `path`, if that is a zip."""
+    """If `path` is a zip, this is the name of the file inside it."""
 
     def __str__(self) -> str:
         return str(self.path / self.member if self.member else self.path)
@@ -54,20 +53,20 @@ class File:
 
     @contextlib.contextmanager
     def lines(self) -> Iterator[Iterator[bytes]]:
-        """The lines as UTF-8, with their ends. A large file is never held whole."""
-        head = self.head(1 << 16)
-        encoding = json.detect_encoding(head)
+        """Yield the lines as UTF-8, with their ends. A large file is never held whole."""
         with self.open() as stream:
-            if encoding == "utf-8" and (b"\n" in head or b"\r" not in head):
+            head, text = self.head(1 << 16), open_text(stream)
+            # Such a file is already in the wanted form, and features run to tens of gigabytes.
+            if text.encoding == "utf-8" and (b"\n" in head or b"\r" not in head):
                 yield iter(stream)
                 return
             try:
-                yield (line.encode() for line in io.TextIOWrapper(stream, encoding))
-            except UnicodeError:
-                raise InputError(f"{self} is not valid {encoding}. Save it as UTF-8.") from None
+                yield (line.encode() for line in text)
+            except UnicodeDecodeError as error:
+                raise not_text(self, error) from None
 
     def size(self) -> int | None:
-        """The bytes that reading will give, where that is known without reading."""
+        """Return how many bytes reading will give, or None if only reading can tell."""
         if self.member:
             with zipfile.ZipFile(self.path) as archive:
                 return archive.getinfo(self.member).file_size
@@ -84,7 +83,7 @@ class File:
 
 
 def files_at(path: Path) -> list[File]:
-    """The file itself, all the files of a zip, or one of them named as `archive.zip/member`."""
+    """Return the file itself, the files of a zip, or the one that `archive.zip/member` names."""
     archive = next((parent for parent in path.parents if parent.is_file()), None)
     file = File(archive or path)
     if file.head(4) != b"PK\x03\x04":
@@ -104,7 +103,7 @@ def files_at(path: Path) -> list[File]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """The files at any depth, through linked folders too."""
+    """Return the files at any depth, through linked folders too."""
     found, visited = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if os.path.realpath(parent) in visited:
@@ -117,7 +116,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def _is_hidden(relative_path: str) -> bool:
-    """Whether this is something that a file manager left behind."""
+    """Return whether this is something that a file manager left behind."""
     return any(part.startswith((".", "__MACOSX")) for part in relative_path.split("/"))
 
 
