@@ -1,18 +1,18 @@
-"""Users' own classes, named `FILE.py:Class` or `package.module:Class`.
+"""This module loads users' own classes, named `FILE.py:Class` or `package.module:Class`.
 
 Settings hold a file's absolute path, so they are valid in any folder. A process that lacks the
-files, such as a remote worker, is given their text and imports from that. Nothing is pickled.
+files, such as a remote worker, is given their text. Nothing is pickled.
 """
 
 import contextlib
 import importlib
-import importlib.abc
-import importlib.machinery
 import importlib.util
+import itertools
 import linecache
 import os
 import sys
 import sysconfig
+import tempfile
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,21 +20,22 @@ from types import ModuleType
 from typing import Any
 
 from raygge.errors import InputError, unknown
-from raygge.files import digest, read_text
+from raygge.files import digest, read_text, write_text
 
 Sources = dict[str, str]
-"""Texts, by a lone file's absolute path or by a module's path from its top package."""
+"""The key of a text is a lone file's absolute path, or a module's path from its top package."""
 
 _provided: Sources = {}
+_imported: dict[str, Sources] = {}  # the source behind each top package in `sys.modules`
 
 
 def is_outside(name: object) -> bool:
-    """Whether `name` refers to the user's code, and not to a built-in class."""
+    """Return whether `name` refers to the user's code, and not to a built-in class."""
     return isinstance(name, str) and (":" in name or name.endswith(".py"))
 
 
 def anchored(name: Any, folder: Path | None = None) -> Any:
-    """`name` with an absolute path, if it has a file. `folder` is tried before the current one."""
+    """Make the path in `name` absolute, looking in `folder` and then in the current one."""
     if not is_outside(name):
         return name
     where, attribute = split(name)
@@ -47,7 +48,7 @@ def anchored(name: Any, folder: Path | None = None) -> Any:
 
 
 def split(name: str) -> tuple[str, str]:
-    """The file or module, and the class."""
+    """Return the file or module, and the class."""
     where, _, attribute = name.rpartition(":")
     if not where or not attribute.isidentifier():
         raise InputError(f"{name!r} names no class. Write FILE.py:Class or package.module:Class.")
@@ -57,7 +58,7 @@ def split(name: str) -> tuple[str, str]:
 
 
 def name_of(found: type) -> str:
-    """The name under which a worker can import a class."""
+    """Return the name under which a worker can import a class."""
     if found.__module__ == "__main__" or "." in found.__qualname__:
         raise _not_in_a_file(found.__name__)
     return f"{found.__module__}:{found.__name__}"
@@ -88,7 +89,7 @@ def load(name: str) -> object:
 
 
 def sources(names: Iterable[str]) -> Sources:
-    """The code behind those of `names` that are the user's: a file, or a module's whole package.
+    """Return the user's code behind `names`, which is a file or a module's whole package.
 
     An installed package is left out. Every node must have it, like any other dependency.
     """
@@ -99,7 +100,7 @@ def sources(names: Iterable[str]) -> Sources:
 
 
 def as_tree(texts: Sources) -> dict[str, str]:
-    """`sources` under relative paths: lone files keep only the folders that tell them apart."""
+    """Give `texts` relative paths. Lone files keep only the folders that tell them apart."""
     folders = [os.path.dirname(name) for name in texts if os.path.isabs(name)]
     root = os.path.commonpath(folders) if folders else ""
     return {
@@ -111,13 +112,18 @@ def as_tree(texts: Sources) -> dict[str, str]:
 @contextlib.contextmanager
 def provided(texts: Mapping[str, str]) -> Iterator[None]:
     """Import from these `sources`, whatever the disk holds."""
-    before, finder = dict(_provided), _Finder()
-    _provided.update(texts)
-    sys.meta_path.insert(0, finder)
+    before = dict(_provided)
     try:
-        yield
+        with contextlib.ExitStack() as stack:
+            for top in {_top(name) for name in texts if not os.path.isabs(name)}:
+                wanted = {name: text for name, text in texts.items() if _top(name) == top}
+                if _imported.get(top, wanted) != wanted:
+                    _forget(top)
+                if _package(top) != wanted:
+                    stack.enter_context(_temporary_copy(top, wanted))
+            _provided.update(texts)
+            yield
     finally:
-        sys.meta_path.remove(finder)
         _provided.clear()
         _provided.update(before)
 
@@ -140,7 +146,7 @@ def explained(what: str) -> Iterator[None]:
 
 
 def _is_ours(file: str) -> bool:
-    """Whether a frame belongs to raygge, Python or a library."""
+    """Return whether a frame belongs to raygge, Python or a library."""
     return file.startswith(("<", str(Path(__file__).parent) + os.sep)) or _is_installed(file)
 
 
@@ -156,14 +162,16 @@ def _text(path: str) -> str:
 
 
 def _import_file(path: str) -> ModuleType:
+    """Run a lone file's text under the file's own path, which `__file__` and tracebacks show."""
     text = _text(path)
     name = f"raygge_plugin_{digest([path, text], 16)}"
+    _keep_lines(path, text)
     if name not in sys.modules:
-        loader = _Text(path, text)
-        module = importlib.util.module_from_spec(loader.spec(name))
-        sys.modules[name] = module  # pydantic and dataclasses look a class's module up by name
+        # pydantic and dataclasses look a class's module up by name while the module runs.
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = path
         try:
-            loader.exec_module(module)
+            exec(compile(text, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
@@ -173,9 +181,10 @@ def _import_file(path: str) -> ModuleType:
 def _import_module(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{name!r} is neither a .py file nor a module's name.")
-    # As `python -m raygge` would, so that the `raygge` script finds the same modules.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    if (top := name.partition(".")[0]) not in sys.modules:
+        _imported[top] = _package(top)
+    # Bytecode is dated to the second, so it could outlive a quick edit.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -185,53 +194,67 @@ def _import_module(name: str) -> ModuleType:
             f"there is no module {name!r}. Install it, run from the folder that holds it, or name "
             "a file as FILE.py:Class."
         ) from None
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _top(path: str) -> str:
+    return path.partition("/")[0].removesuffix(".py")
+
+
+def _roots(top: str) -> list[Path]:
+    """Return the folders of the user's package `top`, or its file if it is a single module."""
+    # As `python -m raygge` would, so that the `raygge` script finds the same modules.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    spec = None if top == __package__ else importlib.util.find_spec(top)
+    roots = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+    return [Path(root) for root in roots if os.path.exists(root) and not _is_installed(root)]
 
 
 def _package(top: str) -> Sources:
-    if given := {k: v for k, v in _provided.items() if k.split("/")[0] in (top, f"{top}.py")}:
-        return given
-    module = _import_module(top)
-    roots = [Path(root) for root in getattr(module, "__path__", [module.__file__])]
-    return {
+    return {name: text for name, text in _provided.items() if _top(name) == top} or {
         path.relative_to(root.parent).as_posix(): read_text(path)
-        for root in roots
-        if top != __package__ and not _is_installed(str(root))
+        for root in _roots(top)
         for path in (sorted(root.rglob("*.py")) if root.is_dir() else [root])
         if all(part.isidentifier() for part in path.relative_to(root.parent).with_suffix("").parts)
     }
 
 
-class _Text(importlib.abc.SourceLoader):
-    """Loads a module from text. It writes no bytecode, which could outlive a quick edit."""
+@contextlib.contextmanager
+def _temporary_copy(top: str, texts: Sources) -> Iterator[None]:
+    """Make the package `top` import from a temporary folder that holds `texts`."""
+    with tempfile.TemporaryDirectory(prefix="raygge-") as folder:
+        for name, text in texts.items():
+            write_text(Path(folder, name), text)
+        # Links lead to the package's data files, if this machine has them.
+        inner = {parent for name in texts for parent in Path(name).parents[:-1]}
+        for root, parent in itertools.product(_roots(top), inner):
+            for entry in (root.parent / parent).glob("*"):
+                link = Path(folder, parent, entry.name)
+                if not link.exists() and entry.suffix != ".py" and entry.name != "__pycache__":
+                    link.symlink_to(entry)
+        _forget(top)
+        sys.path.insert(0, folder)
+        try:
+            yield
+        except BaseException:
+            for name, text in texts.items():
+                _keep_lines(os.path.join(folder, name), text)
+            raise
+        finally:
+            sys.path.remove(folder)
+            for parent in {*inner, Path()}:
+                sys.path_importer_cache.pop(str(Path(folder, parent)), None)
+            _forget(top)
 
-    def __init__(self, path: str, text: str) -> None:
-        self._path, self._text = path, text
 
-    def spec(self, name: str) -> importlib.machinery.ModuleSpec:
-        # Tracebacks and `inspect` read from here. With no time stamp the entry never expires.
-        lines = self._text.splitlines(keepends=True)
-        linecache.cache[self._path] = len(self._text), None, lines, self._path
-        spec = importlib.machinery.ModuleSpec(
-            name, self, origin=self._path, is_package=self.is_package(name)
-        )
-        spec.has_location = True
-        return spec
-
-    def get_filename(self, fullname: str | None = None) -> str:
-        return self._path
-
-    def get_data(self, path: str) -> bytes:
-        return self._text.encode()
+def _forget(top: str) -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+        del sys.modules[name]
+    importlib.invalidate_caches()
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    def find_spec(
-        self, fullname: str, path: object = None, target: object = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        stem = fullname.replace(".", "/")
-        for file in (f"{stem}/__init__.py", f"{stem}.py"):
-            if file in _provided:
-                return _Text(file, _provided[file]).spec(fullname)
-        if any(file.startswith(f"{stem}/") for file in _provided):
-            return importlib.machinery.ModuleSpec(fullname, None, is_package=True)
-        return None
+def _keep_lines(path: str, text: str) -> None:
+    """Let tracebacks and `inspect` show `text`, even after the file has changed or gone."""
+    linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path

@@ -174,10 +174,11 @@ def test_resuming_never_imports_the_code_that_a_checkpoint_names(tiny, folder):
     assert not (folder / "ran").exists()
 
 
-def test_the_mlflow_model_carries_the_code(tiny, folder):
+@pytest.mark.parametrize("name", ["mine.py:Reweight", "mine:Reweight"])
+def test_the_mlflow_model_carries_the_code(tiny, folder, name):
     from raygge.tracking.model import save_model
 
-    config = config_of(tiny, "mine.py:Reweight")
+    config = config_of(tiny, name)
     fit(config, tiny, folder / "run")
     save_model(folder / "run" / "model.safetensors", list(config.class_names), folder / "model")
     (folder / "mine.py").unlink()
