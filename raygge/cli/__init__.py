@@ -1,12 +1,16 @@
-"""Arguments and rendering. Each command imports its heavy dependencies when it runs."""
+"""This package parses arguments and shows results. Heavy imports happen inside each command."""
 
 import atexit
 import gc
 import io
+import itertools
+import re
 import shlex
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import cyclopts
 
@@ -26,7 +30,7 @@ from raygge.cli import (
 )
 from raygge.cli.terminal import print_error
 from raygge.errors import InputError, RunError
-from raygge.tracking.address import hide_secrets
+from raygge.tracking.address import TrackerAddress, hide_secrets
 
 _RESUMABLE = ("tune", "train", "ablate", "compare", "data")
 
@@ -57,24 +61,51 @@ def run(arguments: Sequence[str]) -> int:
     try:
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
         command(*bound.args, **bound.kwargs)
-    except (InputError, cyclopts.CycloptsError) as error:
+    except InputError as error:
         print_error(error)
         return 2
+    except cyclopts.CycloptsError as error:
+        # The message may quote an address that was given in the wrong place.
+        for argument in arguments:
+            if "://" in (value := _flag_and_value(argument)[1]):
+                TrackerAddress(value)  # `hide_secrets` knows every address that has been made
+        print_error(InputError(hide_secrets(str(error))))
+        return 2
     except (RunError, OSError) as error:
-        print_error(error)
+        print_error(RunError(hide_secrets(str(error))))
         return 1
     except KeyboardInterrupt:
         if arguments[0] in _RESUMABLE:
-            again = hide_secrets(shlex.join(["raygge", *arguments]))
-            print(
-                f"\nInterrupted. To resume, run the same command again:\n  {again}", file=sys.stderr
-            )
+            _print_how_to_resume(arguments)
         return 130
     return 0
 
 
+def _flag_and_value(argument: str) -> tuple[str, str]:
+    """Split `--flag=value` after the sign. Any other argument is all value."""
+    flag, sign, value = argument.partition("=")
+    return (flag + sign, value) if sign and flag.startswith("--") else ("", argument)
+
+
+def _print_how_to_resume(arguments: Sequence[str]) -> None:
+    shown = []
+    for previous, argument in itertools.pairwise(["", *arguments]):
+        flag, value = _flag_and_value(argument)
+        is_address = re.fullmatch("--tracking[-_]uri=?", flag or previous)
+        shown.append(f"{flag}{TrackerAddress(value)}" if is_address else argument)
+    message = f"To resume, run the same command again:\n  {shlex.join(['raygge', *shown])}"
+    if shown != list(arguments):
+        message += "\nPut the secrets back into --tracking-uri first."
+    print(f"\nInterrupted. {message}", file=sys.stderr)
+
+
+def _print_traceback(*details: Any) -> None:
+    sys.stderr.write(hide_secrets("".join(traceback.format_exception(*details))))
+
+
 def main(*command: str) -> None:
-    """The entry point. `python -m raygge.tune` passes "tune"."""
+    """Run the command line and exit. `python -m raygge.tune` passes "tune"."""
+    sys.excepthook = _print_traceback
     # Slurm and `ray job stop` send SIGTERM, which deserves the same orderly end as Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

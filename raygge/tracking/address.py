@@ -1,39 +1,58 @@
-"""Where MLflow records go, and how to say so without giving a password away."""
+"""This module says where MLflow's records go, without giving a secret away.
+
+An address is shown by an allow-list: its scheme, host, port and path, and a few harmless options.
+All the rest counts as secret, and is also removed from the messages of libraries.
+"""
 
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from raygge.errors import InputError
 
 STORE_FILE = "mlflow.db"
 _SQLITE = "sqlite:///"
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
-_SECRET_PARAMETER = re.compile(r"(?i)\b(password|passwd|token|secret\w*)=[^&\s]+")
+_HIDDEN = "***"
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]*://"
+# Buckets are left alone: `--storage` refuses credentials, and its errors must name the place.
+_URI_IN_TEXT = re.compile(rf"""\b(?!s3:|gs:){_SCHEME}\S*[^\s'".,:;)]""")
+# This matches a host, a port and a path, up to where the options begin.
+_PLACE = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]*)(:[0-9]+)?(/[^@?#;&=]*)?(?=[?#;&]|\Z)")
+_PUBLIC_OPTION = re.compile(
+    r"(charset|connect_timeout|driver|host|port|sslmode)=[\w./+ -]*|[a-z_]+=(0|1|true|false)"
+)
+_WORD = re.compile(r"[^\W_]+")
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+
+_known: set[str] = set()
+"""This holds the URI of every address that the process has made, for `hide_secrets`."""
 
 
 @dataclass(frozen=True, repr=False)
 class TrackerAddress:
     uri: str
-    """May hold a password. Show `str(address)` instead."""
+    """The URI may hold secrets, so show `str(address)` instead."""
+
+    def __post_init__(self) -> None:
+        _known.add(self.uri)
 
     @classmethod
     def choose(cls, given: str | None, out: Path) -> "TrackerAddress":
-        """`--tracking-uri`, else `MLFLOW_TRACKING_URI`, else a SQLite file in `out`."""
+        """Take `--tracking-uri`, else `MLFLOW_TRACKING_URI`, else a SQLite file in `out`."""
         uri = given or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri or uri.startswith(_SQLITE):
             path = Path(unquote(uri.removeprefix(_SQLITE))) if uri else out / STORE_FILE
             # SQLAlchemy reads ? as the start of options, and % as an escape.
             return cls(_SQLITE + re.sub("[%?]", lambda m: quote(m[0]), str(path.absolute())))
-        if urlsplit(uri).scheme in ("", "file") and uri != "databricks":
+        address = cls(uri.strip())
+        if _scheme(address.uri).lower() in ("", "file://") and uri != "databricks":
             raise InputError(
-                f"the tracking URI {hide_secrets(uri)!r} is neither a server nor a database. "
+                f"the tracking URI '{address}' is neither a server nor a database. "
                 "Write http://HOST:PORT or sqlite:///FILE."
             )
-        return cls(uri)
+        return address
 
     @property
     def file(self) -> Path | None:
@@ -43,20 +62,74 @@ class TrackerAddress:
 
     @property
     def is_server(self) -> bool:
-        return urlsplit(self.uri).scheme in ("http", "https")
+        return _scheme(self.uri).lower() in ("http://", "https://")
 
     def __str__(self) -> str:
-        return hide_secrets(self.uri)
+        return _divide(self.uri)[0]
 
 
 def hide_secrets(text: str) -> str:
-    text = _SECRET_PARAMETER.sub(r"\1=***", _CREDENTIALS.sub("", text))
-    for name in _SECRET_VARIABLES:
-        if secret := os.environ.get(name):
-            text = text.replace(secret, "***")
-    return text
+    """Remove the secrets of this process's addresses from `text`, and those of any URI in it."""
+    secrets = {os.environ.get(name, "") for name in _SECRET_VARIABLES}
+    for uri in {*_known, os.environ.get("MLFLOW_TRACKING_URI", "")}:
+        secrets |= _divide(uri)[1]
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        text = re.sub(_spellings(secret), _HIDDEN, text, flags=re.IGNORECASE)
+    return _URI_IN_TEXT.sub(lambda uri: _divide(uri[0])[0], text)
 
 
 def runs_link(server: str, experiment_id: str) -> str:
-    """The page of an experiment's runs. Without the last part MLflow opens its GenAI view."""
-    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    """Return the page of an experiment's runs. Without the query, MLflow opens its GenAI view."""
+    root = _divide(server)[0].partition("?")[0].rstrip("/")
+    return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+def _scheme(uri: str) -> str:
+    found = re.match(_SCHEME, uri)
+    return found[0] if found else ""
+
+
+def _divide(uri: str) -> tuple[str, set[str]]:
+    """Return the form of `uri` that may be shown, and the texts that must not be."""
+    if uri.startswith((_SQLITE, "file:///")):
+        return uri, set()
+    scheme = _scheme(uri)
+    rest = uri.removeprefix(scheme)
+    # A secret may hold any character, so the host may come first or follow any @.
+    starts = [0, *(sign.end() for sign in re.finditer("@", rest))]
+    places = [place for start in starts if (place := _PLACE.match(rest, start))]
+    if len(places) != 1:
+        return scheme + _HIDDEN, _pieces([rest], scheme)
+    (place,) = places
+    credentials = rest[: place.start()].removesuffix("@")
+    user, _, password = credentials.partition(":")
+    query, _, fragment = rest[place.end() :].partition("#")
+    # A user's name with no password is a token.
+    options, private = [], [password or user, fragment]
+    for option in filter(None, query[1:].split("&")):
+        if not _PUBLIC_OPTION.fullmatch(option):
+            value = re.sub(r"^[a-z_]+=(?=[^=])", "", option)
+            private.append(value)
+            option = option.removesuffix(value) + _HIDDEN
+        options.append(option)
+    shown = scheme + place[0] + "?" * bool(options) + "&".join(options)
+    return shown, {credentials, user and f"{user}:", *_pieces(private, shown)}
+
+
+def _pieces(secrets: list[str], shown: str) -> set[str]:
+    """Return the secrets and their words, since a library may cut one at any punctuation."""
+    words = _WORD.findall(" ".join([*secrets, *map(unquote, secrets)]))
+    return {*secrets, *(set(words) - set(_WORD.findall(shown)))}
+
+
+def _spellings(secret: str) -> str:
+    """Return a pattern that matches `secret` as it is, percent-encoded, or escaped by `repr`."""
+    pattern = ""
+    for character in secret:
+        encoded = "".join(f"%(?:25)*{byte:02x}" for byte in os.fsencode(character))
+        plain = "[ +]" if character == " " else re.escape(character)
+        pattern += rf"(?:{encoded}|\\?{plain})"
+    # A short secret is matched only as a whole word, since it may be part of many others.
+    return (
+        pattern if len(secret) > 7 else rf"(?:(?<![^\W_])|(?<=%..)|(?<=%25..)){pattern}(?![^\W_])"
+    )
