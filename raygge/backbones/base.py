@@ -39,7 +39,8 @@ class Backbone(nn.Module):
         classifier_dropout: float = Field(0.5, ge=0, lt=1)
         """Dropout before the last layer."""
         initialization: Literal["default", "kaiming"] = "default"
-        """Linear layers start as in PyTorch, or Kaiming-normal with zero biases."""
+        """Linear layers start as in PyTorch, or Kaiming-normal with zero biases. Pretrained
+        layers keep their weights."""
         update_gate_bias: float = 0
         """Added to the GRU's update gate at the start. Above 0, early words are remembered."""
         output_bias: float = 0
@@ -123,14 +124,46 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def initialize(self, data: DataInfo) -> None:
-        """Apply the config's starting values, once every layer exists."""
+        """Apply the config's starting values to every layer whose weights were not loaded."""
         config, width = self.config, self.config.hidden_size
-        if config.initialization == "kaiming":
-            kaiming_(self)
-        self.get_parameter("encoder.gru.bias_hh_l0")[width : 2 * width] += config.update_gate_bias
-        self.get_parameter("classifier.2.bias").add_(config.output_bias)
-        if config.pretrained_embeddings and data.embeddings is not None:
-            self.encoder.embedding.weight[:-1] = data.embeddings
+        kaiming = config.initialization == "kaiming"
+        vectors = data.embeddings if config.pretrained_embeddings else None
+        if not (kaiming or config.update_gate_bias or config.output_bias or vectors is not None):
+            return
+        kept = self._loaded_layers(data)
+        if kaiming:
+            kaiming_(self, kept)
+        if self.encoder.gru not in kept:
+            gate = self.get_parameter("encoder.gru.bias_hh_l0")[width : 2 * width]
+            gate.add_(config.update_gate_bias)
+        if self.classifier[2] not in kept:
+            self.get_parameter("classifier.2.bias").add_(config.output_bias)
+        if vectors is not None and self.encoder.embedding not in kept:
+            self.encoder.embedding.weight[:-1] = vectors
+
+    def _loaded_layers(self, data: DataInfo) -> set[nn.Module]:
+        """Return the layers that a user's `__init__` gave pretrained weights.
+
+        Weights can be loaded in too many ways to watch for, but only drawn ones change when the
+        backbone is built again. The second build leaves the random state as it found it.
+        """
+        if type(self).__module__.startswith("raygge."):
+            return set()
+        with torch.random.fork_rng([]):
+            again = dict(type(self)(self.config, data).named_parameters(remove_duplicate=False))
+        fixed: dict[nn.Module, list[nn.Parameter]] = {}
+        for prefix, layer in self.named_modules():
+            if isinstance(layer, nn.Linear | nn.GRU | nn.Embedding):
+                weights = {
+                    name: weight
+                    for name, weight in layer.named_parameters(prefix)
+                    if "weight" in name.removeprefix(prefix)
+                }
+                if all(name in again and w.equal(again[name]) for name, w in weights.items()):
+                    fixed[layer] = list(weights.values())
+        # Zeros alone were not learnt. Beside loaded layers they are an adapter, and must stay.
+        is_pretrained = any(weight.any() for weights in fixed.values() for weight in weights)
+        return set(fixed) if is_pretrained else set()
 
 
 def compile_backbones(model: nn.Module) -> None:

@@ -1,5 +1,7 @@
 """Layers that several backbones share."""
 
+from collections.abc import Container
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -35,9 +37,11 @@ def fully_connected(in_features: int, out_features: int) -> NormedLinear:
 
 
 @torch.no_grad()
-def kaiming_(module: nn.Module) -> None:
-    """Give every linear layer Kaiming-normal weights and zero biases."""
+def kaiming_(module: nn.Module, kept: Container[nn.Module] = ()) -> None:
+    """Give every linear layer that is not among `kept` Kaiming-normal weights and zero biases."""
     for layer in module.modules():
+        if layer in kept:
+            continue
         if isinstance(layer, nn.Linear):
             nn.init.kaiming_normal_(layer.weight)
             if layer.bias is not None:
