@@ -1,8 +1,10 @@
 """The contract between a method and the training loop."""
 
+import math
 import random
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Protocol
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -155,6 +157,44 @@ class Method(nn.Module):
     def predict(self, inputs: Inputs) -> Prediction:
         output = self.backbone(inputs)
         return Prediction(output.logits, output.attention)
+
+
+def checked_stages(config: Method.Config) -> list[Stage]:
+    """Return the method's stages, or raise `InputError` if the loop cannot do what they say."""
+    stages = config.stages()
+    is_list = isinstance(stages, list | tuple) and all(isinstance(s, Stage) for s in stages)
+    if not is_list or not stages:
+        raise InputError(f"{config.name}: stages() should return a list of one or more Stage.")
+    names = [stage.name for stage in stages]
+    for stage in stages:
+        # An earlier stage may be switched off, but the kept weights come from the last.
+        fewest = int(stage is stages[-1])
+        rules = {
+            "name": (isinstance(stage.name, str), "text"),
+            "epochs": (_fits(stage.epochs, Integral, fewest), f"a whole number from {fewest}"),
+            "optimizer": (
+                stage.optimizer in (None, *get_args(Optimizer)),
+                " or ".join(get_args(Optimizer)),
+            ),
+            "learning_rate": (_fits(stage.learning_rate, Real, 0), "a finite number from 0"),
+            "batch_size": (_fits(stage.batch_size, Integral, 1), "a whole number from 1"),
+            "hinted_only": (stage.hinted_only in (True, False), "True or False"),
+        }
+        for field, (holds, wanted) in rules.items():
+            if not holds:
+                raise InputError(
+                    f"{config.name}, stage {stage.name!r}: {field} = {getattr(stage, field)!r}: "
+                    f"should be {wanted}."
+                )
+        if names.count(stage.name) > 1:
+            raise InputError(f"{config.name}: two stages are named {stage.name!r}. Rename one.")
+    return stages
+
+
+def _fits(value: Any, kind: type, least: int) -> bool:
+    """Return whether `value` is None, or a finite number of this kind that is at least `least`."""
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    return value is None or (is_number and least <= value < math.inf)
 
 
 def require_hints(name: str, data: DataInfo, alternative: str = "") -> None:

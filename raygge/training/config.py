@@ -16,7 +16,7 @@ from raygge.data.info import DataInfo
 from raygge.data.views import WholeTrain, held_out
 from raygge.errors import SettingError, unknown_setting
 from raygge.methods import Method, Stage, method_class
-from raygge.methods.base import Optimizer
+from raygge.methods.base import Optimizer, checked_stages, require_hints
 
 MAX_SEED = 2**31 - 1
 
@@ -147,6 +147,11 @@ class RunConfig:
         """Raise `InputError` if this run cannot train on `data`."""
         method_class(self.method.name).check(self.settings(), data)
         backbone_class(self.backbone.name).check(self.backbone, data)
+        with plugins.explained(f"the stages of {self.method.name} cannot be listed"):
+            stages = checked_stages(self.method)
+        for stage in stages:
+            if stage.hinted_only and stage.epochs != 0:
+                require_hints(f"the stage {stage.name!r} of {self.method.name}", data)
 
     def build(self, data: DataInfo) -> Method:
         """The method with its starting weights, which depend only on the seed."""

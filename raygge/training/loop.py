@@ -13,7 +13,7 @@ from torch import Tensor
 
 from raygge import distributed
 from raygge.backbones.base import compile_backbones
-from raygge.config import CLASS_PATHS, differences, section
+from raygge.config import CLASS_PATHS, differences
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader, epoch_batches
@@ -184,7 +184,8 @@ def _optimizer_state(stepper: Stepper) -> dict[str, Tensor]:
 def _load_optimizers(stepper: Stepper, saved: dict[str, Tensor]) -> None:
     for group, optimizer in stepper.optimizers.items():
         state: dict[int, dict[str, Tensor]] = {}
-        for key, value in section(saved, group).items():
-            number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = value
+        for key, value in saved.items():
+            owner, number, name = key.rsplit(".", 2)  # a stage's or group's name may hold dots
+            if owner == group:
+                state.setdefault(int(number), {})[name] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

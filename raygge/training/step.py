@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from raygge import distributed
 from raygge.errors import DivergedError, InputError, unknown
 from raygge.methods import Method
+from raygge.methods.base import checked_stages
 from raygge.training.config import TrainConfig
 
 
@@ -30,7 +31,7 @@ class Stepper:
 
     def __init__(self, method: Method, train: TrainConfig, seed: int, device: torch.device) -> None:
         self._seed, self._device = seed, device
-        stages = [(stage, train.during(stage)) for stage in method.config.stages()]
+        stages = [(stage, train.during(stage)) for stage in checked_stages(method.config)]
         self._plan = [(stage, own, n) for stage, own in stages for n in range(own.epochs)]
         self._groups = method.groups()
         self._weights = {
@@ -76,6 +77,11 @@ class Stepper:
 
     def start_batch(self, index: int, batches: int, size: int) -> None:
         """Begin batch `index` of the epoch's `batches`, with `size` questions over all workers."""
+        if size < (workers := distributed.world_size()):
+            raise InputError(
+                f"a batch of the stage {self.stage!r} has only {size} questions for {workers} "
+                "workers. Change its batch size, or lower --workers."
+            )
         self.batch_index = index
         self.progress = (self.epoch + index / batches) / self.epochs
         self._size, self._rows = size, distributed.shard(size)
