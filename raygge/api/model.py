@@ -1,5 +1,6 @@
 """A trained model, loaded from a checkpoint."""
 
+import functools
 import os
 import warnings
 from collections.abc import Sequence
@@ -42,10 +43,14 @@ class Model:
         return list(self._trained.data.vocabulary.answers)
 
     def evaluate(self, data: Where | None = None, *, split: str = "test") -> dict[str, float]:
-        """The metrics that `raygge evaluate` prints. `data` is the built-in set by default."""
+        """Return the metrics that `raygge evaluate` prints. `data` is the built-in set by default.
+
+        It warns if the model trained on some of the questions, and adds `SPLIT/unseen_accuracy`.
+        """
         from raygge.commands.scoring import score_splits
 
-        found = score_splits(self._trained, self._open(data), [split], GroundingConfig())
+        warn = functools.partial(warnings.warn, stacklevel=3)
+        found = score_splits(self._trained, self._open(data), [split], GroundingConfig(), warn)
         return dict(found["metrics"])
 
     def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":

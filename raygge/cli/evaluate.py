@@ -54,7 +54,7 @@ def evaluate(
         raise InputError("--cgd-" + str(error).replace("_", "-")) from None
     model = TrainedModel(checkpoint, code)
     dataset = open_for(model, data, say)
-    result = score_splits(model, dataset, split, grounding, official_evaluator)
+    result = score_splits(model, dataset, split, grounding, say, official_evaluator)
     if as_json:
         print_json(result)
     else:

@@ -13,7 +13,7 @@ from raygge.training.trained import TrainedModel
 
 
 def open_for(model: TrainedModel, data: str | None, say: Callable[[str], None]) -> Dataset:
-    """The dataset in the model's vocabularies, with a note if it is not the one it learnt from."""
+    """Open a dataset in the model's vocabularies, with a note if it learnt from another."""
     dataset, _ = open_data(data)
     try:
         view = model.view(dataset)
@@ -21,8 +21,8 @@ def open_for(model: TrainedModel, data: str | None, say: Callable[[str], None]) 
         hint = " That is the built-in dataset: name yours with --data." if data is None else ""
         raise InputError(f"{error}{hint}") from None
     if dataset.fingerprint != model.fingerprint:
-        where = data or "The built-in dataset"
-        say(f"Note: {where} is not the model's training data. The model's vocabularies apply.")
+        where = data or "the built-in dataset"
+        say(f"Note: the model's own vocabularies apply to {where}.")
     theirs, ours = dataset.source.get("image_model"), model.data.image_model
     if model.needs_images and theirs != ours:
         say(
@@ -37,9 +37,13 @@ def score_splits(
     dataset: Dataset,
     asked: Sequence[str],
     grounding: GroundingConfig,
+    say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
 ) -> dict[str, Any]:
-    """With no split asked for, score every one but train that has answers."""
+    """Score the splits asked for, or else every one but train that has answers.
+
+    `say` is told of any questions among them that the model trained on.
+    """
     dataset = model.as_tested(dataset)
     wanted = list(dict.fromkeys(asked or (name for name in dataset.sizes if name != "train")))
     if absent := [name for name in wanted if name not in dataset.sizes]:
@@ -52,9 +56,31 @@ def score_splits(
             "result file for unlabelled ones."
         )
     result: dict[str, Any] = {"metrics": {}, "questions": {}, "fingerprint": dataset.fingerprint}
+    seen = model.seen(dataset, splits) or {}
+    if not seen:
+        say(
+            "Note: this checkpoint does not record its training questions, so an overlap with "
+            "these cannot be ruled out. The final model of a new run records them."
+        )
+    overlap = {name: int(rows.sum()) for name, rows in seen.items()}
     for name in splits:
         found = model.predict(dataset, name)
-        metrics, counts = scorecard(dataset, name, found, grounding, official_evaluator)
+        metrics, counts = scorecard(
+            dataset, name, found, grounding, official_evaluator, seen.get(name)
+        )
         result["metrics"] |= metrics
         result["questions"] |= counts
-    return result
+        if overlap.get(name):
+            say(_overlap_warning(name, overlap[name], dataset.sizes[name], metrics))
+    return result | {"overlap": overlap or None}
+
+
+def _overlap_warning(split: str, count: int, size: int, metrics: dict[str, float]) -> str:
+    if count == size:
+        return f"Warning: the model trained on all {size:,} {split} questions."
+    name = f"{split}/unseen_accuracy"
+    return (
+        f"Warning: the model trained on {count:,} of the {size:,} {split} questions (the same "
+        f"image id and words). It scores {metrics[f'{split}/accuracy']:.2f} with them, and "
+        f"{metrics[name]:.2f} without ({name})."
+    )

@@ -49,6 +49,8 @@ class Checkpoint:
     """The best epoch's weights so far, under `checkpoint_selection: best_val`."""
     metrics: dict[str, float] | None = None
     """The scores of `weights`, once the run has ended."""
+    trained_on: Tensor | None = None
+    """The `overlap.train_hashes` of the run. Only final models have them, and not older ones."""
 
     def method(self, code: Sequence[str] = ()) -> Method:
         """The trained method, in eval mode on the CPU.
@@ -91,6 +93,7 @@ class Checkpoint:
             "optimizers": self.optimizers,
             "selected": self.selected,
             "data": {"prior": self.data.prior, "votes": self.data.votes},
+            "trained_on": {} if self.trained_on is None else {"questions": self.trained_on},
         }
         # Copies, because safetensors refuses tensors that share memory, as cuDNN's GRU weights do.
         tensors = {
@@ -126,6 +129,7 @@ class Checkpoint:
             optimizers=section(tensors, "optimizers"),
             selected=section(tensors, "selected"),
             metrics=header["metrics"],
+            trained_on=tensors.get("trained_on.questions"),
         )
 
 

@@ -25,6 +25,7 @@ from raygge.training import checkpoint
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
+from raygge.training.overlap import train_hashes
 from raygge.training.step import Stepper
 
 Reporter = Callable[[list[Epoch]], None]
@@ -100,7 +101,12 @@ def fit(
         if test == "at_end" and is_scorable(dataset, "test"):
             metrics |= evaluate(method, dataset, ["test"], train.batch_size)
     final = dataclasses.replace(
-        state, weights=method.state_dict(), optimizers={}, selected={}, metrics=metrics
+        state,
+        weights=method.state_dict(),
+        optimizers={},
+        selected={},
+        metrics=metrics,
+        trained_on=torch.tensor(train_hashes(dataset)),
     )
     if directory:
         checkpoint.keep(final, directory)

@@ -14,10 +14,16 @@ def scorecard(
     found: Predictions,
     grounding: GroundingConfig,
     evaluator: Evaluator,
+    seen: np.ndarray | None = None,
 ) -> tuple[dict[str, float], dict[str, int]]:
-    """Metrics in percent, and the number of questions behind each group's. Names start `SPLIT/`."""
+    """Return metrics in percent, and the number of questions behind each group's.
+
+    Names start `SPLIT/`. If `seen` marks any question as trained on, the others make a group.
+    """
     arrays, questions = dataset.split(split), dataset.questions(split)
     groups = {"accuracy": np.ones(len(arrays), bool)}
+    if seen is not None and seen.any():
+        groups["unseen_accuracy"] = ~seen
     for number, name in enumerate(dataset.answer_types):
         groups.setdefault(name, arrays.answer_types == number)
     for number, name in enumerate(dataset.question_types):

@@ -11,10 +11,11 @@ from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_text
 from raygge.data.text import tokenize
-from raygge.data.views import Reencoded, held_out
+from raygge.data.views import Reencoded, WholeTrain, held_out
 from raygge.errors import InputError, unknown
 from raygge.training import checkpoint
 from raygge.training.evaluation import Predictions, predict_split
+from raygge.training.overlap import question_hashes, train_hashes
 
 if TYPE_CHECKING:
     from raygge.data.importing.images import GridEncoder
@@ -37,7 +38,7 @@ class TrainedModel:
         """`path` is a checkpoint or a results folder. `code` is as in `Checkpoint.method`."""
         saved = checkpoint.find(path)
         self.data, self.fingerprint = saved.data, saved.fingerprint
-        self.settings = saved.settings
+        self.settings, self._trained_on = saved.settings, saved.trained_on
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.method = saved.method(code).to(self._device)
         self.needs_images = self.method.needs_images
@@ -58,6 +59,17 @@ class TrainedModel:
         """Return `view` without the test images on which this model may have been chosen."""
         is_own = view.fingerprint == self.fingerprint
         return held_out(view, self.settings.get("train.dev_from_test", 0) if is_own else 0)
+
+    def seen(self, view: Dataset, splits: Sequence[str]) -> dict[str, np.ndarray] | None:
+        """Return which questions of each split this model trained on, or None if nothing tells."""
+        if self._trained_on is not None:
+            known = self._trained_on.numpy()
+        elif view.fingerprint == self.fingerprint:
+            has_val = self.settings.get("train.include_val") and view.sizes["val"]
+            known = train_hashes(WholeTrain(view) if has_val else view)
+        else:
+            return None
+        return {name: np.isin(question_hashes(view.questions(name)), known) for name in splits}
 
     def predict(self, view: Dataset, split: str) -> Predictions:
         if split not in view.sizes:
