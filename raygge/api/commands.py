@@ -141,8 +141,12 @@ def _plain(path: str, value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
         return [_plain(path, item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(path, item) for key, item in value.items()}
     if not isinstance(value, str | int | float | None):
-        raise InputError(f"{path} = {value!r}: give a number, a string, None or a list of those.")
+        raise InputError(
+            f"{path} = {value!r}: give a number, a string, None, or a list or dict of those."
+        )
     return value
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from raygge.api.commands import Where, as_list
+from raygge.config import AnyCase
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.methods import Method
@@ -34,8 +35,8 @@ class Model:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that it was trained with, by dotted path."""
-        return dict(self._trained.settings)
+        """These are the settings that it was trained with, by dotted path."""
+        return AnyCase(self._trained.settings)
 
     @property
     def answers(self) -> list[str]:

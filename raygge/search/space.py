@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
-from raygge.config import CLASS_PATHS, Settings, anchor_classes, same_value
+from raygge.config import (
+    CLASS_PATHS,
+    Settings,
+    anchor_classes,
+    is_among,
+    merged,
+    same_value,
+    value_at,
+)
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, WholeNumberError, blame, reworded, unknown
 from raygge.methods import method_class
@@ -51,7 +59,7 @@ class Space:
             raise blame(error, path, overrides) from error.__cause__
 
     def config(self, params: Params) -> RunConfig:
-        settings = self.base | params | self.overrides
+        settings = merged(self.base, params, self.overrides)
         if "method.name" not in settings and "method.name" in self.ranges:
             settings["method.name"] = self.ranges["method.name"].probes[0]
         return resolve(settings, self.presets, self._data, self._edition)
@@ -65,9 +73,10 @@ class Space:
         return self._probed([p for p, found in self.ranges.items() if found.values is not None])
 
     def inference_for(self, settings: Settings) -> dict[str, list[Any]]:
-        """The values to try on the model of a trial with these settings."""
+        """Return the values to try on the model of a trial with these settings."""
         own = method_class(settings["method.name"]).inference_settings
-        paths = [f"method.{name}" for name in own]
+        names = [f"method.{name.lower()}" for name in own]
+        paths = [path for path in settings if is_among(path, names)]
         return {path: values for path, values in self._inference.items() if path in paths}
 
     def draw(self, choose: Callable[[str, Range], Any]) -> Params:
@@ -79,12 +88,12 @@ class Space:
         return params
 
     def defaults(self) -> tuple[Params, list[str]]:
-        """The presets' values, and the paths at which those had to move into their range."""
+        """Return the presets' values, and the paths at which those had to move into range."""
         params: Params = {}
         moved = []
 
         def choose(path: str, found: Range) -> Any:
-            default = self.config(params).settings().get(path)
+            default = value_at(self.config(params).settings(), path)
             # Compared after validation, since "1/3" and 0.333... are the same choice.
             same = [x for x in found.choice or () if self._value(params, path, x) == default]
             params[path] = same[0] if same else found.nearest(default)
@@ -136,7 +145,7 @@ class Space:
 
     def _value(self, params: Params, path: str, value: Any) -> Any:
         try:
-            return self.config(params | {path: value}).settings()[path]
+            return value_at(self.config(params | {path: value}).settings(), path)
         except InputError:
             return value
 

@@ -1,6 +1,5 @@
 """The settings of one run."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -10,11 +9,20 @@ from pydantic import Field
 
 from raygge import plugins
 from raygge.backbones import Backbone, BackboneFactory, backbone_class
-from raygge.config import Settings, Spec, anchor_classes, flatten, section, setting_paths, validate
+from raygge.config import (
+    AnyCase,
+    Settings,
+    Spec,
+    anchor_classes,
+    merged,
+    nest,
+    settings_of,
+    validate,
+)
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.views import WholeTrain, held_out
-from raygge.errors import SettingError, unknown_setting
+from raygge.errors import SettingError
 from raygge.methods import Method, Stage, method_class
 from raygge.methods.base import Optimizer, checked_stages, require_hints
 
@@ -95,24 +103,20 @@ class RunConfig:
     @classmethod
     def from_settings(cls, settings: Settings) -> "RunConfig":
         """Validate flat settings. Methods and backbones are open sets, so `name` picks the type."""
-        settings = anchor_classes(settings)
+        settings = anchor_classes(merged(settings))
         specs: dict[str, type[Spec]] = {
             "method": method_class(settings.get("method.name")).Config,
             "backbone": backbone_class(settings.get("backbone.name")).Config,
             "train": TrainConfig,
         }
-        known = ["seed", *(p for name, spec in specs.items() for p in setting_paths(spec, name))]
-        for path, value in settings.items():
-            if path in specs:
-                raise SettingError(
-                    f"{path} = {value!r}: write a setting under it, such as {_EXAMPLES[path]}.",
-                    path,
-                )
-            if path not in known:
-                raise unknown_setting(path, known)
-        parts = {
-            name: validate(spec, section(settings, name), name) for name, spec in specs.items()
-        }
+        if path := next((name for name in specs if name in settings), None):
+            raise SettingError(
+                f"{path} = {settings[path]!r}: write a setting under it, such as "
+                f"{_EXAMPLES[path]}.",
+                path,
+            )
+        values = nest(specs, {path: v for path, v in settings.items() if path != "seed"})
+        parts = {name: validate(spec, values[name], name) for name, spec in specs.items()}
         return cls(**parts, seed=validate(_Seed, {"seed": settings.get("seed", 0)}).seed)  # type: ignore[arg-type]
 
     @property
@@ -132,20 +136,18 @@ class RunConfig:
         """The user's own code behind this run. `plugins.provided` makes it importable elsewhere."""
         return plugins.sources(self.class_names)
 
-    def nested(self) -> dict[str, object]:
-        """Every setting as JSON values, in the layout of a config file."""
-        parts = {"method": self.method, "backbone": self.backbone, "train": self.train}
+    def settings(self) -> Settings:
+        """Return every setting as a JSON value, which `from_settings` reads back."""
         return {
-            **{name: json.loads(part.model_dump_json()) for name, part in parts.items()},
+            **settings_of(self.method, "method"),
+            **settings_of(self.backbone, "backbone"),
+            **settings_of(self.train, "train"),
             "seed": self.seed,
         }
 
-    def settings(self) -> Settings:
-        return flatten(self.nested())
-
     def check(self, data: DataInfo) -> None:
         """Raise `InputError` if this run cannot train on `data`."""
-        method_class(self.method.name).check(self.settings(), data)
+        method_class(self.method.name).check(AnyCase(self.settings()), data)
         backbone_class(self.backbone.name).check(self.backbone, data)
         with plugins.explained(f"the stages of {self.method.name} cannot be listed"):
             stages = checked_stages(self.method)

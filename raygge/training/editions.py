@@ -24,7 +24,11 @@ _FIRST_PAPER: dict[str, Settings] = {
 
 
 def without_unused_additions(settings: Settings) -> Settings:
-    """Return what names a run, which stays the same when a release adds a setting."""
+    """Return what names a run, which stays the same when a release adds a setting.
+
+    Empty mappings have never been part of a name.
+    """
+    settings = {path: value for path, value in settings.items() if value != {}}
     added = _ADDED[""] | _ADDED.get(settings["method.name"], {})
     return {p: value for p, value in settings.items() if p not in added or added[p] != value}
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from raygge.backbones import backbone_class
-from raygge.config import Settings, anchor_classes
+from raygge.config import AnyCase, Settings, anchor_classes, merged, setting_paths, settings_of
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, unknown
@@ -44,47 +44,47 @@ def resolve(
 def layered(
     settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
 ) -> RunConfig:
-    """As `resolve`, without asking whether the run can train on `data`."""
+    """Do as `resolve` does, without asking whether the run can train on `data`."""
+    settings = merged(settings)
     if "method.name" not in settings:
         if "method" in settings:
             raise InputError(f"write method.name: {settings['method']}, not a bare `method`.")
         raise InputError(f"no method is named. Choose from: {', '.join(METHODS)}.")
     settings = anchor_classes(settings)
     method = method_class(settings["method.name"])
-    paper = {"method.name": settings["method.name"], "backbone.name": "updn", **method.paper}
+    paper = merged({"method.name": settings["method.name"], "backbone.name": "updn"}, method.paper)
     if edition == 1:
         paper |= first_paper(settings["method.name"])
 
     def layer(current: Settings) -> Settings:
-        values: Settings = {}
+        current = AnyCase(current)
+        backbone = backbone_class(current["backbone.name"])
+        parts: list[Settings] = []
         for name in presets:
             if name == "paper":
-                values = {}
+                parts = []
             elif name == "released":
-                values |= backbone_class(current["backbone.name"]).released
-                values |= method.released(current, data)
-                values |= first_released(current, data) if edition == 1 else {}
+                parts += [backbone.released, method.released(current, data)]
+                parts += [first_released(current, data)] if edition == 1 else []
             elif is_generated(data, edition):
-                values |= _small(current, data) | generated_sizes(current, data)
-                values |= backbone_class(current["backbone.name"]).small
-                values |= method.small(current, data) | generated_method(current, data)
+                parts += [_small(current, data), generated_sizes(current, data), backbone.small]
+                parts += [method.small(current, data), generated_method(current, data)]
             else:
-                values |= _small(current, data) | backbone_class(current["backbone.name"]).small
-                values |= method.small(current, data)
-        return values
+                parts += [_small(current, data), backbone.small, method.small(current, data)]
+        return merged(*parts)
 
     # A preset may depend on the run's other settings: on the backbone, which a preset may choose,
     # and on the batch size, which another preset may set. So the backbone is settled first, and
     # then three passes let each preset see the others' values.
-    defaults = {
-        f"{part}.{name}": field.default
-        for part, spec in (("train", TrainConfig), ("method", method.Config))
-        for name, field in spec.model_fields.items()
-    } | paper
+    defaults: Settings = dict.fromkeys(setting_paths(method.Config, "method"))
+    defaults |= settings_of(method.Config.model_construct(name=settings["method.name"]), "method")
+    defaults |= settings_of(TrainConfig(), "train") | paper
     backbone = {"backbone.name": (paper | layer(defaults) | settings)["backbone.name"]}
-    config = RunConfig.from_settings(paper | settings | backbone)
+    config = RunConfig.from_settings(merged(paper, settings, backbone))
     for _ in range(3):
-        config = RunConfig.from_settings(paper | layer(config.settings()) | settings | backbone)
+        config = RunConfig.from_settings(
+            merged(paper, layer(config.settings()), settings, backbone)
+        )
     return config
 
 

@@ -126,6 +126,11 @@ def test_a_wrong_one_is_named(config_of, assignment, message):
         config_of(assignment)
 
 
+def test_a_later_path_wins_over_a_group_although_a_preset_sets_it_too(config_of):
+    config = config_of("method.schedule={T_max: 8}", "method.schedule.T_max=9")
+    assert config.method.schedule.T_max == 9
+
+
 def test_names_that_differ_only_in_case_are_refused(config_of, name):
     with pytest.raises(InputError, match=r"T and t.*Rename one"):
         config_of(f"method.name={name.replace(':Own', ':Twins')}")
