@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,10 @@ def _private_environment(tmp_path_factory):
     os.environ["RAYGGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
         os.environ.pop(name, None)
+    # This is not under pytest's own folder, whose path is too long for a socket.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ["RAY_TMPDIR"] = folder
+        yield
 
 
 @pytest.fixture

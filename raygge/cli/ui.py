@@ -37,7 +37,9 @@ def ui(
             console(stderr=True).print("Starting MLflow, which takes a few seconds.")
             url, server = stack.enter_context(serve(address, free_port(port)))
         from raygge.tracking.store import newest_experiment
+        from raygge.tracking.tracker import check_reachable
 
+        check_reachable(address)
         link = runs_link(url, newest_experiment(address))
         if as_json:
             print(json.dumps({"url": link, "tracking_uri": str(address)}), flush=True)

@@ -100,6 +100,7 @@ class TuneExecutor:
                 copy, size = preflight.shared_copy(store), store.path.stat().st_size
                 if copy.size() != size:
                     say(f"Copying the dataset ({in_units(size)}) to {copy}.")
+                    store.check()  # Other data must never take this fingerprint's place.
                     copy.upload(store.path)
             allocation = self._packed(allocation, preflight)
             say(f"Running {allocation}.")

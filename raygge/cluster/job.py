@@ -18,10 +18,8 @@ from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed
 from raygge.errors import (
     DatasetError,
-    DatasetReplacedError,
     DivergedError,
     InputError,
-    is_disk_full,
 )
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -88,10 +86,8 @@ def execute(
 
 def explain(error: BaseException) -> Failed | StorageFailed | None:
     """Return the last result of a run that met this error, if the error's meaning is clear."""
-    if is_disk_full(error):
-        return StorageFailed(f"the disk is full ({error})", is_retryable=False)
     if isinstance(error, OSError | DatasetError):
-        return StorageFailed(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
+        return StorageFailed.of(error)
     if isinstance(error, DivergedError | InputError):
         return Failed(str(error))
     # torch's CPU allocator raises a plain RuntimeError.

@@ -2,9 +2,10 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from raygge.config import Settings
+from raygge.errors import DatasetReplacedError, is_disk_full
 from raygge.results.run import Epoch
 
 
@@ -51,6 +52,12 @@ class StorageFailed:
 
     cause: str
     is_retryable: bool = True
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        if is_disk_full(error):
+            return cls(f"the disk is full ({error})", is_retryable=False)
+        return cls(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
 
 
 RunResult = Progress | Completed | Failed | WorkerLost | StorageFailed

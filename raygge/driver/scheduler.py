@@ -17,7 +17,7 @@ from raygge.driver.run_results import (
     StorageFailed,
     WorkerLost,
 )
-from raygge.errors import RESUME_ADVICE, RunError
+from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run, best_trial
@@ -28,6 +28,8 @@ from raygge.training.diagnostics import fingerprints_of_test_sets
 
 ATTEMPTS = 5
 """A run gets this many attempts with no new epoch between them."""
+_TABLE = "the table"
+"""This stands in place of a run's key for the driver's own reading of the dataset."""
 
 
 class Scheduler:
@@ -75,7 +77,11 @@ class Scheduler:
 
     @property
     def is_finished(self) -> bool:
-        return not self._open and not any(search.has_more for search in self._searches.values())
+        return not (self._open or self._has_more_trials or self._faults[_TABLE])
+
+    @property
+    def _has_more_trials(self) -> bool:
+        return any(search.has_more for search in self._searches.values())
 
     def start(self, callbacks: Sequence[Callback]) -> None:
         """Tell the callbacks of the runs so far, and of each change from now on."""
@@ -87,6 +93,8 @@ class Scheduler:
         """Return a run to start, or None if there is none for now."""
         if self._clock() < self._retry_at:  # A new run would meet the same failing storage.
             return None
+        if self._faults[_TABLE]:
+            self._settle()
         ready = self._ready()
         searching = [name for name, search in self._searches.items() if search.has_more]
         if ready:
@@ -119,7 +127,8 @@ class Scheduler:
             case WorkerLost():
                 run = self._after_lost_worker(run, result)
             case StorageFailed():
-                run = self._after_failed_storage(run, result)
+                self._retry_later(key, result)
+                run = replace(run, state="queued")
         self._save(run)
         if run.state == "running":
             return Decision.CONTINUE
@@ -195,30 +204,36 @@ class Scheduler:
         self.say(f"{run.key} lost a worker, and goes on from its last epoch.")
         return replace(run, state="queued")
 
-    def _after_failed_storage(self, run: Run, result: StorageFailed) -> Run:
-        self._faults[run.key] += 1
+    def _retry_later(self, key: str, result: StorageFailed) -> None:
+        """Start nothing for a while, or raise `RunError` if that cannot help or has not."""
+        self._faults[key] += 1
         cause = result.cause.rstrip(".")
-        if not result.is_retryable or self._faults[run.key] >= ATTEMPTS:
-            raise RunError(f"{run.key} cannot go on: {cause}. {RESUME_ADVICE}")
-        self.say(f"{run.key} met a storage error, and will retry: {cause}")
-        self._retry_at = max(self._retry_at, self._clock() + 2 ** self._faults[run.key])
-        return replace(run, state="queued")
+        if not result.is_retryable or self._faults[key] >= ATTEMPTS:
+            raise RunError(f"{key} cannot go on: {cause}. {RESUME_ADVICE}")
+        self.say(f"{key} met a storage error, and will retry: {cause}")
+        self._retry_at = max(self._retry_at, self._clock() + 2 ** self._faults[key])
 
     def _settle(self) -> None:
         """End the searches that can go no further, and queue the rows that are now known."""
         for name, search in self._searches.items():
             if search.asha and not search.has_more:
                 self._end_paused_trials(name)
-        if any(search.has_more for search in self._searches.values()):
+        if self._has_more_trials:
             self._plan_rows(None)
             return
         objectives = self.experiment.objectives
+        if self._faults[_TABLE] and self._clock() < self._retry_at:
+            return
         leaders = {name: best_trial(self._trials(name), objectives[0]) for name in self._searches}
         busy = {self._runs[key].search for key in self._open}
         # Fixed rows do not wait for the winners, so they fill the slots that the last trials leave.
         has_rows = self.experiment.seeds > 0 and (not leaders or any(leaders.values()))
         winners = {name: best for name, best in leaders.items() if best and name not in busy}
-        self._plan_rows(winners if has_rows else None)
+        try:
+            self._plan_rows(winners if has_rows else None)
+            del self._faults[_TABLE]
+        except DatasetError as error:  # The controls are scored here, on the driver.
+            self._retry_later(_TABLE, StorageFailed.of(error))
 
     def _end_paused_trials(self, search: str) -> None:
         """Once no paused trial can earn a promotion, prune them all, unless none has completed."""
@@ -239,7 +254,6 @@ class Scheduler:
         is_searching = any(s.has_more or name in unfinished for name, s in self._searches.items())
         if self._planned_for == (situation := (is_searching, winners and [*winners])):
             return
-        self._planned_for = situation
         outline, wanted = self._planner.outline(is_searching), list[Run]()
         if winners is not None:
             used = {run.settings["seed"] for run in self._runs.values() if run.search}
@@ -253,6 +267,7 @@ class Scheduler:
                 self._save(replace(run, state="abandoned"))
         if not self.experiment.is_single_run:
             self._folder.save_outline(outline)
+        self._planned_for = situation
 
     def _needs_a_worker(self, run: Run) -> bool:
         if run.state == "failed":  # Whoever repeats `train` may have found more memory.

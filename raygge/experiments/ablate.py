@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from raygge.analysis.selection import selection_rule
-from raygge.config import CLASS_PATHS, Settings, anchor_classes
+from raygge.config import CLASS_PATHS, Settings, anchor_classes, merged
 from raygge.errors import InputError, UnsuitedDataError, blame, some, unknown
 from raygge.experiments.ablation_file import Ablation, Published, read_ablation
 from raygge.experiments.baselines import baseline_for, is_plain
@@ -88,11 +88,13 @@ def resolve_rows(
     for name, changes in study.rows.items():
         with _blaming(f"{study.path}, row {name!r}", request.overrides):
             method = (study.base | from_file | changes | request.overrides).get("method.name")
-            base = study.base | _inherited(study, from_file, method, request)
+            base = merged(study.base, _inherited(study, from_file, method, request))
             given = base | changes | request.overrides
             try:
                 paths = own_paths(given, request)
-                settings = applicable(base, paths) | changes | applicable(request.overrides, paths)
+                settings = merged(
+                    applicable(base, paths), changes, applicable(request.overrides, paths)
+                )
                 config = request.resolve(settings)
                 request.check(config)
             except InputError as error:

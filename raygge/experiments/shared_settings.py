@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from raygge.backbones import Backbone
-from raygge.config import CLASS_PATHS, Settings
+from raygge.config import CLASS_PATHS, Settings, is_among
 from raygge.errors import unknown_setting
 from raygge.experiments.request import Request
 from raygge.training.config import RunConfig
@@ -20,7 +20,7 @@ def own_paths(settings: Settings, request: Request) -> set[str]:
 
 def applicable(shared: Settings, paths: set[str]) -> Settings:
     """Return `shared` without the settings that only other methods and backbones have."""
-    return {p: value for p, value in shared.items() if p in paths or not is_class_setting(p)}
+    return {p: v for p, v in shared.items() if not is_class_setting(p) or is_among(p, paths)}
 
 
 def for_another_method(settings: Settings, source: Settings, request: Request) -> Settings:
@@ -56,5 +56,5 @@ def check_used(shared: Settings, configs: Iterable[RunConfig]) -> None:
     """Refuse a setting that none of `configs` has, as it would silently do nothing."""
     known = {path for config in configs for path in config.settings()}
     for path in shared:
-        if path not in known:
+        if not is_among(path, known):
             raise unknown_setting(path, known)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from raygge.analysis.selection import selection_rule
+from raygge.config import merged
 from raygge.errors import SettingError, blame
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request, code_setup
@@ -20,7 +21,7 @@ def build(
     names = {"method.name": method, "backbone.name": backbone}
     from_flags = {path: name for path, name in names.items() if name} | request.overrides
     try:
-        run = request.resolve(from_file | from_flags)
+        run = request.resolve(merged(from_file, from_flags))
     except SettingError as error:
         if error.path in from_file.keys() - from_flags.keys():
             raise blame(error, config) from error.__cause__

@@ -54,7 +54,8 @@ def claim(
             restored = snapshots.restore(folder, mlflow_store) if lease else []
             if found := folder.manifest():
                 found.check_same_work(kind, setup, folder.path)
-                _check_trials(folder, was_restored=layout.STUDY in restored)
+                if kind in ("tune", "compare"):
+                    _check_trials(folder, was_restored=layout.STUDY in restored)
             else:
                 _check_holds_only(folder.path, {layout.RAY_LOG})
             folder.marker.write(b"raygge\n")

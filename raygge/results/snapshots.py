@@ -78,7 +78,10 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
 def stored_manifest(folder: ResultsFolder) -> Manifest | None:
     """Return the manifest in the snapshot, if there is a sound one. Only that file is fetched."""
     if (snapshot := folder.storage / layout.SNAPSHOT).size() is not None:
-        with contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError), snapshot.open() as stream:
+        with (
+            contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError),
+            snapshot.open() as stream,
+        ):
             return Manifest.parse(zipfile.ZipFile(stream).read(layout.MANIFEST), snapshot)
     return None
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from raygge.errors import InputError
+from raygge.results import layout
 
-STORE_FILE = "mlflow.db"
 _SQLITE = "sqlite:///"
 _HIDDEN = "***"
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]*://"
@@ -43,7 +43,7 @@ class TrackerAddress:
         """Take `--tracking-uri`, else `MLFLOW_TRACKING_URI`, else a SQLite file in `out`."""
         uri = given or os.environ.get("MLFLOW_TRACKING_URI")
         if not uri or uri.startswith(_SQLITE):
-            path = Path(unquote(uri.removeprefix(_SQLITE))) if uri else out / STORE_FILE
+            path = Path(unquote(uri.removeprefix(_SQLITE))) if uri else out / layout.MLFLOW_STORE
             # SQLAlchemy reads ? as the start of options, and % as an escape.
             return cls(_SQLITE + re.sub("[%?]", lambda m: quote(m[0]), str(path.absolute())))
         address = cls(uri.strip())

@@ -58,7 +58,7 @@ def serve(address: TrackerAddress, port: int) -> Iterator[tuple[str, subprocess.
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RunError(
-                        f"MLflow's server did not start:\n{hide_secrets(log.read()[-2000:])}"
+                        f"MLflow's server did not start:\n{hide_secrets(log.read())[-2000:]}"
                     )
                 time.sleep(0.2)
             yield url, server

@@ -12,7 +12,7 @@ import pytest
 
 from raygge.cli import run
 from raygge.data.builtin import generate
-from tests.commands import assert_recorded_once, assert_same_weights, mlflow_client
+from tests.commands import assert_recorded_once, assert_same_weights, mlflow_client, result_of
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 
@@ -21,9 +21,15 @@ base: {method: {name: baseline}, train: {epochs: 1}, backbone: {hidden_size: 8}}
 params: {train.learning_rate: {log: [1e-3, 1e-2]}}
 """
 COMMON = ["--data", "data", "--preset", "small", "--name", "work", "--concurrency", "1"]
-TUNE = ["tune", "--space", "space.yaml", "--trials", "2", "--seeds", "0", *COMMON]
 TRAIN = ["train", "--method", "baseline", "--set", "train.epochs=2", *COMMON]
 SIZES = {"train": 96, "val": 33, "test": 30}
+
+
+def tune(trials=2, seeds=0):
+    return ["tune", "--space", "space.yaml", f"--trials={trials}", f"--seeds={seeds}", *COMMON]
+
+
+TUNE = tune()
 
 
 @pytest.fixture(autouse=True)
@@ -75,10 +81,10 @@ def test_the_users_files_among_the_checkpoints_stay(raygge, command, storage):
 
 
 def test_the_users_file_beside_a_replaced_winner_stays(raygge):
-    first = raygge(*TUNE[:4], "1", *TUNE[5:], "--set", "train.epochs=2")
+    first = raygge(*tune(1), "--set", "train.epochs=2")
     (folder,) = Path("runs/work/checkpoints").iterdir()
     mine = put(folder / "epoch-00001 copy.safetensors")
-    later = raygge(*TUNE[:4], "6", *TUNE[5:], "--set", "train.epochs=2")
+    later = raygge(*tune(6), "--set", "train.epochs=2")
     assert later["best"]["number"] != first["best"]["number"]
     assert list(folder.iterdir()) == list(mine)
 
@@ -122,7 +128,6 @@ def test_ctrl_c_while_the_store_is_made_leaves_none(raygge, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setenv("RAYGGE_CACHE", str(Path("empty cache").absolute()))
         patch.setattr("alembic.op.create_index", interrupt)
         raygge(*TUNE, status=130)
     assert not Path("runs/mlflow.db").exists()
@@ -147,7 +152,7 @@ def forget_trials(path):
     ids=["emptied", "truncated", "deleted", "behind", "manifest", "record"],
 )
 def test_what_the_folder_lost_comes_back_from_the_snapshot(raygge, file, harm):
-    command = [*TUNE[:6], "1", *TUNE[7:], "--storage", "shared"]
+    command = [*tune(seeds=1), "--storage", "shared"]
     before = raygge(*command)
     harm(min(Path("runs/work").glob(file)))
     after = raygge(*command)
@@ -166,12 +171,16 @@ def test_an_emptied_study_with_no_snapshot_is_refused_before_the_winner_is_overw
 def test_moved_results_keep_their_mlflow_runs_and_write_nothing_to_the_old_place(raygge):
     before = raygge(*TUNE)
     Path("runs").rename("moved")
-    after = raygge(*TUNE[:4], "3", *TUNE[5:], "--out", "moved")
+    # In another process, since MLflow remembers where each run's artifacts were.
+    after = result_of(*TUNE, "--out", "moved")
     assert after["run_id"] == before["run_id"]
     assert not Path("runs").exists()
-    for trial in after["trials"]:
-        found = mlflow_client(after["tracking_uri"]).list_artifacts(trial["run_id"])
-        assert [artifact.path for artifact in found] == ["config.yaml"]
+    client, place = mlflow_client(after["tracking_uri"]), Path("moved/work/artifacts").absolute()
+    assert client.get_experiment(after["experiment_id"]).artifact_location == place.as_uri()
+    for run_id in (trial["run_id"] for trial in after["trials"]):
+        uri = client.get_run(run_id).info.artifact_uri
+        assert uri == (place / run_id / "artifacts").as_uri()
+        assert (place / run_id / "artifacts/config.yaml").exists()
 
 
 @pytest.mark.parametrize("command", [TUNE, TRAIN], ids=["tune", "train"])
@@ -204,7 +213,7 @@ def after_the_first_trial(monkeypatch, action):
 def test_a_dataset_that_is_replaced_during_a_sweep_gives_no_wrong_score(
     raygge, monkeypatch, capsys
 ):
-    command = [*TUNE[:6], "1", *TUNE[7:]]
+    command = tune(seeds=1)
     expected = raygge(*command, "--out", "unbroken")["results"][0]["metrics"]
     shutil.copytree("data", "original")
     with monkeypatch.context() as patch:
@@ -219,18 +228,15 @@ def test_a_dataset_that_is_replaced_during_a_sweep_gives_no_wrong_score(
     assert result["results"][0]["metrics"] == expected
 
 
-def test_a_dataset_that_is_away_for_a_moment_fails_no_trial(raygge, monkeypatch):
-    from raygge.data.staging import stage
-
-    def leave():
-        Path("data").rename("away")
-        stage.cache_clear()  # as in a new worker
-
+@pytest.mark.parametrize("trials", [1, 2], ids=["met by the driver", "met by a worker"])
+def test_a_dataset_that_is_away_for_a_moment_fails_nothing(raygge, monkeypatch, trials):
     def come_back(seconds):
         if Path("away").exists():
             Path("away").rename("data")
 
-    after_the_first_trial(monkeypatch, leave)
+    after_the_first_trial(monkeypatch, lambda: Path("data").rename("away"))
     monkeypatch.setattr("raygge.cluster.executors.time.sleep", come_back)
-    assert [trial["state"] for trial in raygge(*TUNE)["trials"]] == ["complete"] * 2
+    result = raygge(*tune(trials, seeds=1))
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * trials
+    assert [row["n"] for row in result["results"]] == [1, 1, 1]
     assert not Path("away").exists()

@@ -127,7 +127,6 @@ def test_a_finished_run_is_scored_on_a_test_set_added_later(tiny, tmp_path, caps
     assert after["metrics"]["test/set1/accuracy"] == found["test/set1/accuracy"]
 
 
-@pytest.mark.slow
 def test_a_finished_sweep_is_scored_on_a_test_set_added_later(sweep, command, data):
     add_test_set(data, "half", slice(75))
     after = result_of(*command)

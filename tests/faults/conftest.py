@@ -32,6 +32,9 @@ def bucket(isolated, tmp_path_factory):
     keys = {"AWS_ACCESS_KEY_ID": "raygge", "AWS_SECRET_ACCESS_KEY": "s3-secret-hunter2"}
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-s3", f"-s3.port={port}"]
     command += [f"-s3.port.grpc={free_port()}", "-master.volumeSizeLimitMB=64", "-volume.max=32"]
+    # Its sockets in /tmp are named after its ports, so two servers must not share the defaults.
+    for part in ("master", "volume", "filer"):
+        command += [f"-{part}.port={free_port()}", f"-{part}.port.grpc={free_port()}"]
     with (
         Background(command, folder, env=os.environ | keys, cwd=folder) as server,
         pytest.MonkeyPatch.context() as patch,

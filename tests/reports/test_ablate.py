@@ -73,7 +73,6 @@ def test_the_same_command_trains_nothing_and_prints_the_table(ablation, ablate_c
     assert AWKWARD in out
 
 
-@pytest.mark.slow
 def test_a_new_row_and_a_new_seed_train_only_what_is_missing(ablation, tiny, tmp_path):
     shutil.copytree(Path(ablation["directory"]).parent, tmp_path / "runs")
     (study := tmp_path / "study.yaml").write_text(

@@ -140,7 +140,6 @@ def test_a_folder_without_results_is_refused(tmp_path, capsys):
     assert "holds no results" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_latex_compiles_and_shows_names_as_they_are(ablation, comparison, tmp_path):
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
     characters = [chr(code) for code in (*range(0x250), *range(0x370, 0x400), 0x2212, 0x1F600)]

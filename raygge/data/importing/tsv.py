@@ -40,8 +40,10 @@ class TsvSource(Source):
         ):
             for number, line in enumerate(lines, start=1):
                 advance(len(line))
+                if number < self._first_line:
+                    continue
                 key = image_key(_bare(line[:1024].partition(self._separator)[0]))
-                if number < self._first_line or not is_wanted(key):
+                if not is_wanted(key):
                     continue
                 try:
                     row = _parse(line, self._separator)
