@@ -89,14 +89,14 @@ def launch(
 
 
 def _introduction(experiment: Experiment) -> list[str]:
-    """Return what a user should know before a search starts."""
+    """Return what a user should know before anything trains."""
     moved = [path for space in experiment.searches.values() for path in space.defaults()[1]]
     note = (
         f"Note: the default lies outside the range for {', '.join(dict.fromkeys(moved))}, so "
         "trial 0 takes the nearest value."
     )
-    rules = [experiment.selection, *experiment.remarks] if experiment.searches else []
-    return [note] * bool(moved) + rules
+    rule = [experiment.selection] if experiment.searches else []
+    return [*[note] * bool(moved), *rule, *experiment.remarks]
 
 
 def _extent(scheduler: Scheduler) -> str:

@@ -45,7 +45,9 @@ class CheckpointRetention(Callback):
             best_trial((run for run in runs if run.search == name), self._experiment.objectives[0])
             for name in self._experiment.searches
         )
-        spent = {r.key for r in runs if r.state == "failed" or (r.search and r.has_ended)}
+        spent = {run.key for run in runs if run.search and run.has_ended}
+        # A failed run that has scores was complete, and failed only on a test set added later.
+        spent |= {run.key for run in runs if run.state == "failed" and not run.metrics}
         spent -= {spare, *(run.key for run in leaders if run)}
         try:
             self._folder.delete_checkpoints(spent.intersection(self._folder.checkpoint_keys()))
@@ -67,9 +69,10 @@ class Snapshots(Callback):
         self._say = say
         self._changed, self._stop = threading.Event(), threading.Event()
         self._saving = threading.Lock()
+        self._study_bytes = 0
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
-        snapshots.save(self._folder, self._mlflow_store)
+        self._save()
         threading.Thread(target=self._work, name="snapshots", daemon=True).start()
 
     def on_run_update(self, run: Run) -> None:
@@ -92,11 +95,14 @@ class Snapshots(Callback):
                 pause = _SECONDS_AFTER_A_FAILURE
             self._stop.wait(max(pause, 10 * (time.monotonic() - started)))
 
+    def _save(self) -> None:
+        self._study_bytes = snapshots.save(self._folder, self._mlflow_store, self._study_bytes)
+
     def _try_to_save(self) -> bool:
         try:
             with self._saving:
                 if not self._lease.is_lost:  # The snapshot would then be another driver's.
-                    snapshots.save(self._folder, self._mlflow_store)
+                    self._save()
         except (OSError, sqlite3.Error) as error:
             self._say(f"Warning: could not save a snapshot to {self._folder.storage}: {error}")
             return False

@@ -19,8 +19,12 @@ from raygge.results.folder import ResultsFolder, read_record
 from raygge.results.manifest import Manifest
 
 
-def save(folder: ResultsFolder, mlflow_store: Path | None) -> None:
-    """Replace the folder's snapshot. It is safe to call while the driver goes on writing."""
+def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0) -> int:
+    """Replace the folder's snapshot, and return the size of the studies in it.
+
+    It is safe to call while the driver goes on writing. The studies only grow, so if they are
+    smaller than the `study_bytes` of the last snapshot, that one is the better copy and stays.
+    """
     # MLflow's store comes first, so that its copy never knows of a run that the studies' lacks.
     files = {layout.MLFLOW_STORE: mlflow_store} if mlflow_store and mlflow_store.exists() else {}
     files |= {name: folder.path / name for name in _state_files(folder.path)}
@@ -31,7 +35,11 @@ def save(folder: ResultsFolder, mlflow_store: Path | None) -> None:
                 if file.suffix == ".db":
                     _back_up(file, file := Path(scratch, name))
                 archive.write(file, name)
+        study = Path(scratch, layout.STUDY)
+        if (size := study.stat().st_size if study.exists() else 0) < study_bytes:
+            raise OSError(f"{folder.path / layout.STUDY} has shrunk, so the last snapshot stays")
         (folder.storage / layout.SNAPSHOT).upload(packed)
+    return size
 
 
 def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:

@@ -200,14 +200,23 @@ def test_a_winner_whose_every_copy_is_damaged_is_reported_with_the_cure(raygge):
     assert "raygge train --config" in result["said"]
 
 
-def after_the_first_trial(monkeypatch, action):
+def after_a_trial(monkeypatch, action, number=0):
     from raygge.cli.progress import ProgressReporter
 
     def on_run_update(self, run):
-        if (run.number, run.state) == (0, "complete"):
+        if (run.number, run.state) == (number, "complete"):
             action()
 
     monkeypatch.setattr(ProgressReporter, "on_run_update", on_run_update)
+
+
+def test_a_study_that_is_emptied_during_a_sweep_does_not_reach_the_snapshot(raygge, monkeypatch):
+    before = raygge(*TUNE, "--storage", "shared")["trials"]
+    with monkeypatch.context() as patch:
+        after_a_trial(patch, lambda: truncate("runs/work/study.db", 0), number=2)
+        raygge(*tune(4), "--storage", "shared", status=1)
+    after = raygge(*tune(4), "--storage", "shared")["trials"]
+    assert (after[:2], len(after)) == (before, 4)
 
 
 def test_a_dataset_that_is_replaced_during_a_sweep_gives_no_wrong_score(
@@ -217,7 +226,7 @@ def test_a_dataset_that_is_replaced_during_a_sweep_gives_no_wrong_score(
     expected = raygge(*command, "--out", "unbroken")["results"][0]["metrics"]
     shutil.copytree("data", "original")
     with monkeypatch.context() as patch:
-        after_the_first_trial(patch, lambda: generate(Path("data"), SIZES | {"test": 60}))
+        after_a_trial(patch, lambda: generate(Path("data"), SIZES | {"test": 60}))
         status = run([*command, "--json"])
         out, err = capsys.readouterr()
     if status:
@@ -234,7 +243,7 @@ def test_a_dataset_that_is_away_for_a_moment_fails_nothing(raygge, monkeypatch, 
         if Path("away").exists():
             Path("away").rename("data")
 
-    after_the_first_trial(monkeypatch, lambda: Path("data").rename("away"))
+    after_a_trial(monkeypatch, lambda: Path("data").rename("away"))
     monkeypatch.setattr("raygge.cluster.executors.time.sleep", come_back)
     result = raygge(*tune(trials, seeds=1))
     assert [trial["state"] for trial in result["trials"]] == ["complete"] * trials

@@ -2,7 +2,14 @@
 
 import pytest
 
-from raygge.driver.run_results import Completed, Decision, Progress, StorageFailed, WorkerLost
+from raygge.driver.run_results import (
+    Completed,
+    Decision,
+    Failed,
+    Progress,
+    StorageFailed,
+    WorkerLost,
+)
 from raygge.driver.scheduler import ATTEMPTS
 from raygge.errors import RunError
 from raygge.experiments import compare
@@ -56,6 +63,14 @@ def test_no_later_command_deletes_a_retrained_model(lab, smaller):
     keys = [run.key for run in lab.run(lab.sweep(RATE, 2, seeds=2)) if not run.search]
     lab.run(lab.sweep(RATE, **{"trials": 2} | smaller))
     assert len(keys) >= 4
+    assert all(lab.folder.final_checkpoint(key).path.exists() for key in keys)
+
+
+def test_a_model_outlives_a_failure_to_score_it_on_a_new_test_set(lab, monkeypatch):
+    keys = [run.key for run in lab.run(lab.sweep(RATE, 1, seeds=1)) if not run.search]
+    monkeypatch.setattr("raygge.driver.scheduler.fingerprints_of_test_sets", lambda _: {"new": "1"})
+    runs = lab.run(lab.sweep(RATE, 1, seeds=1), fault=lambda: Failed("out of memory"))
+    assert {run.state for run in runs if not run.search} == {"failed"}
     assert all(lab.folder.final_checkpoint(key).path.exists() for key in keys)
 
 
