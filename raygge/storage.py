@@ -61,6 +61,11 @@ class Location:
         """The local path, or None for a bucket."""
         return Path(self.uri) if Path(self.uri).is_absolute() else None
 
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return self.path.name if self.path else self._resolve()[1].rpartition("/")[2]
+
     def size(self) -> int | None:
         """Return the bytes of a file, or None if there is no file."""
         system, path = self._resolve()

@@ -1,16 +1,20 @@
 """Runs raygge as a user does, and reads back what it left."""
 
 import contextlib
+import functools
+import io
 import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 
 import psutil
+import pytest
 import safetensors.torch
 import torch
 
@@ -38,6 +42,45 @@ def raygge(*arguments, status=0, prefix=(), **options):
 
 def result_of(*arguments, **options):
     return json.loads(raygge(*arguments, "--json", **options).stdout)
+
+
+@contextlib.contextmanager
+def training_here():
+    """Make every command in this process train here, one run at a time, as `train` does.
+
+    Starting Ray costs twenty seconds of CPU, so tests that are not about Ray go without it.
+    """
+    from raygge.tracking import store
+
+    @functools.wraps(create := store._create)
+    def copy_or_create(file, reason):
+        return create(file, reason) if file.exists() else file.write_bytes(_empty_store(create))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("raygge.commands.launch.runs_in_process", lambda *arguments: True)
+        patch.setattr(store, "_create", copy_or_create)
+        yield
+
+
+@functools.cache
+def _empty_store(create):
+    with tempfile.TemporaryDirectory() as folder:
+        create(file := Path(folder, "mlflow.db"), "")
+        return file.read_bytes()
+
+
+def raygge_here(*arguments, status=0):
+    """As `raygge`, but in this process and without Ray."""
+    from raygge.cli import run
+
+    out, err = io.StringIO(), io.StringIO()
+    with training_here(), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        assert run([*map(str, arguments)]) == status, err.getvalue()
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+
+def result_here(*arguments):
+    return json.loads(raygge_here(*arguments, "--json").stdout)
 
 
 def wait_for(condition, what, seconds=300):
@@ -134,8 +177,6 @@ def listens(port):
 
 def require(available, reason):
     """Skip on a user's machine that lacks something. CI must have it."""
-    import pytest
-
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -9,6 +10,7 @@ from raygge.data.dataset import Dataset
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # as the command line does, and for the same reason
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,9 +26,11 @@ def _private_environment(tmp_path_factory):
 
 
 @pytest.fixture
-def without_ray(monkeypatch):
-    """Make every command in this process train here, one run at a time, as `train` does."""
-    monkeypatch.setattr("raygge.commands.launch.runs_in_process", lambda *arguments: True)
+def without_ray():
+    from tests.commands import training_here
+
+    with training_here():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
 from raygge.errors import InputError
 from raygge.results.folder import ResultsFolder
+from raygge.results.manifest import Manifest
 from raygge.results.outline import Outline, PlannedRow
 from raygge.results.row import Row
 from raygge.results.run import Run, Shares
@@ -26,7 +27,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         raise InputError(f"{folder.path} holds no results of raygge's.")
     with folder:
         stored = {run.key: run for run in folder.runs()}
-        outline = folder.outline() or _bare_outline([r for r in stored.values() if not r.search])
+        outline = folder.outline() or _bare_outline(manifest, list(stored.values()))
         run_ids = _stored_run_ids(folder, stored) if run_ids is None else run_ids
         begun = folder.studies.names() if folder.has_studies else []
         searches = {
@@ -96,9 +97,24 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     )
 
 
-def _bare_outline(runs: Sequence[Run]) -> Outline:
-    """Return the outline of a single run, which stores none."""
-    return Outline([PlannedRow(r.row, r.settings, [r.settings["seed"]], [r.key]) for r in runs])
+def _bare_outline(manifest: Manifest, runs: Sequence[Run]) -> Outline:
+    """Return what the runs alone tell: a single run has no outline, nor has an early snapshot."""
+    by_row: dict[str | None, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.settings["seed"]):
+        if not run.search:
+            by_row.setdefault(run.parent, []).append(run)
+    rows = [
+        PlannedRow(
+            own[0].row, own[0].settings, [r.settings["seed"] for r in own], [r.key for r in own]
+        )
+        for own in by_row.values()
+    ]
+    return Outline(
+        rows,
+        objectives=manifest.setup.get("objectives", []),
+        searches=list(dict.fromkeys(run.search for run in runs if run.search)),
+        is_searching=not runs or any(run.search and not run.has_ended for run in runs),
+    )
 
 
 def _stored_run_ids(folder: ResultsFolder, runs: Mapping[str, Run]) -> dict[str, str]:

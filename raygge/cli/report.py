@@ -10,7 +10,7 @@ from raygge.cli.terminal import console, print_json, say
 
 
 def report(
-    *directory: Path,
+    *directory: str,
     format: Literal["md", "latex", "csv", "html"] | None = None,
     out: Path | None = None,
     as_json: Json = False,
@@ -18,7 +18,8 @@ def report(
     """Write tables and plots from finished or running work.
 
     Args:
-        directory: Results folders, such as runs/NAME, or one that holds several.
+        directory: Results folders, such as runs/NAME, or one that holds several. Those in a
+            --storage, such as s3://BUCKET/raygge/NAME, are first fetched into runs.
         format: Write only this format, and print it too. The default writes all four.
         out: The folder for the report. The default is DIRECTORY/report.
     """
@@ -27,7 +28,7 @@ def report(
     from raygge.reporting.files import FILE_NAMES
 
     formats = [format] if format else list(FILE_NAMES)
-    findings, files = make_report(directory, formats, out, lambda text: say(f"Warning: {text}"))
+    findings, files = make_report(directory, formats, out, say)
     if as_json:
         folders = [
             {"name": f.name, "fingerprint": f.fingerprint, "oracle": f.oracle}

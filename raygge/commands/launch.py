@@ -17,9 +17,13 @@ from raygge.driver.outputs import Report, SingleModel, Winners
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Options, Request
+from raygge.files import read_text
 from raygge.results.claim import claim
 from raygge.results.folder import ResultsFolder
+from raygge.results.provenance import Provenance
+from raygge.results.run import top_key
 from raygge.tracking.address import TrackerAddress
+from raygge.versions import versions
 
 
 def launch(
@@ -48,20 +52,22 @@ def launch(
 
     folder = request.folder(experiment.name)
     # Only the store that raygge made in --out goes into snapshots.
-    store = tracker.file if tracker.file and tracker.file.parent == request.out else None
+    store = tracker.file if tracker.is_default else None
     with (
-        claim(folder, experiment.kind, experiment.setup, say, store) as held,
+        claim(folder, experiment.kind, experiment.setup, say, store) as lease,
         plugins.provided(experiment.code),
     ):
         from raygge.tracking.callback import MlflowCallback  # loads MLflow, which takes seconds
         from raygge.tracking.tracker import check_reachable
 
-        check_reachable(tracker)
+        check_reachable(tracker, say)
+        folder.save_provenance(_provenance(experiment, options))
         report = Report(folder, say)
-        mlflow = MlflowCallback(tracker, folder, held, report.files, say)
-        outputs = [Winners(folder, options.data, say), report]
+        mlflow = MlflowCallback(tracker, folder, report.files, say)
+        outputs = [Winners(folder, say), report]
+        snapshots = [Snapshots(folder, lease, store, say)] if lease else []
         callbacks = [
-            *([Snapshots(folder, held.lease, store, say)] if held.lease else []),
+            *snapshots,
             CheckpointRetention(folder, say),
             *([SingleModel(folder)] if experiment.is_single_run else outputs),
             mlflow,
@@ -85,7 +91,14 @@ def launch(
             **_outcome(scheduler, folder, dict(mlflow.run_ids)),
         }
         folder.save_result(result)
+        for callback in snapshots:
+            callback.try_to_save()
         return result
+
+
+def _provenance(experiment: Experiment, options: Options) -> Provenance:
+    files = {key: (path.stem, read_text(path)) for key, path in experiment.files.items()}
+    return Provenance(files, experiment.code, options.data, versions())
 
 
 def _introduction(experiment: Experiment) -> list[str]:
@@ -116,7 +129,7 @@ def _outcome(
 ) -> dict[str, Any]:
     """Return the part of the JSON result that differs between the commands."""
     experiment = scheduler.experiment
-    if experiment.key is None:
+    if (key := top_key(experiment.kind)) is None:
         (run,) = scheduler.runs.values()
         about = {"checkpoint": str(folder.model), "metrics": run.metrics}
         return {"run_id": run_ids.get(run.key), **about, "selection": experiment.selection}
@@ -131,4 +144,4 @@ def _outcome(
             s.name: s.describe() | {"config": str(folder.best_config(s.name)) if s.winner else None}
             for s in found.searches
         }
-    return {"run_id": run_ids.get(experiment.key), **own, **found.table(), "notes": notes(found)}
+    return {"run_id": run_ids.get(key), **own, **found.table(), "notes": notes(found)}

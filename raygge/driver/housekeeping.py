@@ -84,13 +84,13 @@ class Snapshots(Callback):
     def close(self, error: BaseException | None) -> None:
         self._stop.set()
         self._changed.set()
-        self._try_to_save()
+        self.try_to_save()
 
     def _work(self) -> None:
         while self._changed.wait() and not self._stop.is_set():
             self._changed.clear()
             started, pause = time.monotonic(), _SECONDS_BETWEEN_SNAPSHOTS
-            if not self._try_to_save():
+            if not self.try_to_save():
                 self._changed.set()
                 pause = _SECONDS_AFTER_A_FAILURE
             self._stop.wait(max(pause, 10 * (time.monotonic() - started)))
@@ -98,7 +98,8 @@ class Snapshots(Callback):
     def _save(self) -> None:
         self._study_bytes = snapshots.save(self._folder, self._mlflow_store, self._study_bytes)
 
-    def _try_to_save(self) -> bool:
+    def try_to_save(self) -> bool:
+        """Save a snapshot now, and return whether that worked."""
         try:
             with self._saving:
                 if not self._lease.is_lost:  # The snapshot would then be another driver's.

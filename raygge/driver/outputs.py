@@ -26,32 +26,31 @@ class SingleModel(Callback):
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
         folder, (run,) = self._folder, runs.values()
-        self._key = run.key
         write_text(folder.config, config_text(run.settings))
         if not run.has_ended and is_intact(folder.model):  # It only has a new test set to meet.
             folder.final_checkpoint(run.key).upload(folder.model)
 
     def on_experiment_end(self, findings: Findings) -> None:
-        folder = self._folder
+        folder, (run,) = self._folder, self._folder.seed_runs()
+        write_text(folder.config, config_text(run.settings))
         if not findings.failure and not is_intact(folder.model):
-            folder.final_checkpoint(self._key).download(folder.model)
+            folder.final_checkpoint(run.key).download(folder.model)
         if not folder.has_separate_storage:  # The disk need not hold the model twice.
-            folder.delete_checkpoints([self._key])
+            folder.delete_checkpoints([run.key])
 
 
 class Winners(Callback):
     """Saves the settings of each search's winner, and a sweep's winning weights."""
 
-    def __init__(self, folder: ResultsFolder, data: str | None, say: Callable[[str], None]) -> None:
-        """`data` is the value of `--data`, for the command that trains a winner again."""
-        self._folder, self._data, self._say = folder, data, say
+    def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
+        self._folder, self._say = folder, say
 
     def on_experiment_end(self, findings: Findings) -> None:
         for search in findings.searches:
             if (best := search.winner) is None:
                 continue
             file = self._folder.best_config(search.name if findings.kind == "compare" else None)
-            data = ["--data", self._data] if self._data else []
+            data = ["--data", given] if (given := self._folder.provenance().data) else []
             command = shlex.join(["raygge", "train", "--config", str(file), *data])
             objective = search.objectives[0]
             oracle = ["ORACLE: these settings may have been chosen on the test split."]

@@ -20,7 +20,7 @@ from raygge.driver.run_results import (
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.results.run import Run, best_trial
+from raygge.results.run import Run, best_trial, search_key
 from raygge.search.study import Search
 from raygge.training.checkpoint import is_intact
 from raygge.training.config import RunConfig
@@ -157,7 +157,7 @@ class Scheduler:
         run = self._searches[search].ask()
         name = f"{search}, trial {run.number}" if len(self._searches) > 1 else run.name
         self._open.append(run.key)
-        return replace(run, name=name, parent=self.experiment.search_key(search))
+        return replace(run, name=name, parent=search_key(self.experiment.kind, search))
 
     def _ready(self) -> list[Run]:
         """Return the runs that could start now. A paused trial may have to wait at its rung."""

@@ -15,8 +15,6 @@ from raygge.training.config import RunConfig
 
 Kind = Literal["train", "tune", "ablate", "compare"]
 
-_MLFLOW_KEYS = {"train": None, "tune": "sweep", "ablate": "study", "compare": "comparison"}
-
 
 @dataclass(frozen=True)
 class Experiment:
@@ -65,15 +63,6 @@ class Experiment:
     @property
     def oracle(self) -> bool:
         return bool(self.setup.get("oracle"))
-
-    @property
-    def key(self) -> str | None:
-        """The key of the MLflow run above all others. A single run has nothing above it."""
-        return _MLFLOW_KEYS[self.kind]
-
-    def search_key(self, search: str) -> str | None:
-        """Return the key of the MLflow run above a search's trials."""
-        return f"search-{search}" if self.kind == "compare" else self.key
 
     def winner_row(self, search: str, settings: Settings) -> str:
         """Return the name of the row that retrains a search's winner."""

@@ -4,24 +4,15 @@ import contextlib
 import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from raygge.errors import RESUME_ADVICE, InputError, RunError, is_disk_full, some
 from raygge.results import layout, snapshots
 from raygge.results.folder import ResultsFolder
-from raygge.results.lock import Lease, locked
+from raygge.results.lock import Lease, is_locked, locked
 from raygge.results.manifest import Manifest
-
-
-@dataclass(frozen=True)
-class Claim:
-    id: str
-    """The folder's id, which stays the same through every move and restore."""
-    lease: Lease | None
-    """A folder has a lease only if its storage is elsewhere."""
-    was_restored: bool
 
 
 @contextlib.contextmanager
@@ -31,10 +22,11 @@ def claim(
     setup: dict[str, Any],
     say: Callable[[str], None],
     mlflow_store: Path | None = None,
-) -> Iterator[Claim]:
+) -> Iterator[Lease | None]:
     """Be the folder's only writer for the block, if it is new or holds this same work.
 
-    If the block fails before a new folder has any run, its name is left free for other work.
+    If the block fails before a new folder has any run, its name is left free for other work. The
+    block gets the lease, which a folder has only if its storage is elsewhere.
 
     Args:
         mlflow_store: MLflow's file, if that belongs in the folder's snapshots.
@@ -61,13 +53,13 @@ def claim(
             folder.marker.write(b"raygge\n")
         except OSError as error:
             raise InputError(f"cannot use the storage {folder.storage}: {error}") from None
-        if restored:
+        if restored := [name for name in restored if name not in snapshots.REWRITTEN]:
             what = folder.path if layout.MANIFEST in restored else some(restored)
             say(f"Restored {what} from the snapshot in {folder.storage}.")
         manifest = found or Manifest(kind, setup, uuid.uuid4().hex)
         try:
             folder.save_manifest(replace(manifest, starts=manifest.starts + 1))
-            yield Claim(manifest.id, lease, bool(restored))
+            yield lease
         except BaseException as error:
             with contextlib.suppress(OSError, InputError):
                 if found is None and not folder.runs():
@@ -75,6 +67,18 @@ def claim(
             if cause := _failed_write(error):
                 raise RunError(_cannot_save(cause, folder.path)) from error
             raise
+
+
+def take_copy(folder: ResultsFolder, mlflow_store: Path | None) -> bool:
+    """Bring the folder up to its snapshot without writing to the storage. Return if it changed."""
+    if is_locked(folder.path):  # Its driver is on this machine, so the folder is the newer.
+        return False
+    _make(folder.path)
+    with contextlib.ExitStack() as stack:
+        stack.callback(_remove_if_empty, ResultsFolder(folder.path))
+        stack.enter_context(locked(folder.path))
+        stack.callback(_unlock_if_unused, folder)
+        return bool(snapshots.restore(folder, mlflow_store))
 
 
 def _make(directory: Path) -> None:
@@ -86,7 +90,7 @@ def _make(directory: Path) -> None:
         ) from None
     if not (directory / layout.MANIFEST).exists():
         # The log outlives a start that failed, and a restore brings the manifest last.
-        left = {layout.RAY_LOG, layout.STUDY, layout.RECORDS}
+        left = {layout.RAY_LOG, layout.STUDY, layout.RECORDS, *snapshots.REWRITTEN}
         _check_holds_only(directory, left if (directory / layout.LOCK).exists() else set())
 
 
@@ -128,8 +132,8 @@ def _check_trials(folder: ResultsFolder, was_restored: bool) -> None:
 def _discard(folder: ResultsFolder, keep_log: bool) -> None:
     """Delete what a start writes before its first run."""
     folder.close()
-    names = [layout.STUDY, layout.OUTLINE, layout.CONFIG, *[layout.RAY_LOG] * (not keep_log)]
-    for name in (*names, layout.MANIFEST):
+    names = [layout.STUDY, layout.OUTLINE, layout.PROVENANCE, layout.CONFIG]
+    for name in (*names, *[layout.RAY_LOG] * (not keep_log), layout.MANIFEST):
         (folder.path / name).unlink(missing_ok=True)
     folder.marker.delete()
 

@@ -12,6 +12,7 @@ from raygge.files import check_format, write_json
 from raygge.results import layout, lock, outline
 from raygge.results.manifest import Manifest
 from raygge.results.outline import Outline
+from raygge.results.provenance import Provenance
 from raygge.results.run import Run
 from raygge.storage import Location
 
@@ -82,8 +83,10 @@ class ResultsFolder:
 
     @property
     def has_driver(self) -> bool:
-        """Whether a driver that is alive holds the folder."""
-        return lock.is_locked(self.path)
+        """Whether a driver that is alive holds the folder, here or through its storage."""
+        return lock.is_locked(self.path) or (
+            self.has_separate_storage and lock.is_leased(self.storage)
+        )
 
     def best_config(self, search: str | None = None) -> Path:
         """Return where a sweep's winner is described, or that of a comparison's `search`."""
@@ -151,6 +154,14 @@ class ResultsFolder:
 
     def save_outline(self, planned: Outline) -> None:
         write_json(self.path / layout.OUTLINE, planned.to_record())
+
+    def provenance(self) -> Provenance:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return Provenance.from_record(json.loads((self.path / layout.PROVENANCE).read_bytes()))
+        return Provenance()
+
+    def save_provenance(self, provenance: Provenance) -> None:
+        write_json(self.path / layout.PROVENANCE, provenance.to_record())
 
     def result(self) -> dict[str, Any]:
         """Return what `--json` printed when the command last ended, if that can be read."""

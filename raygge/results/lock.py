@@ -50,6 +50,14 @@ def is_locked(directory: Path) -> bool:
         return True
 
 
+def is_leased(storage: Location) -> bool:
+    """Return whether a driver has renewed its lease lately. This trusts the clocks, to a minute."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        beat: int = json.loads((storage / layout.LEASE).read() or "")["beat"]
+        return time.time() - beat / 1e9 < 60
+    return False
+
+
 class Lease:
     """A file in the storage that its holder rewrites every few seconds.
 

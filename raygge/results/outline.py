@@ -1,7 +1,4 @@
-"""Which runs make which rows, so that a report needs neither the dataset nor any YAML file.
-
-Every start of the command writes the outline afresh, so it is no part of a snapshot.
-"""
+"""Which runs make which rows, so that a report needs neither the dataset nor any YAML file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

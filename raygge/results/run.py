@@ -97,6 +97,14 @@ class Run:
     def seconds(self) -> float:
         return sum(epoch["seconds"] for epoch in self.history)
 
+    def is_ahead_of(self, other: "Run | None") -> bool:
+        """Return whether this version of a run has results that the `other` version lacks."""
+
+        def extent(run: Run) -> tuple[int, int, bool]:
+            return len(run.history), len(run.metrics), run.has_ended
+
+        return other is None or extent(self) > extent(other)
+
     def to_record(self) -> dict[str, Any]:
         """Return the stored form of the run.
 
@@ -117,6 +125,16 @@ class Run:
         if search:
             return cls(**stored, search=search, number=number, params=record["params"])
         return cls(**stored, row=record["row"], code=record.get("code"))
+
+
+def top_key(kind: str) -> str | None:
+    """Return the key of the MLflow run above all of a command's runs. `train` has none."""
+    return {"tune": "sweep", "ablate": "study", "compare": "comparison"}.get(kind)
+
+
+def search_key(kind: str, search: str) -> str | None:
+    """Return the key of the MLflow run above a search's trials."""
+    return f"search-{search}" if kind == "compare" else top_key(kind)
 
 
 def sign(objective: str) -> int:

@@ -1,22 +1,28 @@
 """Copies of the driver's state in `--storage`, from which a new head carries on.
 
 SQLite is unsafe on a network disk and impossible in a bucket, so the studies and MLflow's store
-stay on the head. A snapshot holds consistent copies of both, the manifest and the records.
+stay on the head. A snapshot holds consistent copies of both, and the folder's JSON files.
 """
 
 import contextlib
+import filecmp
 import shutil
 import sqlite3
 import tempfile
 import time
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from raygge.errors import DamagedFileError, InputError
 from raygge.files import atomic
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder, read_record
 from raygge.results.manifest import Manifest
+from raygge.results.run import Run
+
+REWRITTEN = (layout.OUTLINE, layout.PROVENANCE, layout.RESULT)
+"""Every start writes these afresh, so they matter only to a reader."""
 
 
 def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0) -> int:
@@ -68,18 +74,24 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
             raise InputError(
                 f"{folder.storage} holds other work than {folder.path}. Choose another --name."
             )
-        is_older = ours is not None and ours.starts < theirs.starts
+        is_older = ours is None or ours.starts < theirs.starts
+        files = _state_files(copy)
+        with_runs = [name for name in files if name not in (*REWRITTEN, layout.MANIFEST)]
+        standing = {name: _standing(name, folder.path, copy, ours) for name in with_runs}
+        is_as_new = ours is not None and ours.starts == theirs.starts
+        is_as_new &= not any(found.is_ahead for found in standing.values())
         targets = {
             name: folder.path / name
-            for name in _state_files(copy)
-            if is_older
-            or (ours is None if name == layout.MANIFEST else _is_lost(name, folder, copy))
+            for name in files
+            if (ours and is_older)
+            or (standing[name].is_behind if name in standing else is_older or is_as_new)
+            if not _is_same(copy / name, folder.path / name)
         }
         has_store = mlflow_store and mlflow_store.exists() and mlflow_store.stat().st_size
         if mlflow_store and not has_store and (copy / layout.MLFLOW_STORE).exists():
             targets = {layout.MLFLOW_STORE: mlflow_store} | targets
         for name, target in targets.items():
-            _put_back(copy / name, target, keep_old=name == layout.STUDY and not is_older)
+            _put_back(copy / name, target, keep_old=name in standing and standing[name].is_ahead)
     return list(targets)
 
 
@@ -96,28 +108,42 @@ def stored_manifest(folder: ResultsFolder) -> Manifest | None:
 
 def _state_files(directory: Path) -> list[str]:
     """The manifest comes last, so that an interrupted restore is done again."""
-    patterns = (layout.STUDY, f"{layout.RECORDS}/[!.]*.json", layout.MANIFEST)
+    patterns = (layout.STUDY, f"{layout.RECORDS}/[!.]*.json", *REWRITTEN, layout.MANIFEST)
     return [f.relative_to(directory).as_posix() for p in patterns for f in directory.glob(p)]
 
 
-def _is_lost(name: str, folder: ResultsFolder, copy: Path) -> bool:
-    """Return whether the folder's own file of this name is missing, damaged or behind."""
-    if not (folder.path / name).exists():
-        # Deleting a failed run's record is the way to have that run done again.
-        was_deleted = name != layout.STUDY and (folder.path / layout.MANIFEST).exists()
-        return not (was_deleted and read_record(copy / name).state == "failed")
+class _Standing(NamedTuple):
+    """How one of the folder's files of runs compares with the snapshot's. Both may be true."""
+
+    is_behind: bool
+    is_ahead: bool
+
+
+def _standing(name: str, directory: Path, copy: Path, manifest: Manifest | None) -> _Standing:
+    theirs = _runs_in(copy, name)
     try:
-        if name != layout.STUDY:
-            read_record(folder.path / name)
-            return False
-        with folder:
-            ours = folder.trials()
-    except DamagedFileError:
-        return True
-    with ResultsFolder(copy) as saved:
-        theirs = saved.trials()
-    ended = [sum(run.has_ended for run in runs) for runs in (ours, theirs)]
-    return len(ours) < len(theirs) or ended[0] < ended[1]
+        ours = _runs_in(directory, name)
+    except DamagedFileError:  # What is left of a study may still be worth keeping.
+        return _Standing(is_behind=True, is_ahead=name == layout.STUDY)
+    # Deleting a failed run's record is the way to have that run done again.
+    if manifest and not ours and [r.state for r in theirs.values() if not r.search] == ["failed"]:
+        return _Standing(is_behind=False, is_ahead=False)
+    return _Standing(
+        is_behind=any(run.is_ahead_of(ours.get(key)) for key, run in theirs.items()),
+        is_ahead=any(run.is_ahead_of(theirs.get(key)) for key, run in ours.items()),
+    )
+
+
+def _runs_in(directory: Path, name: str) -> dict[str, Run]:
+    if name == layout.STUDY:
+        with ResultsFolder(directory) as folder:
+            return {run.key: run for run in folder.trials()}
+    runs = [read_record(directory / name)] if (directory / name).exists() else []
+    return {run.key: run for run in runs}
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    return second.exists() and filecmp.cmp(first, second, shallow=False)
 
 
 def _put_back(source: Path, target: Path, keep_old: bool) -> None:

@@ -34,6 +34,8 @@ _known: set[str] = set()
 class TrackerAddress:
     uri: str
     """The URI may hold secrets, so show `str(address)` instead."""
+    is_default: bool = False
+    """Whether this is the store that raygge makes in `--out`, and so may upgrade or remake."""
 
     def __post_init__(self) -> None:
         _known.add(self.uri)
@@ -45,9 +47,15 @@ class TrackerAddress:
         if not uri or uri.startswith(_SQLITE):
             path = Path(unquote(uri.removeprefix(_SQLITE))) if uri else out / layout.MLFLOW_STORE
             # SQLAlchemy reads ? as the start of options, and % as an escape.
-            return cls(_SQLITE + re.sub("[%?]", lambda m: quote(m[0]), str(path.absolute())))
+            escaped = re.sub("[%?]", lambda m: quote(m[0]), str(path.absolute()))
+            return cls(_SQLITE + escaped, path.absolute() == out.absolute() / layout.MLFLOW_STORE)
         address = cls(uri.strip())
-        if _scheme(address.uri).lower() in ("", "file://") and uri != "databricks":
+        if re.match(r"databricks(-uc)?(://|$)", address.uri, re.IGNORECASE):
+            raise InputError(
+                "raygge cannot record to Databricks, which needs workspace paths for experiments "
+                "and keeps artifacts its own way. Write http://HOST:PORT or sqlite:///FILE."
+            )
+        if _scheme(address.uri).lower() in ("", "file://"):
             raise InputError(
                 f"the tracking URI '{address}' is neither a server nor a database. "
                 "Write http://HOST:PORT or sqlite:///FILE."

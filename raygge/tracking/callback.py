@@ -11,21 +11,23 @@ from pathlib import Path
 from raygge import plugins
 from raygge.analysis.findings import Findings
 from raygge.analysis.rows import summarize
+from raygge.analysis.selection import selection_rule
 from raygge.config import CLASS_PATHS, flatten
 from raygge.driver.callback import Callback
+from raygge.errors import InputError
 from raygge.experiments.experiment import Experiment
 from raygge.files import digest
 from raygge.reporting import markdown, tables
 from raygge.reporting.files import FILE_NAMES
-from raygge.results.claim import Claim
 from raygge.results.folder import ResultsFolder
-from raygge.results.run import Run
+from raygge.results.manifest import Manifest
+from raygge.results.provenance import Provenance
+from raygge.results.run import Run, search_key, top_key
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry, entry_of
 from raygge.tracking.model import save_model
 from raygge.tracking.tracker import Tracker
 from raygge.tracking.writer import Writer
-from raygge.versions import versions
 
 _DESCRIPTION_LIMIT = 5000  # characters of an MLflow tag
 
@@ -34,19 +36,18 @@ class MlflowCallback(Callback):
     """Nests trials under their search and seeds under their row, and all under one top run.
 
     MLflow is only a view of the folder. Every start sends it every run again, and the writer adds
-    whatever is missing.
+    whatever is missing. So it needs nothing but the folder, and can be rebuilt from that.
     """
 
     def __init__(
         self,
         address: TrackerAddress,
         folder: ResultsFolder,
-        claim: Claim,
         report_files: Mapping[str, Path],
         say: Callable[[str], None],
     ) -> None:
         """`report_files` is read at the end, when the report's callback has filled it."""
-        self._address, self._folder, self._claim = address, folder, claim
+        self._address, self._folder = address, folder
         self._report_files, self._say = report_files, say
         self._tracker: Tracker | None = None
         self._open: dict[str, Entry] = {}
@@ -62,27 +63,36 @@ class MlflowCallback(Callback):
         return self._tracker.experiment_id if self._tracker else None
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
-        self._experiment, self._runs = experiment, runs
-        self._parents = {entry.key: entry for entry in _parents(experiment)}
+        self.follow(runs)
+
+    def follow(self, runs: Mapping[str, Run]) -> None:
+        """Begin to write, starting with all that the folder holds."""
+        folder, manifest = self._folder, self._folder.manifest()
+        assert manifest
+        self._kind, self._runs, self._provenance = manifest.kind, runs, folder.provenance()
+        self._parents = {entry.key: entry for entry in self._top_runs(manifest)}
         tags = {
-            "raygge.data_fingerprint": experiment.dataset.fingerprint,
-            "raygge.directory": str(self._folder.path),
-            **{f"version.{name}": version for name, version in versions().items()},
+            "raygge.data_fingerprint": manifest.setup["data"],
+            "raygge.directory": str(folder.path),
+            **{f"version.{name}": version for name, version in self._provenance.versions.items()},
         }
-        if experiment.kind == "tune":
-            tags["raygge.oracle"] = json.dumps(experiment.oracle)
-        if experiment.is_single_run:
-            tags |= {"raygge.role": "run", "raygge.selection": experiment.selection}
+        if manifest.kind == "tune":
+            tags["raygge.oracle"] = json.dumps(bool(manifest.setup.get("oracle")))
+        if manifest.kind == "train":
+            rule = selection_rule([], manifest.setup["settings"])
+            tags |= {"raygge.role": "run", "raygge.selection": rule}
         begun = [run for run in runs.values() if run.history or run.state != "queued"]
         rows = {run.parent: run for run in begun if run.parent and not run.search}
         entries = [*self._parents.values(), *map(self._row, rows.values()), *map(self._own, begun)]
-        where = self._address, experiment.name, self._claim.id, self._folder.artifacts
+        if not any(run.state == "running" for run in begun):  # An earlier driver left these open.
+            entries = [replace(e, state="interrupted") if e.is_open else e for e in entries]
+        where = self._address, folder.path.name, manifest.id, folder.artifacts
         self._tracker = Tracker(
             lambda: Writer(*where, tags),
-            # Nothing trains yet, so whatever has not ended was left by an earlier driver.
-            [replace(entry, state="interrupted") if entry.is_open else entry for entry in entries],
+            entries,
             lambda message: self._say(f"Warning: {message}"),
-            again=self._claim.was_restored,
+            # A snapshot brings MLflow's store, but not its artifacts.
+            again=not self._address.is_server and not folder.artifacts.exists(),
         )
 
     def on_run_update(self, run: Run) -> None:
@@ -93,15 +103,15 @@ class MlflowCallback(Callback):
         self._record([self._own(run)])
 
     def on_experiment_end(self, findings: Findings) -> None:
-        experiment, parents = self._experiment, dict(self._parents)
+        parents = dict(self._parents)
         for search in findings.searches:
-            key = experiment.search_key(search.name)
+            key = search_key(self._kind, search.name)
             assert key
             if (best := search.winner) is None:
                 parents[key] = replace(parents[key], state="failed")
                 continue
             self._record([self._own(best, is_best=True)])
-            config = self._folder.best_config(search.name if experiment.kind == "compare" else None)
+            config = self._folder.best_config(search.name if self._kind == "compare" else None)
             parents[key] = parents[key].ended(
                 metrics={f"best/{name}": best.metrics[name] for name in search.objectives},
                 tags={
@@ -110,7 +120,7 @@ class MlflowCallback(Callback):
                 },
                 artifacts={"best.yaml": config, **self._model_files(best)},
             )
-        if (key := experiment.key) and findings.failure:
+        if (key := top_key(self._kind)) and findings.failure:
             parents[key] = replace(parents[key], state="failed")
         elif key:
             tags = {"raygge.selection": findings.selection}
@@ -143,7 +153,7 @@ class MlflowCallback(Callback):
             about = {"raygge.trial": str(run.number), "raygge.best": json.dumps(is_best)}
             return entry_of(run, {"raygge.role": "trial", **about})
         entry = entry_of(run)
-        code = {} if run.parent else _code_files(self._experiment)
+        code = {} if run.parent else _code_files(self._provenance)
         return replace(entry, artifacts={**entry.artifacts, **code})
 
     def _row(self, member: Run) -> Entry:
@@ -160,7 +170,7 @@ class MlflowCallback(Callback):
             key=member.parent,
             name=row["name"],
             state="running" if counted else "abandoned",
-            parent=self._experiment.key,
+            parent=top_key(self._kind),
             params={path: value for path, value in member.settings.items() if path != "seed"},
             tags={"raygge.role": "row"},
         )
@@ -171,44 +181,45 @@ class MlflowCallback(Callback):
 
     def _model_files(self, best: Run) -> dict[str, Path]:
         """Return a sweep's winner in MLflow's own form, by the files' names among the artifacts."""
-        if self._experiment.kind != "tune" or not self._folder.best_model.exists():
+        if self._kind != "tune" or not self._folder.best_model.exists():
             return {}
         scratch = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="raygge-")))
         names = [best.settings[path] for path in CLASS_PATHS]
-        save_model(self._folder.best_model, names, scratch / "model")
+        try:
+            save_model(self._folder.best_model, names, scratch / "model", self._provenance.code)
+        except InputError as error:
+            self._say(f"Warning: MLflow gets no model of the winner: {error}")
         files = (path for path in sorted(scratch.rglob("*")) if path.is_file())
         return {path.relative_to(scratch).as_posix(): path for path in files}
 
-
-def _parents(experiment: Experiment) -> list[Entry]:
-    """Return the top run, and in a comparison the run above each search's trials."""
-    if experiment.key is None:
-        return []
-    params, artifacts = flatten(experiment.setup), dict[str, str | Path](_code_files(experiment))
-    if experiment.kind != "compare":
-        (file,) = experiment.files.values()
-        what = "space" if experiment.kind == "tune" else "study"
-        params[what], artifacts[f"{what}.yaml"] = file.stem, file
-    role = {"raygge.role": "sweep" if experiment.kind == "tune" else "study"}
-    top = Entry(experiment.key, experiment.name, "running", None, params, tags=role)
-    groups = (
-        Entry(
-            key=key,
-            name=f"{name} (search)",
-            state="running",
-            parent=top.key,
-            params={"space": name},
-            tags={"raygge.role": "sweep"},
-            artifacts={"space.yaml": experiment.files[name]},
+    def _top_runs(self, manifest: Manifest) -> list[Entry]:
+        """Return the top run, and in a comparison the run above each search's trials."""
+        if (key := top_key(manifest.kind)) is None:
+            return []
+        files, is_comparison = self._provenance.files, manifest.kind == "compare"
+        params, artifacts = flatten(manifest.setup), _code_files(self._provenance)
+        what = "space" if manifest.kind == "tune" else "study"
+        for stem, text in () if is_comparison else files.values():
+            params[what], artifacts[f"{what}.yaml"] = stem, text
+        role = {"raygge.role": "sweep" if manifest.kind == "tune" else "study"}
+        top = Entry(key, self._folder.path.name, "running", None, params, tags=role)
+        groups = (
+            Entry(
+                key=str(search_key(manifest.kind, name)),
+                name=f"{name} (search)",
+                state="running",
+                parent=key,
+                params={"space": name},
+                tags={"raygge.role": "sweep"},
+                artifacts={"space.yaml": files[name][1]} if name in files else {},
+            )
+            for name in manifest.setup.get("spaces", ())
         )
-        for name in experiment.searches
-        if (key := experiment.search_key(name)) and key != top.key
-    )
-    return [replace(top, artifacts=artifacts), *groups]
+        return [replace(top, artifacts=artifacts), *groups]
 
 
-def _code_files(experiment: Experiment) -> dict[str, str]:
-    return {f"code/{name}": text for name, text in plugins.as_tree(experiment.code).items()}
+def _code_files(provenance: Provenance) -> dict[str, str]:
+    return {f"code/{name}": text for name, text in plugins.as_tree(provenance.code).items()}
 
 
 def _description(found: Findings) -> str:

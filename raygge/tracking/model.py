@@ -23,14 +23,19 @@ from raygge.training.trained import Picture, TrainedModel
 _CODE_FILE = "code.json"
 
 
-def save_model(checkpoint: Path, names: list[str], folder: Path) -> None:
-    """Write the MLflow model into `folder`. `names` are the run's method and backbone."""
+def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.Sources) -> None:
+    """Write the MLflow model into `folder`.
+
+    `names` are the run's method and backbone, and `code` holds the source of the user's own.
+    """
     import mlflow.pyfunc
 
     outside = [plugins.split(name)[0] for name in names if plugins.is_outside(name)]
+    if missing := [where for where in outside if where.endswith(".py") and where not in code]:
+        raise InputError(f"the results folder has no copy of {missing[0]}.")
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "raygge")
-        write_json(data / _CODE_FILE, {"trusted": outside, "sources": plugins.sources(names)})
+        write_json(data / _CODE_FILE, {"trusted": outside, "sources": code})
         shutil.copyfile(checkpoint, data / layout.MODEL)
         mlflow.pyfunc.save_model(
             folder,

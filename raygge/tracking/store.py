@@ -1,13 +1,19 @@
 """Opens MLflow's store, and looks after the SQLite file that raygge makes for it."""
 
+import functools
 import glob
+import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
 import sqlalchemy
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from filelock import FileLock
-from mlflow import MlflowClient
+from mlflow import MlflowClient, db
+from mlflow.store import db_migrations
 from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlRun
 
 from raygge.files import atomic
@@ -15,15 +21,34 @@ from raygge.tracking.address import TrackerAddress
 
 
 def connect(address: TrackerAddress) -> MlflowClient:
-    """Return a client, and create the store first if it is a file that is absent or half made."""
+    prepare(address, lambda message: None)
+    return MlflowClient(address.uri)
+
+
+def prepare(address: TrackerAddress, say: Callable[[str], None]) -> bool:
+    """Make a store that is a file fit for this release of MLflow, and return whether it is new.
+
+    Only raygge's own store is upgraded or remade for its version, since others may share any other.
+    """
     if (file := address.file) is None:
-        return MlflowClient(address.uri)
+        return False
     file.parent.mkdir(parents=True, exist_ok=True)
     # Two sweeps that start together would both try to create it.
     with FileLock(file.with_name(f".{file.name}.lock")):
         if not file.exists() or _is_half_made(file):
-            _create(file)
-        return MlflowClient(address.uri)
+            _create(file, "half-made")
+            return True
+        revisions = _revisions() if address.is_default else []
+        with _engine(file).connect() as connection:
+            found = MigrationContext.configure(connection).get_current_revision()
+        if not revisions or found == revisions[0]:
+            return False
+        if found in revisions:
+            say(f"Upgraded {file} for this MLflow. The old store is kept as {_upgrade(file).name}.")
+            return False
+        kept = _create(file, "later").name
+        say(f"Note: a later MLflow made {file}. It is kept as {kept}, and a new one is filled in.")
+        return True
 
 
 def newest_experiment(address: TrackerAddress) -> str:
@@ -50,14 +75,42 @@ def move_artifacts(file: Path, experiment_id: str, old: str, new: str) -> None:
         )
 
 
-def _create(file: Path) -> None:
-    """Make a store under another name, since MLflow's many migrations cannot be resumed."""
-    if file.exists() and file.stat().st_size:
-        file.rename(file.with_name(f"{file.name}.half-made-{int(time.time())}"))
+@functools.cache
+def _revisions() -> list[str]:
+    """Return the versions of the schema that this MLflow knows, with its own first."""
+    scripts = ScriptDirectory(str(Path(db_migrations.__file__).parent))
+    return [script.revision for script in scripts.walk_revisions()]
+
+
+def _create(file: Path, reason: str) -> Path:
+    """Make a store under another name, since MLflow's many migrations cannot be resumed.
+
+    Return the name under which any earlier file is kept.
+    """
     for left in file.parent.glob(f".{glob.escape(file.name)}.????????.partial*"):
         left.unlink()  # A start that was killed left it.
     with atomic(file) as partial:
-        MlflowClient(TrackerAddress.choose(f"sqlite:///{quote(str(partial))}", file.parent).uri)
+        MlflowClient(_uri(partial))
+        return _keep(file, reason)
+
+
+def _upgrade(file: Path) -> Path:
+    """Migrate a copy and put that in the store's place. Return where the old store is kept."""
+    with atomic(file) as partial:
+        shutil.copyfile(file, partial)
+        db.upgrade.main([_uri(partial)], standalone_mode=False)
+        return _keep(file, "earlier")
+
+
+def _keep(file: Path, reason: str) -> Path:
+    kept = file.with_name(f"{file.name}.{reason}-{int(time.time())}")
+    if file.exists() and file.stat().st_size:
+        shutil.copyfile(file, kept)
+    return kept
+
+
+def _uri(file: Path) -> str:
+    return TrackerAddress.choose(f"sqlite:///{quote(str(file))}", file.parent).uri
 
 
 def _is_half_made(file: Path) -> bool:

@@ -11,16 +11,19 @@ from collections.abc import Callable, Iterable
 from raygge.errors import InputError
 from raygge.tracking.address import TrackerAddress, hide_secrets
 from raygge.tracking.entries import Entry
-from raygge.tracking.store import connect
+from raygge.tracking.store import connect, prepare
 from raygge.tracking.writer import Writer
 
 _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
 
 
-def check_reachable(address: TrackerAddress) -> None:
+def check_reachable(address: TrackerAddress, say: Callable[[str], None] = lambda _: None) -> bool:
+    """Refuse a tracker that does not answer, and return whether its store was made just now."""
     try:
+        is_new = prepare(address, say)
         connect(address).search_experiments(max_results=1)
+        return is_new
     except Exception as error:  # each backend raises its own kinds
         raise InputError(
             f"cannot reach the MLflow tracker at {address}: {_cause(error)}. Check --tracking-uri "

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import shutil
 import tempfile
 import time
@@ -15,6 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 from raygge.files import digest
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry, param_text
+from raygge.tracking.names import acceptable
 from raygge.tracking.store import connect, move_artifacts
 
 _STATUS = {
@@ -26,7 +26,6 @@ _STATUS = {
     "interrupted": "KILLED",
     "abandoned": "KILLED",
 }
-_NOT_IN_NAMES = re.compile(r"[^\w\-./ ]")
 
 
 @dataclass
@@ -59,7 +58,7 @@ class Writer:
         # MLflow records absolute paths, and the store may have moved together with the folder.
         stored = self.client.get_experiment(self.experiment_id).artifact_location
         file = address.file
-        if file and file.parent == artifacts.parent.parent and self.written and stored != location:
+        if file and address.is_default and self.written and stored != location:
             move_artifacts(file, self.experiment_id, stored, artifacts.as_uri())
 
     def write(self, entry: Entry, *, again: bool = False) -> None:
@@ -73,7 +72,7 @@ class Writer:
         ended = entry.history[-1]["ended"] if entry.history else time.time_ns() // 10**6
         # `epoch` comes last, so a run that has it also has everything before it.
         metrics = [
-            _metric(name, value, epoch["ended"], step)
+            (name, value, epoch["ended"], step)
             for step, epoch in list(enumerate(entry.history, start=1))[run.epochs :]
             for name, value in {
                 **epoch["metrics"],
@@ -81,18 +80,20 @@ class Writer:
                 "epoch": step,
             }.items()
         ]
-        metrics += [
-            _metric(n, value, ended, len(entry.history)) for n, value in entry.metrics.items()
-        ]
+        metrics += [(n, value, ended, len(entry.history)) for n, value in entry.metrics.items()]
+        # Metrics have always had an underscore for a colon, and scripts may look for that name.
+        plain = {name: name.replace(":", "_") for name, *_ in metrics}
+        accepted = acceptable(plain.values())
+        metric_names = {name: accepted[without_colon] for name, without_colon in plain.items()}
         params = {} if run.has_params else entry.params
         if not run.has_params or not entry.is_open or again:
             self._log_artifacts(run.run_id, entry.artifacts)
         tags = {**entry.tags, "raygge.state": entry.state}
         self.client.log_batch(
             run.run_id,
-            metrics,
-            [Param(name, param_text(value)) for name, value in params.items()],
-            [RunTag(name, value[:5000]) for name, value in tags.items()],
+            [Metric(metric_names[name], *rest) for name, *rest in metrics],
+            [Param(new, param_text(params[name])) for name, new in acceptable(params).items()],
+            [RunTag(new, tags[name][:5000]) for name, new in acceptable(tags).items()],
         )
         if run.status != (status := _STATUS[entry.state]):
             if entry.is_open:
@@ -167,8 +168,3 @@ class Writer:
                         shutil.copyfile(content, path)
             if artifacts:
                 self.client.log_artifacts(run_id, folder)
-
-
-def _metric(name: str, value: float, timestamp: int, step: int) -> Metric:
-    # Answer types come from users' files, and MLflow refuses most punctuation.
-    return Metric(_NOT_IN_NAMES.sub("_", name), value, timestamp, step)

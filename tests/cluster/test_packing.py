@@ -29,5 +29,5 @@ def test_ray_places_that_many_and_they_fit(use):
     assert (
         allocate(ResourceRequest(gpus_per_worker=share), [Machines(8, 2)]).concurrency == 2 * runs
     )
-    on_card = fits_in(use.features, share * use.card) * use.features
-    assert runs == 1 or runs * (use.run + on_card) < use.card
+    on_card = fits_in(use.features, share * use.gpu) * use.features
+    assert runs == 1 or runs * (use.run + on_card) < use.gpu

@@ -12,6 +12,7 @@ import pytest
 
 from raygge.cli import run
 from raygge.data.builtin import generate
+from raygge.tracking import store
 from tests.commands import assert_recorded_once, assert_same_weights, mlflow_client, result_of
 
 pytestmark = pytest.mark.usefixtures("without_ray")
@@ -35,6 +36,9 @@ TUNE = tune()
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "raygge.reporting.files._plots", lambda *arguments: []
+    )  # slow, and no concern
     generate(Path("data"), SIZES)
     Path("space.yaml").write_text(SPACE)
 
@@ -112,6 +116,15 @@ def test_a_refused_start_leaves_the_folder_as_it_found_it(raygge):
     raygge(*TUNE)  # The name is still free.
 
 
+def test_fewer_seeds_and_then_more_again_keep_every_model(raygge):
+    for seeds in (2, 1, 2):
+        rows = raygge(*tune(1, seeds))["results"]
+    models = [
+        Path("runs/work/checkpoints", k, "model.safetensors") for r in rows for k in r["keys"]
+    ]
+    assert [model.exists() for model in models] == [True] * 6
+
+
 def test_a_store_that_mlflow_left_half_made_is_made_again(raygge):
     program = (
         "import os, alembic.op, raygge.tracking, mlflow;"
@@ -128,6 +141,7 @@ def test_ctrl_c_while_the_store_is_made_leaves_none(raygge, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
+        patch.setattr(store, "_create", store._create.__wrapped__)
         patch.setattr("alembic.op.create_index", interrupt)
         raygge(*TUNE, status=130)
     assert not Path("runs/mlflow.db").exists()

@@ -1,4 +1,4 @@
-"""A sweep that chooses on a part of test, with a further test set, on real Ray and MLflow."""
+"""A sweep that chooses on a part of test, with a further test set, on real MLflow."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.data.views import held_out
 from raygge.training.metrics import commonest_answers
-from tests.commands import mlflow_client, result_of
+from tests.commands import mlflow_client, result_here, result_of
 from tests.data.samples import import_data, write_json
 
 SPACE = """
@@ -47,7 +47,7 @@ def command(data):
 
 @pytest.fixture(scope="module")
 def sweep(command):
-    return result_of(*command)
+    return result_here(*command)
 
 
 def test_the_search_sees_dev_and_no_test_score(sweep):
@@ -127,7 +127,7 @@ def test_a_finished_run_is_scored_on_a_test_set_added_later(tiny, tmp_path, caps
     assert after["metrics"]["test/set1/accuracy"] == found["test/set1/accuracy"]
 
 
-def test_a_finished_sweep_is_scored_on_a_test_set_added_later(sweep, command, data):
+def test_a_finished_sweep_is_scored_on_ray_on_a_test_set_added_later(sweep, command, data):
     add_test_set(data, "half", slice(75))
     after = result_of(*command)
     for old, new in zip(sweep["results"], after["results"], strict=True):

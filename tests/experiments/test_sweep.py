@@ -16,8 +16,8 @@ from tests.commands import (
     assert_recorded_once,
     assert_same_weights,
     mlflow_client,
-    raygge,
-    result_of,
+    raygge_here,
+    result_here,
     small,
 )
 from tests.release.surface import assert_json_as_promised
@@ -165,7 +165,6 @@ def test_another_space_or_dataset_under_the_same_name_is_refused(sweep, command,
     assert f"data: was {sweep['fingerprint']}" in err
 
 
-@pytest.mark.slow
 def test_a_sweep_whose_trials_all_fail_exits_with_the_first_cause(tiny, tmp_path):
     flags = [
         "--set",
@@ -177,19 +176,18 @@ def test_a_sweep_whose_trials_all_fail_exits_with_the_first_cause(tiny, tmp_path
         "--name",
         "bad",
     ]
-    done = raygge("tune", "--space", "gge", *small(tiny, tmp_path), *flags, status=1)
+    done = raygge_here("tune", "--space", "gge", *small(tiny, tmp_path), *flags, status=1)
     assert "in trial 0: training diverged" in done.stderr.splitlines()[-1]
     client = mlflow_client(f"sqlite:///{tmp_path}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("bad").experiment_id])
     assert [found.info.status for found in runs] == ["FAILED"] * 3
 
 
-@pytest.mark.slow
 def test_an_oracle_sweep_is_stamped_on_every_output(tiny, tmp_path, capsys):
     command = ["tune", "--space", "gge", *small(tiny, tmp_path), "--set", "train.epochs=1"]
     command += ["--trials", "2", "--seeds", "0", "--concurrency", "1"]
     command += ["--objective", "test/accuracy", "--oracle"]
-    result = result_of(*command)
+    result = result_here(*command)
     assert result["oracle"] is True
     assert result["results"] == []
     assert "oracle" in Path(result["directory"]).name

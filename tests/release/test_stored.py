@@ -17,7 +17,7 @@ from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.config_file import read_config
 from raygge.training.loop import fit
-from tests.commands import assert_recorded_once, result_of
+from tests.commands import assert_recorded_once, result_here
 
 RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
 DATA = ["--data", "dataset", "--preset", "small", "--out", "."]
@@ -86,10 +86,9 @@ def test_the_sweep_reports_and_resumes_without_training(capsys):
     assert_recorded_once(after)
 
 
-@pytest.mark.slow
 def test_the_sweep_can_be_extended():
     before = stored_result()["trials"]
-    after = result_of(*TUNE, "--trials", 3, "--seeds", 1, "--concurrency", 1)["trials"]
+    after = result_here(*TUNE, "--trials", 3, "--seeds", 1, "--concurrency", 1)["trials"]
     assert [trial["state"] for trial in after] == ["complete"] * 3
     assert [trial["seconds"] for trial in after[:2]] == [trial["seconds"] for trial in before]
 

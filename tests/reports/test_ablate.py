@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from raygge.cli import run
-from tests.commands import mlflow_client, raygge, small
+from tests.commands import mlflow_client, raygge_here, small
 from tests.reports.samples import AWKWARD, study_text
 
 
@@ -79,7 +79,7 @@ def test_a_new_row_and_a_new_seed_train_only_what_is_missing(ablation, tiny, tmp
         study_text("Q: {method.biases: q}").replace("801", "802"), encoding="utf-8"
     )
     flags = [*small(tiny, tmp_path / "runs"), "--skip", "broken", "--concurrency", 1]
-    done = raygge("ablate", "--study", study, "--seeds", 3, *flags, "--json")
+    done = raygge_here("ablate", "--study", study, "--seeds", 3, *flags, "--json")
     trained = [line.rpartition(":")[0] for line in done.stderr.splitlines() if "complete" in line]
     assert sorted(trained) == sorted(
         [f"{name}, seed 3" for name in ("GGE-DQ", AWKWARD, "plain baseline", "Q")]

@@ -7,7 +7,15 @@ import h5py
 import pytest
 
 from raygge.data.dataset import Dataset
-from tests.commands import RAYGGE, Background, free_port, raygge, require, result_of, small
+from tests.commands import (
+    RAYGGE,
+    Background,
+    free_port,
+    raygge_here,
+    require,
+    result_here,
+    small,
+)
 from tests.reports.samples import SPACE
 
 pytestmark = pytest.mark.slow
@@ -34,7 +42,7 @@ def test_the_printed_link_leads_to_the_trials_and_a_plot(page, tiny, tmp_path):
 
     (space := tmp_path / "mine.yaml").write_text(SPACE)
     flags = [*small(tiny, tmp_path), "--name", "demo", "--trials", 3, "--seeds", 2]
-    sweep = result_of("tune", "--space", space, *flags)
+    sweep = result_here("tune", "--space", space, *flags)
     assert [row["method"] for row in sweep["controls"]] == [
         "prior",
         "inverted_prior",
@@ -68,7 +76,7 @@ def test_a_sweep_without_seeds_never_reads_the_test_split(tiny, tmp_path):
     (space := tmp_path / "mine.yaml").write_text(SPACE)
     flags = [*small(Dataset(tmp_path), tmp_path / "runs"), "--trials", 3, "--concurrency", 1]
     flags += ["--objective", "val/robust", "--objective", "val/accuracy"]
-    done = raygge("tune", "--space", space, "--seeds", 0, *flags)
+    done = raygge_here("tune", "--space", space, "--seeds", 0, *flags)
     assert "Warning" not in done.stderr
     assert "Pareto front" in done.stdout
     assert "The test split has not been looked at here." in done.stdout

@@ -19,7 +19,7 @@ from raygge.training.evaluation import evaluate
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
-from tests.commands import mlflow_client, result_of, small
+from tests.commands import mlflow_client, result_here, small
 
 CPU = torch.device("cpu")
 ALPHA, TEMPERATURE = "method.inference_alpha", "method.inference_temperature"
@@ -83,13 +83,12 @@ def test_set_pins_one(tiny):
     assert list(space.inference_for(space.config({}).settings())) == [TEMPERATURE]
 
 
-@pytest.mark.slow
 def test_a_sweep_carries_the_choice_into_everything_that_it_leaves(tiny, tmp_path):
     # The angular head has no loss and learns nothing, so the search must move away from it.
     base = f"{{method.name: rmlvqa, train.epochs: 3, method.angular_weight: 0, {ALPHA}: 1}}"
     (space := tmp_path / "space.yaml").write_text(f"base: {base}\ninference: {{{ALPHA}: [0]}}")
     flags = ["--trials", 1, "--seeds", 1, "--concurrency", 1, "--objective", "val/accuracy"]
-    result = result_of("tune", "--space", space, *small(tiny, tmp_path), *flags)
+    result = result_here("tune", "--space", space, *small(tiny, tmp_path), *flags)
 
     best, client = result["best"], mlflow_client(result["tracking_uri"])
     assert best["inference"] == {ALPHA: 0}

@@ -88,7 +88,6 @@ def test_a_library_may_echo_a_secret_in_any_spelling(form):
         ("mysql://ada:pw@HOST/db?charset=utf8&key=k", "mysql://HOST/db?charset=utf8&key=***"),
         ("http://HOST/?key=a@b", "http://***"),
         ("sqlite:////home/ada@lab/my runs;2/mlflow.db", None),
-        ("databricks", None),
     ],
 )
 def test_the_public_parts_are_shown(uri, shown, tmp_path):
