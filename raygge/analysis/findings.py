@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from raygge.analysis.searches import SearchOutcome
+from raygge.config import Settings
 from raygge.results.row import Row
 from raygge.results.run import Shares
 
@@ -37,6 +38,11 @@ class Findings:
     predicted_answers: dict[str, Shares] = field(default_factory=dict)
     """The shares of each row's answers on test, averaged over its seeds."""
     finished: bool = True
+    data_name: str | None = None
+    """What the user calls the dataset. A folder of the first release does not say."""
+    presets: list[str] = field(default_factory=list)
+    settings: dict[str, Settings] = field(default_factory=dict)
+    """The settings of each row and trained control, by its name."""
 
     @property
     def data(self) -> str:

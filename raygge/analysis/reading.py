@@ -94,6 +94,9 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
             row.name: shares for row in outline.rows if (shares := _mean_shares(runs_of(row)))
         },
         finished=not (unfinished or outline.is_searching),
+        data_name=folder.provenance().data_name,
+        presets=list(manifest.setup.get("presets", ())),
+        settings={row.name: row.settings for row in (*outline.rows, *outline.controls)},
     )
 
 

@@ -1,6 +1,7 @@
 """What a command was given, so that MLflow can be filled in from the folder alone."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 
@@ -15,6 +16,14 @@ class Provenance:
     data: str | None = None
     """The value of `--data`."""
     versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def data_name(self) -> str | None:
+        """The name of the dataset's folder, or None if the folder has no provenance."""
+        if self.data is None:
+            return "generated data" if self.versions else None
+        path = PurePosixPath(self.data)
+        return (path.parent if path.suffix == ".h5" else path).name or self.data
 
     def to_record(self) -> dict[str, Any]:
         return {

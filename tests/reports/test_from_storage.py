@@ -1,5 +1,6 @@
 """Results outlive the cluster: a laptop has only the storage, and neither dataset nor code."""
 
+import itertools
 import json
 import re
 import shutil
@@ -29,14 +30,12 @@ params: {train.learning_rate: {log: [1e-3, 1e-2]}}
 @pytest.fixture
 def on_the_head(tiny, tmp_path, monkeypatch, capsys):
     """Run a command on a head that is then destroyed, and go to an empty folder."""
-
-    monkeypatch.setattr(
-        "raygge.reporting.files._plots", lambda *arguments: []
-    )  # slow, and no concern
+    monkeypatch.setattr("raygge.reporting.files._plots", lambda *arguments: [])  # they are slow
+    heads = (tmp_path / f"head-{number}" for number in itertools.count())
 
     def command(*arguments, storage=tmp_path / "storage"):
-        shutil.copytree(tiny.path.parent, tmp_path / "head/data")
-        monkeypatch.chdir(tmp_path / "head")
+        shutil.copytree(tiny.path.parent, (head := next(heads)) / "data")
+        monkeypatch.chdir(head)
         shutil.copy(ROOT / "examples/reweight.py", "mine.py")
         Path("space.yaml").write_text(SPACE)
         assert run([*arguments, "--data=data", f"--storage={storage}", "--json"]) == 0
@@ -44,7 +43,7 @@ def on_the_head(tiny, tmp_path, monkeypatch, capsys):
         shutil.copy(result["checkpoint"], tmp_path / "model.safetensors")
         (tmp_path / "laptop").mkdir(exist_ok=True)
         monkeypatch.chdir(tmp_path / "laptop")
-        shutil.rmtree(tmp_path / "head")
+        shutil.rmtree(head)
         return result
 
     return command
@@ -133,7 +132,7 @@ def test_mlflow_gets_every_run_with_its_artifacts(on_the_head, tmp_path, monkeyp
     assert top.data.metrics["best/val/contrary"] == result["best"]["values"][0]
     files = {artifact.path for artifact in client.list_artifacts(top.info.run_id)}
     assert {"best.yaml", "space.yaml", "report.html", "model", "code"} <= files
-    assert not (tmp_path / "head").exists()
+    assert not list(tmp_path.glob("head*"))
 
 
 def test_a_place_without_results_is_named(tmp_path, capsys):
