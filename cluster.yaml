@@ -1,32 +1,43 @@
 # A Ray cluster on AWS: a small CPU head, and spot GPU workers that scale from and to zero.
 #
-#   pip install -e ".[aws]"                   # in this folder; `ray up` needs boto3
+# `raygge aws --region REGION --bucket BUCKET` checks your account and writes a copy of this file
+# with every value filled in. To do that by hand, replace each placeholder, braces and all; Ray
+# refuses the file while one is left. Then, with the file's name:
+#
 #   ray up cluster.yaml
 #   ray attach cluster.yaml                   # then: python -m raygge.tune --space hqd_em
 #   ray down cluster.yaml
 #
-# Edit the lines marked EDIT. This file is checked against Ray's schema, but has never been launched
-# on AWS. docs/clusters.md has the rest.
+# This file has run against a stand-in for AWS, never on AWS. docs/clusters.md has the rest.
+
+# Everyone who uses this name in one account and region shares one cluster. The head's role covers
+# any name that starts with "raygge".
 cluster_name: raygge
 
 provider:
   type: aws
-  region: us-east-1                           # EDIT: the bucket's region
-  cache_stopped_nodes: false                  # a spot instance cannot be stopped, only ended
+  region: {EDIT: "the bucket's region, such as us-east-1. `raygge aws` fills this in"}
+  # One zone, since traffic between zones is slower and billed. It must offer both instance types.
+  availability_zone: {EDIT: "a zone, such as us-east-1a. `raygge aws` fills this in"}
+  # A spot instance cannot be stopped, only ended.
+  cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
 
-max_workers: 4                                # EDIT: with the same line below, this caps the bill
+# This caps the bill. Workers need a quota of spot vCPUs for their family, which is 0 in a new
+# account: four g5.4xlarge take 64 of "All G and VT Spot Instance Requests".
+max_workers: &most 4
 idle_timeout_minutes: 5
 upscaling_speed: 4
 
-# The images give every node the same Ray and the same Python, which Ray insists on.
 docker:
-  head_image: rayproject/ray:2.61.0-py311-cpu
-  worker_image: rayproject/ray:2.61.0-py311-gpu
+  # One image gives every node the same Ray and the same Python, which Ray insists on. It needs no
+  # CUDA: torch brings its own, and the driver comes from the machine.
+  image: rayproject/ray:2.61.0-py311-cpu
   container_name: raygge
   run_options: ["--ulimit nofile=65536:65536"]
+  worker_run_options: ["--gpus all"]
 
 head_node_type: head
 available_node_types:
@@ -36,41 +47,80 @@ available_node_types:
     max_workers: 0
     node_config:
       InstanceType: m6i.xlarge
-      BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+      # It needs Docker, and NVIDIA's driver 580 or later, which Ray's default image lacks. The id of
+      # Amazon's current one is in this SSM parameter:
+      # /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image {EDIT: "an image id, such as ami-0123abcd. `raygge aws` fills this in"}
+      # `raygge aws --grant` makes this role and the workers'. docs/clusters.md lists their rights.
+      IamInstanceProfile: {Name: raygge-head}
+      BlockDeviceMappings: &disks
+        # Any name but that of the image's root device adds a second disk, which nothing uses.
+        - DeviceName: /dev/sda1
+          # The default of 125 MB/s would slow the copy of the dataset to each new node.
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Throughput: 500, DeleteOnTermination: true}
+    # Ray checks labels but not node_config, so this is what refuses a placeholder for the image.
+    labels: {image: *image}
   gpu:
-    # EDIT with InstanceType. raygge reads these to know how many trials fit before any node is up.
+    # Change these with InstanceType. raygge reads them to know how many trials fit before any node
+    # is up. For runs with `--workers 4`, take g5.12xlarge and {CPU: 48, GPU: 4}: gradients summed
+    # between machines cost more time than the extra cards save.
     resources: {CPU: 16, GPU: 1}
     min_workers: 0
-    max_workers: 4
+    max_workers: *most
     node_config:
-      # EDIT: its 64 GB of memory hold all of COCO's features (36 GB) in the page cache.
+      # The 64 GB of memory of a g5.4xlarge hold all of COCO's features (36 GB) in the page cache.
       InstanceType: g5.4xlarge
+      # Without this line, workers run on demand, under another quota.
       InstanceMarketOptions: {MarketType: spot}
-      # Workers need the bucket. This is the profile that `ray up` makes for the head, and it can
-      # also start instances. EDIT: a profile for the bucket alone is safer.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
-      BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+      ImageId: *image
+      IamInstanceProfile: {Name: raygge-worker}
+      BlockDeviceMappings: *disks
 
-# This checkout goes to every node, so run `ray up` from its top folder.
+# Only what the nodes install, since Ray reads every byte under a mount. A relative path starts at
+# the folder where `ray up` runs, which must then be the top of the checkout.
 file_mounts:
-  ~/raygge-source: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/raygge-source/pyproject.toml: pyproject.toml
+  ~/raygge-source/README.md: README.md
+  ~/raygge-source/raygge: raygge
+  ~/raygge-source/search_spaces: search_spaces
+  ~/raygge-source/clusters: clusters
+rsync_exclude: [__pycache__]
 
-setup_commands:
-  # A fixed torch, so that a worker started tomorrow matches the head started today.
-  - pip install --quiet ray==2.61.0 torch==2.13.0 --editable "$HOME/raygge-source[aws]"
-  # EDIT: a bucket of yours. It holds checkpoints, and the snapshots that outlive the head.
-  - echo 'export RAYGGE_STORAGE=s3://your-bucket/raygge' >> ~/.bashrc
+# Ray's default would install a nightly Ray, and workers would run anything here twice.
+setup_commands: []
+
+head_setup_commands:
+  # The bucket holds checkpoints, and the snapshots that outlive the head.
+  - {EDIT: "echo 'export RAYGGE_STORAGE=s3://YOUR-BUCKET/raygge' > ~/.raygge-node"}
+  - grep -qF .raygge-node ~/.bashrc || echo '. ~/.raygge-node' >> ~/.bashrc
+  - &uv pip install --quiet "uv>=0.9,<1"
+  # The head takes torch's CPU build, which spares it gigabytes of CUDA.
+  - >-
+    uv pip install --system --torch-backend=cpu ray==2.61.0 torch==2.13.0
+    --editable "$HOME/raygge-source[aws]"
+  # Workers get their mounts from the head, and with them this list. So one that starts next week
+  # installs what the head did today. Without its "+cpu", torch's version names the CUDA build.
+  - >-
+    pip list --format=freeze --exclude-editable > ~/raygge-source/clusters/versions.txt &&
+    sed -i 's/+.*//' ~/raygge-source/clusters/versions.txt
+
+worker_setup_commands:
+  # torch builds some of its GPU kernels when it first needs them, and the image has no compiler.
+  - >-
+    sudo apt-get -qq -o Acquire::Retries=5 update &&
+    sudo apt-get -qq -o Acquire::Retries=5 install --no-install-recommends g++
+  - *uv
+  - >-
+    uv pip install --system --constraint ~/raygge-source/clusters/versions.txt
+    --editable "$HOME/raygge-source[aws]"
 
 # Token authentication stays on: `ray up` makes ~/.ray/auth_token and gives it to every node.
 head_start_ray_commands:
   - ray stop
+  # Jobs from `ray job submit` inherit this command's environment.
   - >-
-    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
-    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+    source ~/.raygge-node && ray start --head --port=6379 --object-manager-port=8076
+    --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop

@@ -10,9 +10,17 @@ if (($# < 2)); then
   # Hosts that share a home take turns.
   exec 9>"$environment.lock" && flock 9
   python3 -m venv "$environment"
-  # Fixed versions, so that a host set up tomorrow matches one set up today.
-  "$environment/bin/python" -m pip install --quiet ray==2.61.0 torch==2.13.0 \
-    --editable "$(dirname "$0")/.."
+  pip=("$environment/bin/python" -m pip)
+  install=(install --quiet ray==2.61.0 torch==2.13.0 --editable "$(dirname "$0")/..")
+  # Workers get this folder from the head, so one set up next week installs what the head did today.
+  versions=$(dirname "$0")/versions.txt
+  if [[ -n ${RAY_HEAD_IP:-} ]]; then # Ray sets it on workers only
+    "${pip[@]}" "${install[@]}" --constraint "$versions"
+  else
+    "${pip[@]}" "${install[@]}"
+    # Each host may have its own build of a version, such as torch's "+cpu".
+    "${pip[@]}" list --format=freeze --exclude-editable | sed 's/+.*//' >"$versions"
+  fi
 fi
 
 printf 'export PATH=%q:"$PATH" RAYGGE_STORAGE=%q\n' "$environment/bin" "$storage" >~/.raygge-node

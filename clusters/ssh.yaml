@@ -18,10 +18,14 @@ auth:
   # EDIT. `ray up` copies this key to the head, so make one for the cluster alone.
   ssh_private_key: ~/.ssh/raygge
 
+# Only what the hosts install, since Ray reads every byte under a mount.
 file_mounts:
-  ~/raygge-source: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/raygge-source/pyproject.toml: pyproject.toml
+  ~/raygge-source/README.md: README.md
+  ~/raygge-source/raygge: raygge
+  ~/raygge-source/search_spaces: search_spaces
+  ~/raygge-source/clusters: clusters
+rsync_exclude: [__pycache__]
 
 setup_commands:
   # EDIT: the shared folder. To use an environment that has raygge already, add its path after it.

@@ -17,6 +17,7 @@ import cyclopts
 from raygge import __version__
 from raygge.cli import (
     ablate,
+    aws,
     compare,
     data,
     doctor,
@@ -51,6 +52,7 @@ app.command(predict.predict)
 app.command(data.app)
 app.command(ui.ui)
 app.command(doctor.doctor)
+app.command(aws.aws)
 app.command(listing.list_names, name="list")
 
 

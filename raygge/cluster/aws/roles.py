@@ -1,0 +1,124 @@
+"""This module finds what the cluster's roles lack. Only `grant` changes the account."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from raygge.cluster.aws import policies
+from raygge.cluster.aws.account import Account, AwsError, Check
+from raygge.cluster.aws.policies import Policy
+
+_SPOT_ROLE = "AWSServiceRoleForEC2Spot"
+_NAMES = {policies.WORKER: "worker role", policies.HEAD: "head role", _SPOT_ROLE: "spot role"}
+
+
+@dataclass(frozen=True)
+class _Change:
+    summary: str
+    operation: str
+    arguments: dict[str, str]
+
+
+class _ConflictError(Exception):
+    """Something that raygge did not make has the name, and is not raygge's to change."""
+
+
+def check_roles(account: Account, bucket: str) -> Iterator[Check]:
+    for role, name in _NAMES.items():
+        try:
+            changes = _missing(account, bucket, role)
+        except _ConflictError as error:
+            yield Check(name, "failed", str(error))
+        except AwsError as error:
+            yield Check(name, "warning", f"{role} could not be checked: {error}.")
+        else:
+            if changes:
+                steps = "; ".join(change.summary for change in changes)
+                yield Check(name, "failed", f"Run this again with --grant, which will {steps}.")
+            else:
+                yield Check(name, "ok", f"{role} has what it needs.")
+
+
+def grant(account: Account, bucket: str) -> Iterator[str]:
+    """Make each missing change, and then yield its summary. Raise `AwsError` if one is refused."""
+    try:
+        changes = [change for role in _NAMES for change in _missing(account, bucket, role)]
+    except _ConflictError:
+        return  # the checks will name it
+    for change in changes:
+        account.call("iam", change.operation, **change.arguments)
+        yield change.summary
+
+
+def _missing(account: Account, bucket: str, name: str) -> list[_Change]:
+    role = _get(account, "get_role", RoleName=name).get("Role")
+    if name == _SPOT_ROLE:
+        # A first spot request makes this role, but only for a caller with more rights than a head.
+        service = {"AWSServiceName": "spot.amazonaws.com"}
+        summary = f"create {name}, which EC2 needs for any spot instance"
+        return [] if role else [_Change(summary, "create_service_linked_role", service)]
+    changes = []
+    if not role:
+        made = {"RoleName": name, "AssumeRolePolicyDocument": json.dumps(policies.trust())}
+        changes.append(_Change(f"create the role {name}", "create_role", made))
+    elif policies.EC2 not in json.dumps(role["AssumeRolePolicyDocument"]):
+        raise _ConflictError(
+            f"Instances cannot take on the role {name}. Add {policies.EC2} to its trust policy, "
+            "or delete it and run this with --grant."
+        )
+    for title, policy in policies.needed(account, bucket)[name].items():
+        if not (role and _allows(account, role, title, policy)):
+            given = {"RoleName": name, "PolicyName": title, "PolicyDocument": json.dumps(policy)}
+            changes.append(_Change(f"give {name} the policy {title}", "put_role_policy", given))
+    return [*changes, *_missing_profile(account, name)]
+
+
+def _missing_profile(account: Account, name: str) -> Iterator[_Change]:
+    """Yield what it takes to have an instance profile that holds the role of the same name."""
+    named = {"InstanceProfileName": name}
+    profile = _get(account, "get_instance_profile", **named).get("InstanceProfile")
+    if not profile:
+        yield _Change(f"create the instance profile {name}", "create_instance_profile", named)
+    held = [role["RoleName"] for role in profile["Roles"]] if profile else []
+    if not held:
+        joined = named | {"RoleName": name}
+        yield _Change(f"put {name} in its profile", "add_role_to_instance_profile", joined)
+    elif held != [name]:
+        raise _ConflictError(
+            f"The instance profile {name} holds the role {held[0]}. Remove that from it, and run "
+            "this with --grant."
+        )
+
+
+def _allows(account: Account, role: dict[str, Any], title: str, policy: Policy) -> bool:
+    """Return whether the role has this very policy, or its rights from policies of its own."""
+    own = _get(account, "get_role_policy", RoleName=role["RoleName"], PolicyName=title)
+    if own.get("PolicyDocument") == policy:
+        return True
+    try:
+        return all(_simulate(account, role["Arn"], each) for each in policy["Statement"])
+    except AwsError:
+        return False
+
+
+def _simulate(account: Account, role: str, statement: dict[str, Any]) -> bool:
+    context = {"aws:RequestedRegion": account.region, "iam:PassedToService": policies.EC2}
+    for values in statement.get("Condition", {}).values():
+        context |= {key: value.rstrip("*") for key, value in values.items()}
+    results = account.call(
+        "iam",
+        "simulate_principal_policy",
+        PolicySourceArn=role,
+        ActionNames=[action.replace("*", "Instances") for action in statement["Action"]],
+        ResourceArns=[statement["Resource"]],
+        ContextEntries=[
+            {"ContextKeyName": key, "ContextKeyValues": [value], "ContextKeyType": "string"}
+            for key, value in context.items()
+        ],
+    )["EvaluationResults"]
+    return all(result["EvalDecision"] == "allowed" for result in results)
+
+
+def _get(account: Account, operation: str, **arguments: str) -> dict[str, Any]:
+    return account.find("iam", operation, "NoSuchEntity", **arguments)
