@@ -81,6 +81,7 @@ available_node_types:
 file_mounts:
   ~/raygge-source/pyproject.toml: pyproject.toml
   ~/raygge-source/README.md: README.md
+  ~/raygge-source/cluster.yaml: cluster.yaml
   ~/raygge-source/raygge: raygge
   ~/raygge-source/search_spaces: search_spaces
   ~/raygge-source/clusters: clusters
@@ -94,9 +95,11 @@ head_setup_commands:
   - {EDIT: "echo 'export RAYGGE_STORAGE=s3://YOUR-BUCKET/raygge' > ~/.raygge-node"}
   - grep -qF .raygge-node ~/.bashrc || echo '. ~/.raygge-node' >> ~/.bashrc
   - &uv pip install --quiet "uv>=0.9,<1"
+  # Keep Ray, MLflow and Optuna at your laptop's releases, so that it can read what the head stores.
   # The head takes torch's CPU build, which spares it gigabytes of CUDA.
   - >-
-    uv pip install --system --torch-backend=cpu ray==2.61.0 torch==2.13.0
+    uv pip install --system --torch-backend=cpu
+    ray==2.61.0 mlflow==3.18.2 optuna==5.1.0 torch==2.13.0
     --editable "$HOME/raygge-source[aws]"
   # Workers get their mounts from the head, and with them this list. So one that starts next week
   # installs what the head did today. Without its "+cpu", torch's version names the CUDA build.

@@ -22,6 +22,7 @@ auth:
 file_mounts:
   ~/raygge-source/pyproject.toml: pyproject.toml
   ~/raygge-source/README.md: README.md
+  ~/raygge-source/cluster.yaml: cluster.yaml
   ~/raygge-source/raygge: raygge
   ~/raygge-source/search_spaces: search_spaces
   ~/raygge-source/clusters: clusters

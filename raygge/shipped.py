@@ -1,10 +1,19 @@
-"""Finds the YAML files that come with raygge, or a user's own in their place."""
+"""Finds the files that come with raygge, or a user's own in their place."""
 
 from pathlib import Path
 
 from raygge.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).parent
+
+
+def source(name: str) -> Path:
+    """Return where this installation keeps what a checkout has at the relative path `name`."""
+    if not (_PACKAGE / "checkout").is_dir():
+        return _PACKAGE.parent / name
+    # pyproject.toml puts these in a wheel.
+    inside = {"raygge": _PACKAGE, "search_spaces": _PACKAGE / "search_spaces"}
+    return inside.get(name, _PACKAGE / "checkout" / name)
 
 
 def as_in_edition(path: Path, edition: int) -> Path:
@@ -15,10 +24,8 @@ def as_in_edition(path: Path, edition: int) -> Path:
 
 def shipped(subfolder: str = "") -> dict[str, Path]:
     """The files of `search_spaces/SUBFOLDER`, by name."""
-    # A wheel holds the folder inside the package, and a checkout beside it.
-    inside = _PACKAGE / "search_spaces"
-    folder = inside if inside.is_dir() else _PACKAGE.parent / "search_spaces"
-    return {path.stem: path for path in sorted((folder / subfolder).glob("*.yaml"))}
+    folder = source("search_spaces") / subfolder
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def find(kind: str, name: str, subfolder: str = "") -> Path:

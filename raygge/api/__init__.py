@@ -4,6 +4,7 @@ These names and those of `raygge.testing` are the public ones. Every other modul
 may change in any release. docs/api.md has examples.
 """
 
+from raygge.api.cloud import aws
 from raygge.api.commands import Options, ablate, compare, train, tune
 from raygge.api.frames import load_results, load_trials
 from raygge.api.model import Model, load_model
@@ -33,6 +34,7 @@ __all__ = [
     "Step",
     "TypeTable",
     "ablate",
+    "aws",
     "binary_cross_entropy",
     "compare",
     "cross_entropy",

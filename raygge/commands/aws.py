@@ -1,8 +1,9 @@
 """`raygge aws` checks an account, grants rights if asked, and writes a cluster file for it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from raygge.cluster.aws import cluster_file, machines, prices, quotas, roles
 from raygge.cluster.aws.account import Account, AwsError, Check
@@ -11,32 +12,14 @@ from raygge.cluster.aws.machines import Image, Instance, InstanceType
 from raygge.errors import InputError, RunError
 
 
-@dataclass
-class Outcome:
-    """This is what the command found and did. `file` is None if no image or zone was found."""
-
-    head: InstanceType
-    worker: InstanceType
-    cost: prices.Cost
-    checks: list[Check]
-    granted: list[str] = field(default_factory=list)
-    file: Path | None = None
-
-
 def prepare(
-    region: str,
-    bucket: str,
-    instance_type: str,
-    max_workers: int,
-    out: Path,
-    *,
-    grant: bool,
-    overwrite: bool,
-) -> Outcome:
+    region: str, bucket: str, instance_type: str, max_workers: int, out: Path, grant: bool
+) -> dict[str, Any]:
+    """Return what `--json` prints. An account that is not ready is a result, and not an error."""
     bucket, out = bucket.removeprefix("s3://").removesuffix("/"), out.expanduser().absolute()
     _validate(region, bucket, instance_type, max_workers)
     template = cluster_file.Template()
-    cluster_file.require_replaceable(out, overwrite)
+    cluster_file.may_write(out)  # so that a user's own file is refused before any request
     account = Account(region)
     try:
         head = machines.head_type(account, template.head_type)
@@ -55,27 +38,34 @@ def prepare(
     zone = zones[0] if zones else None
     image, image_check = _image(account, kept)
     bucket_check = check_bucket(account, bucket)
-    outcome = Outcome(
-        head,
-        worker,
-        prices.cost(account, head.name, worker.name, max_workers, spot.get(zone or "")),
-        [
-            Check("credentials", "ok", account.caller),
-            bucket_check,
-            image_check,
-            _check_zone(zones, region, head, worker),
-            quotas.check_head(account, head),
-            quotas.check_workers(account, worker, max_workers),
-        ],
-    )
+    checks = [
+        Check("credentials", "ok", account.caller),
+        bucket_check,
+        image_check,
+        _check_zone(zones, region, head, worker),
+        quotas.check_head(account, head),
+        quotas.check_workers(account, worker, max_workers),
+    ]
+    written = False
     if image and zone:
         text = template.filled(region, zone, bucket, image, worker, max_workers)
-        cluster_file.write(out, text, overwrite)
-        outcome.file = out
-    if grant:
-        _grant(account, bucket, bucket_check, outcome)
-    outcome.checks += [*roles.check_roles(account, bucket), _check_running(running, region)]
-    return outcome
+        if not (written := cluster_file.write(out, text)):
+            detail = (
+                f"{out} has your edits, so it stays as it is. The checks and the cost are those "
+                "of the flags. For a new file, delete it or give another --out."
+            )
+            checks.append(Check("file", "warning", detail))
+    granted, refusals = _grant(account, bucket, bucket_check) if grant else ([], [])
+    checks += [*refusals, *roles.check_roles(account, bucket), _check_running(running, region)]
+    cost = prices.cost(account, head.name, worker.name, max_workers, spot.get(zone or ""))
+    return {
+        "ok": all(check.status != "failed" for check in checks),
+        "checks": [asdict(check) for check in checks],
+        "file": str(out) if written else None,
+        "granted": granted,
+        "instances": {"head": head.name, "worker": worker.name, "max_workers": max_workers},
+        "usd_per_hour": asdict(cost),
+    }
 
 
 def _validate(region: str, bucket: str, instance_type: str, max_workers: int) -> None:
@@ -88,8 +78,8 @@ def _validate(region: str, bucket: str, instance_type: str, max_workers: int) ->
         )
     if not re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", instance_type):
         raise InputError(f"--instance-type {instance_type!r}: give a type such as g5.4xlarge.")
-    if max_workers < 1:
-        raise InputError("--max-workers must be 1 or more.")
+    if type(max_workers) is not int or max_workers < 1:
+        raise InputError(f"--max-workers {max_workers!r}: give a whole number, 1 or more.")
 
 
 def _image(account: Account, head: Instance | None) -> tuple[Image | None, Check]:
@@ -115,17 +105,19 @@ def _check_zone(zones: list[str], region: str, head: InstanceType, worker: Insta
     )
 
 
-def _grant(account: Account, bucket: str, bucket_check: Check, outcome: Outcome) -> None:
+def _grant(account: Account, bucket: str, bucket_check: Check) -> tuple[list[str], list[Check]]:
+    """Return the changes that were made, and a failed check if some could not be."""
     if bucket_check.status == "failed":
         detail = "Nothing was granted, since the rights are for the bucket. Mend that first."
-        outcome.checks.append(Check("grant", "failed", detail))
-        return
+        return [], [Check("grant", "failed", detail)]
+    granted: list[str] = []
     try:
         for summary in roles.grant(account, bucket):
-            outcome.granted.append(summary)
+            granted.append(summary)
     except AwsError as error:
         detail = f"{error}. Have someone who may change IAM run this command once."
-        outcome.checks.append(Check("grant", "failed", detail))
+        return granted, [Check("grant", "failed", detail)]
+    return granted, []
 
 
 def _check_running(running: list[Instance], region: str) -> Check:

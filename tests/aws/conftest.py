@@ -10,7 +10,7 @@ from tests.aws.by_hand import BUCKET, REGION
 from tests.faults.conftest import isolated  # noqa: F401
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def moto(isolated):  # noqa: F811
     from moto.server import ThreadedMotoServer
 
@@ -26,6 +26,7 @@ def cloud(moto, monkeypatch, tmp_path):
     """A new account, and a laptop with an empty home that is signed in to it."""
     import boto3
     from botocore import handlers
+    from moto.iam.models import SERVICE_NAME_CONVERSION
 
     from tests.aws.cloud import Cloud
 
@@ -44,6 +45,7 @@ def cloud(moto, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path / "laptop")
     urllib.request.urlopen(f"{moto}/moto-api/reset", data=b"").close()
 
+    monkeypatch.setitem(SERVICE_NAME_CONVERSION, "spot", "EC2Spot")  # as AWS names that role
     account = Cloud()
     hooks = [("provide-client-params", account.record), ("before-call", account.answer)]
     monkeypatch.setattr(handlers, "BUILTIN_HANDLERS", [*handlers.BUILTIN_HANDLERS, *hooks])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from raygge import api
 from tests.aws.by_hand import BUCKET, REGION
 from tests.release.surface import assert_json_as_promised
 from tests.support import ROOT
@@ -196,33 +197,47 @@ def test_nothing_is_granted_on_a_bucket_that_is_absent_elsewhere_or_anothers(clo
 
 def test_only_its_own_unedited_file_is_replaced(cloud, aws):
     FILE.write_text("mine: 1\n")
-    assert "was not written by `raygge aws`" in aws(status=2)
+    Path("link.yaml").symlink_to("absent.yaml")
+    for taken in (FILE, "link.yaml", ".", ROOT / "cluster.yaml"):
+        assert "was not written by `raygge aws`" in aws("--out", taken, "--grant", status=2)
     assert (FILE.read_text(), cloud.requests) == ("mine: 1\n", [])
-    aws("--overwrite", "--grant")
+
+    FILE.unlink()
+    aws("--grant")
     aws("--max-workers", 2)
     assert written()["max_workers"] == 2
     FILE.write_text(edited := FILE.read_text().replace("minutes: 5", "minutes: 9"))
-    assert "has been edited" in aws(status=2)
-    assert FILE.read_text() == edited
-    assert "is not a file" in aws("--out", ".", "--overwrite", status=2)
+    result, checks = aws()
+    assert re.match("warning.*has your edits", checks["file"])
+    assert (result["file"], FILE.read_text()) == (None, edited)
 
 
-def test_an_installed_raygge_takes_the_checkout_that_the_user_is_in(aws, tmp_path, monkeypatch):
-    monkeypatch.setattr("raygge.__file__", str(tmp_path / "site-packages/raygge/__init__.py"))
-    assert "Run this command in one" in aws(status=2)
+def test_the_head_gets_the_laptops_releases_unless_no_index_has_them(aws, monkeypatch):
+    laptop = {"ray": "2.61.7", "mlflow": "3.25.1", "optuna": "5.9.0.dev0", "torch": "2.99.0"}
+    monkeypatch.setattr("raygge.cluster.aws.cluster_file.versions", lambda: laptop)
+    aws(status=1)
 
+    def pins(path):
+        return dict(re.findall(r"(\w+)==(\S+)", path.read_text()))
+
+    assert pins(FILE) == pins(ROOT / "cluster.yaml") | {"ray": "2.61.7", "mlflow": "3.25.1"}
+    assert written()["docker"]["image"] == "rayproject/ray:2.61.7-py311-cpu"
+
+
+def test_the_function_returns_what_the_command_prints(cloud, aws, tmp_path, monkeypatch):
     checkout = tmp_path / 'thèse #2: "vqa", {new}'
-    (checkout / "raygge").mkdir(parents=True)
-    for name in ("cluster.yaml", "pyproject.toml"):
-        shutil.copy(ROOT / name, checkout)
-    monkeypatch.chdir(checkout)
-    assert "was not written by" in aws("--out", "cluster.yaml", status=2)
-    # The file that is filled in may be the one that is written, time after time.
-    aws("--out", "cluster.yaml", "--overwrite", status=1)
-    first = Path("cluster.yaml").read_text()
-    assert str(checkout / "raygge") in yaml.safe_load(first)["file_mounts"].values()
-    aws("--out", "cluster.yaml", status=1)
-    assert Path("cluster.yaml").read_text() == first
+    checkout.mkdir()
+    shutil.copy(ROOT / "cluster.yaml", checkout)
+    monkeypatch.setattr("raygge.shipped._PACKAGE", checkout / "raygge")
+
+    result = api.aws(region=REGION, bucket=BUCKET)
+    assert written()["file_mounts"]["~/raygge-source/raygge"] == str(checkout / "raygge")
+    assert result == aws(status=1)[0]
+    assert (result["ok"], cloud.changes()) == (False, [])
+    assert api.aws(region=REGION, bucket=BUCKET, out="new/lab.yaml", grant=True)["ok"]
+    assert Path("new/lab.yaml").read_text() == FILE.read_text()
+    with pytest.raises(api.InputError, match="a whole number"):
+        api.aws(region=REGION, bucket=BUCKET, max_workers=2.5)
 
 
 def test_bad_input_is_refused_with_its_cause(cloud, aws, monkeypatch):
@@ -246,7 +261,7 @@ def test_bad_input_is_refused_with_its_cause(cloud, aws, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "absent")
     assert "(absent) could not be found" in aws(status=2)
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert 'pip install -e ".[aws]"' in aws(status=2)
+    assert "pip install boto3" in aws(status=2)
     assert not FILE.exists()
 
 

@@ -69,12 +69,12 @@ def test_every_node_gets_the_current_gpu_image_in_one_zone(cloud, by_hand, head,
 
     requests = cloud.sent("RunInstances")
     assert [request["ImageId"] for request in requests] == [cloud.image] * 2
-    subnets = [
+    subnets = {
         subnet
         for kind in config["available_node_types"].values()
         for subnet in kind["node_config"]["SubnetIds"]
-    ]
-    found = cloud.client("ec2").describe_subnets(SubnetIds=subnets)["Subnets"]
+    }
+    found = cloud.client("ec2").describe_subnets(SubnetIds=[*subnets])["Subnets"]
     assert {subnet["AvailabilityZone"] for subnet in found} == {ZONE}
     markets = [request.get("InstanceMarketOptions") for request in requests]
     assert markets == [None, {"MarketType": "spot"}]

@@ -42,12 +42,13 @@ def test_every_node_is_given_one_ray_release_that_raygge_supports():
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "clusters/ssh.yaml"])
-def test_the_mounts_are_what_the_package_is_built_from_and_the_scripts(name):
+def test_the_mounts_are_what_the_package_is_built_from(name):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
-    built_from = [project["project"]["readme"], *wheel["packages"], *wheel["force-include"]]
+    built_from = [*wheel["packages"], *wheel["force-include"]]
+    assert {"pyproject.toml", project["project"]["readme"]} < set(built_from)
     assert yaml.safe_load((ROOT / name).read_text())["file_mounts"] == {
-        f"~/raygge-source/{path}": path for path in ["pyproject.toml", *built_from, "clusters"]
+        f"~/raygge-source/{path}": path for path in built_from
     }
 
 

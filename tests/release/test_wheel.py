@@ -15,12 +15,19 @@ import venv
 from pathlib import Path
 
 import pytest
+import yaml
 
 from raygge.shipped import shipped
 from tests.support import ROOT
 
 NOBODY = 65534
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+WRITE_CLUSTER_FILE = """
+from raygge.cluster.aws.cluster_file import Template
+from raygge.cluster.aws.machines import Image, InstanceType
+image, worker = Image("ami-1", "GPU", "/dev/sda1", 75), InstanceType("g5.xlarge", 4, 1)
+print(Template().filled("us-east-1", "us-east-1a", "lab", image, worker, 1))
+"""
 EXTRAS = [x for name, own in PROJECT["optional-dependencies"].items() if name != "dev" for x in own]
 
 
@@ -82,3 +89,14 @@ def test_the_wheel_runs_the_main_job_for_an_ordinary_user(home):
     assert [row["n"] for row in result["results"]] == [1, 1, 1]
     assert Path(result["directory"]).parent == home / "runs"
     assert "<table" in Path(result["directory"], "report/report.html").read_text()
+
+    # A cluster's node installs what the file that `raygge aws` writes has mounted on it.
+    cluster = yaml.safe_load(output(python, "-c", WRITE_CLUSTER_FILE))
+    for remote, local in cluster["file_mounts"].items():
+        assert Path(local).is_relative_to(packages)
+        (mounted := home / remote.removeprefix("~/")).parent.mkdir(exist_ok=True)
+        (shutil.copytree if Path(local).is_dir() else shutil.copy)(local, mounted)
+    editable = ["install", "--no-deps", "--editable", home / "raygge-source"]
+    subprocess.run([*pip, "--python", python, *editable], check=True)
+    found = output(python, "-c", "from raygge.shipped import find; print(find('space', 'hqd_em'))")
+    assert Path(found.strip()).is_relative_to(home / "raygge-source")

@@ -31,7 +31,8 @@ class Account:
             import boto3
         except ImportError:
             raise InputError(
-                '`raygge aws` needs boto3. In the checkout, run: pip install -e ".[aws]"'
+                "`raygge aws` and `ray up` need boto3, which is raygge's `aws` extra. Run: "
+                "pip install boto3"
             ) from None
         from botocore.exceptions import BotoCoreError
 

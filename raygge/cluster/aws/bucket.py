@@ -6,6 +6,7 @@ from raygge.cluster.aws.account import Account, AwsError, Check
 
 
 def check_bucket(account: Account, name: str) -> Check:
+    """Check that the bucket is the account's own, and is in the cluster's region."""
     try:
         found = account.find(
             "s3", "head_bucket", "404", Bucket=name, ExpectedBucketOwner=account.id

@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
-import raygge
+from raygge import shipped
 from raygge.cluster.aws.machines import Image, InstanceType
 from raygge.errors import InputError
 from raygge.files import digest, read_text, write_text
+from raygge.versions import versions
 
 _STAMP = (
     "# `raygge aws` wrote this file, and replaces it only while it is unedited (checksum {}).\n"
@@ -26,12 +27,11 @@ Key = tuple[str | int, ...]
 
 
 class Template:
-    """This is the `cluster.yaml` of the checkout that the nodes will install."""
+    """This is the `cluster.yaml` that comes with this installation of raygge."""
 
     def __init__(self) -> None:
-        self._checkout = _checkout()
-        self._path = self._checkout / "cluster.yaml"
-        self._text = _without_stamp(read_text(self._path))
+        self._path = shipped.source("cluster.yaml")
+        self._text = read_text(self._path)
         try:
             self._root = yaml.compose(self._text, yaml.SafeLoader)
         except yaml.YAMLError as error:
@@ -42,6 +42,7 @@ class Template:
     def filled(
         self, region: str, zone: str, bucket: str, image: Image, worker: InstanceType, count: int
     ) -> str:
+        """Return the file's text with these values, and with this machine's paths and releases."""
         storage = shlex.quote(f"export RAYGGE_STORAGE={shlex.quote(f's3://{bucket}/raygge')}")
         values: dict[Key, Any] = {
             ("provider", "region"): region,
@@ -60,10 +61,9 @@ class Template:
             values[size] = max(int(self._node(size).value), image.gigabytes + _FREE_GIGABYTES)
         # With absolute paths, `ray up` works from any folder.
         for remote, local in self._node(("file_mounts",)).value:
-            values["file_mounts", remote.value] = str(
-                self._checkout / os.path.expanduser(local.value)
-            )
-        return self._replaced(values)
+            path = shipped.source(os.path.expanduser(local.value))
+            values["file_mounts", remote.value] = str(path.absolute())
+        return _pinned(self._replaced(values))
 
     def _storage_command(self) -> Key:
         for index, node in enumerate(self._node(("head_setup_commands",)).value):
@@ -103,30 +103,42 @@ class Template:
         )
 
 
-def require_replaceable(path: Path, overwrite: bool) -> None:
-    """Refuse a path that holds anything but a file that `write` left as it is."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"--out {path} is not a file. Give a name such as my-cluster.yaml.")
-    if overwrite or not os.path.lexists(path):
-        return
-    text = "" if path.is_symlink() else path.read_text(encoding="utf-8", errors="replace")
-    body = _without_stamp(text)
-    if text != _stamped(body):
-        why = "was not written by `raygge aws`" if text == body else "has been edited"
-        raise InputError(f"{path} {why}. Give another --out, or --overwrite to replace it.")
+def may_write(path: Path) -> bool:
+    """Return whether `path` is free, or is a file that `write` made and nobody has edited since.
+
+    Anything at `path` that `write` did not make is refused.
+    """
+    if not os.path.lexists(path):
+        return True
+    text = read_text(path) if path.is_file() and not path.is_symlink() else ""
+    if not text.startswith(_STAMP.partition("{")[0]):
+        raise InputError(f"{path} was not written by `raygge aws`. Give another --out.")
+    return text == _stamped(text.partition("\n")[2])
 
 
-def write(path: Path, text: str, overwrite: bool) -> None:
-    require_replaceable(path, overwrite)
-    write_text(path, _stamped(text))
+def write(path: Path, text: str) -> bool:
+    """Write the file unless it holds a user's edits, and return whether it was written."""
+    if allowed := may_write(path):
+        write_text(path, _stamped(text))
+    return allowed
 
 
 def _stamped(text: str) -> str:
     return _STAMP.format(digest(text)) + text
 
 
-def _without_stamp(text: str) -> str:
-    return text.partition("\n")[2] if text.startswith(_STAMP.partition("{")[0]) else text
+def _pinned(text: str) -> str:
+    """Name this machine's releases, in the install and in the tag of Ray's Docker image.
+
+    torch keeps its release, since the checks of the image and the cards are for its CUDA build.
+    """
+    own = versions()
+    prefixes = {"ray": "ray==|rayproject/ray:", "mlflow": "mlflow==", "optuna": "optuna=="}
+    for name, prefix in prefixes.items():
+        # A development build is on no index, so a node could not install it.
+        if re.fullmatch(r"[0-9.]+", own.get(name, "")):
+            text = re.sub(rf"\b({prefix})[0-9.]+", rf"\g<1>{own[name]}", text)
+    return text
 
 
 def _inline(value: Any) -> str:
@@ -134,13 +146,3 @@ def _inline(value: Any) -> str:
     style = '"' if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value) else None
     text = yaml.safe_dump([value], default_flow_style=True, default_style=style, width=sys.maxsize)
     return text.strip()[1:-1]
-
-
-def _checkout() -> Path:
-    """Return the checkout that raygge runs from, or else the one that the user is in."""
-    for folder in (Path(raygge.__file__).parent.parent, Path.cwd(), *Path.cwd().parents):
-        if all((folder / name).exists() for name in ("cluster.yaml", "pyproject.toml", "raygge")):
-            return folder.absolute()
-    raise InputError(
-        "the nodes install raygge from a checkout of it, and none is here. Run this command in one."
-    )

@@ -38,6 +38,7 @@ class Instance:
 
 
 def head_type(account: Account, name: str) -> InstanceType:
+    """Return the instance type, or refuse one that the region lacks."""
     return InstanceType(name, _describe(account, name)["VCpuInfo"]["DefaultVCpus"])
 
 

@@ -20,6 +20,7 @@ class Cost:
 
 
 def cost(account: Account, head: str, worker: str, count: int, spot: float | None) -> Cost:
+    """Return the cost of a head and `count` workers, whose present spot price is `spot`."""
     idle = _on_demand(account, head)
 
     def with_workers(price: float | None) -> float | None:

@@ -12,10 +12,12 @@ _ON_DEMAND = {"g": "L-DB2E81BA", "p": "L-417A185B"}
 
 
 def check_head(account: Account, head: InstanceType) -> Check:
+    """Check the quota of standard on-demand instances."""
     return _check(account, "on-demand quota", _STANDARD_ON_DEMAND, head, 1)
 
 
 def check_workers(account: Account, worker: InstanceType, count: int) -> Check:
+    """Check the spot quota of the workers' family. It fails only if not one worker could start."""
     family = worker.name[0]
     if family not in _SPOT:
         return Check("spot quota", "warning", f"Look up {worker.name}'s in Service Quotas.")

@@ -25,6 +25,7 @@ class _ConflictError(Exception):
 
 
 def check_roles(account: Account, bucket: str) -> Iterator[Check]:
+    """Yield a check of each role, which lists the changes that `grant` would make to it."""
     for role, name in _NAMES.items():
         try:
             changes = _missing(account, bucket, role)
