@@ -84,7 +84,7 @@ class Template:
         return text
 
     def _node(self, key: Key) -> yaml.Node:
-        node = self._root
+        node: Any = self._root
         for part in key:
             children: dict[str | int, yaml.Node] = {}
             if isinstance(node, yaml.MappingNode):
