@@ -56,6 +56,13 @@ class Location:
         parts = urlsplit(self.uri)
         return Location(parts._replace(path=f"{parts.path.rstrip('/')}/{quote(name)}").geturl())
 
+    def followed_by(self, suffix: str) -> "Location":
+        """Return the neighbour whose name is this one's followed by `suffix`."""
+        if self.path:
+            return Location(self.uri + suffix)
+        parts = urlsplit(self.uri)
+        return Location(parts._replace(path=parts.path.rstrip("/") + quote(suffix)).geturl())
+
     @property
     def path(self) -> Path | None:
         """The local path, or None for a bucket."""

@@ -1,42 +1,33 @@
-"""Shows how far an import has got."""
+"""Shows how far an import or a transfer has got."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 
 from rich import progress
 
-from raygge.cli.terminal import console, say
+from raygge.cli.terminal import console
 from raygge.data.importing.reporting import Reporter
-
-_LOG_SECONDS = 30
+from raygge.data.progress_lines import in_lines
 
 
 class Bars(Reporter):
     """Progress on standard error: a bar in a terminal, and occasional lines in a log."""
 
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+
     @contextlib.contextmanager
     def step(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-        errors = console(stderr=True)
-        if not errors.is_terminal:
-            errors.print(title)
-            done, shown = 0, time.monotonic()
-
-            def log(amount: int) -> None:
-                nonlocal done, shown
-                done += amount
-                if total and time.monotonic() - shown > _LOG_SECONDS:
-                    errors.print(f"{title}: {done / total:.0%}")
-                    shown = time.monotonic()
-
-            yield log
+        if not self._console.is_terminal:
+            with in_lines(self.note, title, total) as advance:
+                yield advance
             return
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn() if total else progress.TimeElapsedColumn(),
-            console=errors,
+            console=self._console,
             transient=True,
             redirect_stdout=False,
         ) as bars:
@@ -44,4 +35,4 @@ class Bars(Reporter):
             yield lambda amount: bars.advance(task, amount)
 
     def note(self, text: str) -> None:
-        say(text)
+        self._console.print(text)

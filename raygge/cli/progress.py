@@ -1,16 +1,17 @@
 """Progress on standard error: a live table in a terminal, and plain lines in a log."""
 
+import contextlib
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.live import Live
 from rich.table import Table
 
+from raygge.cli.data_progress import Bars
 from raygge.cli.tables import new_table, number
-from raygge.cli.terminal import console
 from raygge.driver.callback import Callback
 
 if TYPE_CHECKING:
@@ -22,12 +23,12 @@ _SECONDS_BETWEEN_LINES = 60
 _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed": "red"}
 
 
-class ProgressReporter(Callback):
+class ProgressReporter(Callback, Bars):
     def __init__(self) -> None:
+        super().__init__()
         self._objectives: Sequence[str] = ()
         self._every_epoch = False
         self._lengths: dict[str, int] = {}
-        self._console = console(stderr=True)
         self._console.file = sys.stderr  # as it is now: Ray's output is sent elsewhere later
         self._live = Live(
             console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
@@ -54,6 +55,18 @@ class ProgressReporter(Callback):
     def say(self, message: str) -> None:
         self._last_line = time.monotonic()
         self._console.print(message)
+
+    @contextlib.contextmanager
+    def step(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Show a bar in the table's place."""
+        was_live = self._live.is_started
+        self._live.stop()
+        try:
+            with super().step(title, total) as advance:
+                yield advance
+        finally:
+            if was_live:
+                self._live.start()
 
     def on_experiment_start(self, experiment: "Experiment", runs: Mapping[str, "Run"]) -> None:
         self._objectives, self._every_epoch = experiment.objectives, experiment.is_single_run

@@ -14,7 +14,8 @@ from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.job import Job, execute, explain
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
-from raygge.data.staging import DataSource
+from raygge.data.progress_lines import from_workers
+from raygge.data.staging import DataSource, fetched, share_store
 from raygge.driver.run_results import Decision, Progress, RunResult
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments.experiment import Experiment
@@ -89,19 +90,20 @@ class TuneExecutor:
         say(
             f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
         )
-        with connect(address, self._folder.ray_log, for_ray_train=self._resources.workers > 1):
+        with (
+            connect(address, self._folder.ray_log, for_ray_train=self._resources.workers > 1),
+            from_workers(say),
+        ):
             footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
             preflight = Preflight(request, self._folder.storage, footprint, joined=bool(address))
             allocation = preflight.require()
             for check in preflight.checks:
                 if check.status == "warning":
                     say(f"Warning: {check.detail}")
+            if not preflight.has_other_nodes:
+                fetched(request.dataset)
             for store in preflight.uploads:
-                copy, size = preflight.shared_copy(store), store.path.stat().st_size
-                if copy.size() != size:
-                    say(f"Copying the dataset ({in_units(size)}) to {copy}.")
-                    store.check()  # Other data must never take this fingerprint's place.
-                    copy.upload(store.path)
+                share_store(store.file, preflight.shared_copy(store), request.reporter)
             allocation = self._packed(allocation, preflight)
             say(f"Running {allocation}.")
             self._data = preflight.data

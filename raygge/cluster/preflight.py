@@ -8,7 +8,7 @@ from typing import Literal
 from raygge.cluster import survey
 from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.job import SHARE_STORAGE
-from raygge.cluster.probe import NodeStatus, free_bytes, probe
+from raygge.cluster.probe import NodeStatus, probe
 from raygge.cluster.resources import Allocation, ResourceRequest, allocate
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource
@@ -16,6 +16,7 @@ from raygge.data.store import FILE_NAME
 from raygge.errors import InputError, some
 from raygge.experiments.request import Request
 from raygge.storage import Location
+from raygge.transfers import free_bytes
 from raygge.versions import versions
 
 
@@ -63,19 +64,19 @@ class Preflight:
     @property
     def data(self) -> DataSource:
         request = self._request
-
-        def copies(store: Dataset) -> tuple[Location, ...]:
-            remote = request.remote_data if store is request.dataset else None
-            return *([remote] if remote else []), self.shared_copy(store)
-
-        source = DataSource.of(request.dataset, self._driver, copies)
+        source = DataSource.of(request.dataset, self._driver, lambda s: (self.shared_copy(s),))
         return replace(source, builtin=request.options.data is None)
 
     @property
+    def has_other_nodes(self) -> bool:
+        return len(self.nodes) > 1 or self._can_grow
+
+    @property
     def uploads(self) -> list[Dataset]:
-        """The stores that go through the storage. Test sets are small, so no node is asked."""
-        dataset, has_others = self._request.dataset, len(self.nodes) > 1 or self._can_grow
-        return [dataset] * self.needs_upload + [*dataset.test_sets.values()] * has_others
+        """The stores that go through the storage. No node is asked whether it sees a test set."""
+        dataset = self._request.dataset
+        with_sets = self.needs_upload or (self.has_other_nodes and not dataset.file.origin)
+        return [dataset] * self.needs_upload + [*dataset.test_sets.values()] * with_sets
 
     def shared_copy(self, store: Dataset) -> Location:
         """Return where the driver puts a store that other nodes cannot read at its own path."""
@@ -161,11 +162,17 @@ class Preflight:
 
     def _check_data(self) -> Check:
         request = self._request
-        size = request.dataset.path.stat().st_size
+        file, is_here = request.dataset.file, bool(self.data.path)
+        size, gpus = file.stamp.size, self.allocation.gpus if self.allocation else 0
+
+        def takes_a_copy(node: survey.Node) -> bool:
+            trains = node.cpus > 0 and node.gpus >= gpus
+            return node.id != self._driver or (trains and not is_here)
+
         needy = {
             node: found
             for node, found in self.statuses.items()
-            if node.id != self._driver and not found.has_cached_data
+            if takes_a_copy(node) and not found.has_cached_data
         }
         for node, found in needy.items():
             if found.free_cache_bytes < size:
@@ -175,9 +182,7 @@ class Preflight:
                     f"{node.name} has {in_units(found.free_cache_bytes)} free for a copy of "
                     f"{in_units(size)}. Free some, or set RAYGGE_CACHE there to a larger disk.",
                 )
-        detail = (
-            f"{request.dataset.path} ({in_units(size)}, fingerprint {request.dataset.fingerprint})"
-        )
+        detail = f"{file.place} ({in_units(size)}, fingerprint {file.fingerprint})"
         unseen = any(not found.sees_data for found in needy.values())
         # Nodes that do not exist yet cannot be asked, but they will have the storage.
         mount = request.storage.path if request.storage else None

@@ -1,12 +1,12 @@
 """What one node can see and do. It runs on that node."""
 
-import shutil
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 
+from raygge.data.staging import partial_bytes
 from raygge.files import cache_directory
 from raygge.storage import Location
+from raygge.transfers import find, free_bytes
 from raygge.versions import versions
 
 
@@ -36,13 +36,8 @@ def probe(
         storage_problem=_try_storage(marker, folder),
         sees_data=any(map(_is_readable, data)),
         has_cached_data=any(cache.glob(f"datasets/{fingerprint}/*.h5")),
-        free_cache_bytes=free_bytes(cache),
+        free_cache_bytes=free_bytes(cache) + partial_bytes(fingerprint),
     )
-
-
-def free_bytes(path: Path) -> int:
-    """Return the free space on the disk where `path` is, or would be."""
-    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
 
 def _try_storage(marker: Location, folder: Location) -> str | None:
@@ -59,7 +54,6 @@ def _try_storage(marker: Location, folder: Location) -> str | None:
 
 def _is_readable(file: Location) -> bool:
     try:
-        with file.open() as stream:
-            return bool(stream.read(1))
+        return bool((found := find(file)) and found.read(0, 1))
     except OSError:
         return False

@@ -44,7 +44,7 @@ def launch(
     """
     resources = ResourceRequest.of(options)
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
-    request, experiment = build_or_resume(Request(options), build, say)
+    request, experiment = build_or_resume(Request(options, progress), build, say)
     for line in _introduction(experiment):
         say(line)
     if dry_run:

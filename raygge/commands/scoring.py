@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from raygge.data.dataset import Dataset
-from raygge.data.staging import open_data
+from raygge.data.importing.reporting import Reporter
+from raygge.data.staging import SILENT, open_data
 from raygge.errors import InputError, unknown
 from raygge.training.evaluation import is_scorable
 from raygge.training.grounding import GroundingConfig
@@ -12,9 +13,11 @@ from raygge.training.scorecard import scorecard
 from raygge.training.trained import TrainedModel
 
 
-def open_for(model: TrainedModel, data: str | None, say: Callable[[str], None]) -> Dataset:
+def open_for(
+    model: TrainedModel, data: str | None, say: Callable[[str], None], reporter: Reporter = SILENT
+) -> Dataset:
     """Open a dataset in the model's vocabularies, with a note if it learnt from another."""
-    dataset, _ = open_data(data)
+    dataset = open_data(data, reporter)
     try:
         view = model.view(dataset)
     except InputError as error:

@@ -15,7 +15,7 @@ from raygge.data.encoding import SparseRows, Split, Vocabulary, positions
 from raygge.data.images import Images
 from raygge.data.records import Question
 from raygge.data.splits import ROLES, in_order
-from raygge.data.store_file import MappedArray, StoreFile, reading
+from raygge.data.store_file import StoreFile, reading
 from raygge.errors import DatasetError
 
 
@@ -55,8 +55,8 @@ class Dataset:
         """The regions of the images, or None for a text-only set."""
         if not self._has("images"):
             return None
-        features: Any = MappedArray(self.file, "images/features")
-        boxes: Any = MappedArray(self.file, "images/boxes") if self._has("images/boxes") else None
+        features = self.file.array("images/features")
+        boxes = self.file.array("images/boxes") if self._has("images/boxes") else None
         return Images(self._array("images/offsets"), features, boxes)
 
     @cached_property

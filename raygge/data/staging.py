@@ -1,24 +1,29 @@
 """Brings a dataset to a node once: to a local cache, checked by its fingerprint."""
 
 import contextlib
-import errno
 import functools
-import json
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
-from filelock import FileLock
+from filelock import FileLock, Timeout
+from rich.filesize import decimal
 
+from raygge import transfers
 from raygge.data.builtin import builtin_dataset
 from raygge.data.dataset import Dataset
+from raygge.data.importing.reporting import Reporter
+from raygge.data.progress_lines import ToDriver
+from raygge.data.remote_store import RemoteStore, cache_path
 from raygge.data.store import FILE_NAME, TEST_SETS
 from raygge.data.store_file import Stamp, StoreFile, reading, replaced
-from raygge.errors import DatasetError, DatasetReplacedError, InputError
-from raygge.files import cache_directory
+from raygge.errors import DatasetError, DatasetReplacedError, InputError, is_disk_full
+from raygge.files import put_in_place
 from raygge.storage import Location
+
+SILENT = Reporter()
+_UNCHECKED = "unchecked"
+_PATIENCE_SECONDS = 10
 
 
 class TransferError(DatasetError, OSError):
@@ -29,7 +34,7 @@ class TransferError(DatasetError, OSError):
 class DataSource:
     fingerprint: str
     path: str
-    """The store on the driver's node, where it is read in place."""
+    """The store on the driver's node, where it is read in place. It is empty if there is none."""
     driver_node: str = ""
     copies: tuple[Location, ...] = ()
     """Where else other nodes may find it."""
@@ -46,33 +51,73 @@ class DataSource:
         driver_node: str = "",
         copies: Callable[[Dataset], tuple[Location, ...]] = lambda store: (),
     ) -> "DataSource":
+        """With no `driver_node` this process trains, so a dataset in a bucket is fetched now."""
+        dataset = dataset if driver_node else fetched(dataset)
         sets = tuple((n, cls.of(own, driver_node, copies)) for n, own in dataset.test_sets.items())
-        path, stamp = str(dataset.path), dataset.file.stamp
-        return cls(dataset.fingerprint, path, driver_node, copies(dataset), False, sets, stamp)
+        file = dataset.file
+        places = (*([file.origin] if file.origin else []), *copies(dataset))
+        path = "" if isinstance(file, RemoteStore) else str(file.path)
+        return cls(dataset.fingerprint, path, driver_node, places, False, sets, file.stamp)
 
     def candidates(self) -> list[Location]:
-        return [*self.copies, Location(self.path)]
+        return [*self.copies, *([Location(self.path)] if self.path else [])]
 
 
-def open_data(given: str | None) -> tuple[Dataset, Location | None]:
-    """Return the dataset that `--data` names, and its place in a bucket if it came from one."""
+def open_data(given: str | None, reporter: Reporter = SILENT) -> Dataset:
+    """Return the dataset that `--data` names, whole and on this machine."""
+    return fetched(preview_data(given, reporter))
+
+
+def preview_data(given: str | None, reporter: Reporter = SILENT) -> Dataset:
+    """Return the dataset that `--data` names, and leave its features in the bucket if it has one.
+
+    They are then only a sample, as `RemoteStore` explains. `fetched` and `stage` give them all.
+    """
     if given is None:
-        return builtin_dataset(), None
+        return builtin_dataset()
     location = Location.parse(given, "--data")
     if location.path:
-        return Dataset(location.path), None
-    remote = location / FILE_NAME
+        return Dataset(location.path)
+    main, sets = _preview(location / FILE_NAME, reporter), {}
     try:
-        fingerprint, _ = _header(remote)
-        sets = {}
-        for name in (location / TEST_SETS).names():
-            if (file := location / TEST_SETS / name / FILE_NAME).size() is not None:
-                own, extends = _header(file)
-                if extends == fingerprint:
-                    sets[name] = Dataset(_cached(own, [file]), {})
-        return Dataset(_cached(fingerprint, [remote]), sets), remote
-    except (OSError, KeyError) as error:
+        files = {n: location / TEST_SETS / n / FILE_NAME for n in (location / TEST_SETS).names()}
+        files = {name: file for name, file in files.items() if file.size() is not None}
+    except OSError as error:
         raise DatasetError(f"cannot read a dataset at {location}: {error}") from None
+    for name, file in files.items():
+        own = Dataset(_preview(file, reporter), {})
+        if own.source.get("extends") == main.fingerprint:
+            sets[name] = own
+    return Dataset(main, sets)
+
+
+def fetched(dataset: Dataset) -> Dataset:
+    """Return `dataset` with every store on this machine."""
+    if not any(isinstance(d.file, RemoteStore) for d in (dataset, *dataset.test_sets.values())):
+        return dataset
+    sets = {name: fetched(own) for name, own in dataset.test_sets.items()}
+    return Dataset(_whole(dataset.file), sets)
+
+
+def share_store(store: StoreFile, copy: Location, reporter: Reporter) -> None:
+    """Put a store at `copy` for other nodes, unless it is there already."""
+    if transfers.is_uploaded(copy, size := store.stamp.size):
+        return
+    store = _whole(store)
+
+    def send() -> transfers.Index:
+        with reporter.step(f"Copying the dataset ({decimal(size)}) to {copy}", size) as advance:
+            return transfers.upload_parts(store.path, copy, advance)
+
+    store.steadily(send).publish(copy)  # Other data must never take this fingerprint's place.
+
+
+def partial_bytes(fingerprint: str) -> int:
+    """Return how much of this node's disk an unfinished copy of a store holds."""
+    folder = cache_path(fingerprint).with_name(_UNCHECKED)
+    with contextlib.suppress(FileNotFoundError):
+        return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+    return 0
 
 
 def stage(source: DataSource, node: str) -> Dataset:
@@ -97,45 +142,71 @@ stage.cache_clear = _opened.cache_clear  # type: ignore[attr-defined]
 
 
 def _stored(source: DataSource, node: str) -> StoreFile:
-    if node == source.driver_node:
+    if node == source.driver_node and source.path:
         return StoreFile(Path(source.path), source.fingerprint, source.stamp)
     if source.builtin and (generated := builtin_dataset()).fingerprint == source.fingerprint:
         return generated.file
-    return _cached(source.fingerprint, source.candidates())
+    return _cached(source.fingerprint, source.candidates(), ToDriver())
 
 
-def _header(location: Location) -> tuple[str, str | None]:
-    """Return a store's fingerprint, and that of the dataset it extends, without fetching it all."""
-    with location.open() as stream, h5py.File(stream, "r") as file:
-        fingerprint, source = str(file.attrs["fingerprint"]), file.attrs["source"]
-    if not fingerprint.isalnum():
-        raise OSError("its fingerprint is damaged")
-    return fingerprint, json.loads(source).get("extends")
+def _preview(origin: Location, reporter: Reporter) -> StoreFile:
+    """Return this node's copy of a store if it has one, and else the store where it lies."""
+    remote = RemoteStore(origin, reporter)
+    file = _in_cache(remote.fingerprint) or remote
+    file.origin = origin
+    return file
 
 
-def _cached(fingerprint: str, candidates: list[Location]) -> StoreFile:
-    target = cache_directory() / "datasets" / fingerprint / FILE_NAME
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _whole(file: StoreFile) -> StoreFile:
+    if not isinstance(file, RemoteStore):
+        return file
+    try:
+        copy = _cached(file.fingerprint, [file.origin], file.reporter)
+    except TransferError:
+        raise
+    except OSError as error:
+        raise DatasetError(f"cannot fetch {file.origin}: {error.strerror or error}.") from None
+    copy.origin = file.origin
+    return copy
+
+
+def _in_cache(fingerprint: str) -> StoreFile | None:
+    with contextlib.suppress(DatasetError):
+        return StoreFile(cache_path(fingerprint), fingerprint)
+    return None
+
+
+def _cached(fingerprint: str, candidates: list[Location], reporter: Reporter) -> StoreFile:
     # The first trial to ask copies it while the others wait.
-    with FileLock(target.with_name("lock")):
-        with contextlib.suppress(DatasetError):
-            return StoreFile(target, fingerprint)
-        _fetch(candidates, target, fingerprint)
-        return StoreFile(target, fingerprint)
+    with _turn(cache_path(fingerprint).with_name("lock"), reporter):
+        return _in_cache(fingerprint) or _fetch(candidates, fingerprint, reporter)
 
 
-def _fetch(candidates: list[Location], target: Path, fingerprint: str) -> None:
-    """Copy the first sound candidate to `target`."""
+@contextlib.contextmanager
+def _turn(path: Path, reporter: Reporter) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(_PATIENCE_SECONDS)
+    except Timeout:
+        with reporter.step("Waiting for another process that is fetching the dataset"):
+            held = lock.acquire()
+    with held:
+        yield
+
+
+def _fetch(candidates: list[Location], fingerprint: str, reporter: Reporter) -> StoreFile:
+    """Copy the first sound candidate to the cache."""
     problems, replacement, may_recover = [], None, False
     for candidate in candidates:
         try:
-            if candidate.size() is not None:
-                return _copy(candidate, target, fingerprint)
+            if transfers.find(candidate):
+                return _copy(RemoteStore(candidate, reporter), fingerprint, reporter)
             problems.append(f"{candidate} is not visible from here, or its disk is away")
         except DatasetReplacedError as error:
             replacement = error
-        except (InputError, OSError, KeyError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        except (InputError, OSError) as error:
+            if is_disk_full(error):
                 raise
             may_recover = True
             problems.append(f"{candidate}: {error}")
@@ -144,18 +215,25 @@ def _fetch(candidates: list[Location], target: Path, fingerprint: str) -> None:
     raise TransferError(f"the dataset did not reach this node: {'; '.join(problems)}")
 
 
-def _copy(source: Location, target: Path, fingerprint: str) -> None:
-    """Copy one store. The copy takes its name only once it is checked."""
-    found = StoreFile(source.path).fingerprint if source.path else _header(source)[0]
-    if found != fingerprint:
-        raise replaced(source, fingerprint, found)
-    unchecked = target.with_name("unchecked") / FILE_NAME
-    shutil.rmtree(unchecked.parent, ignore_errors=True)  # what a killed copy left
+def _copy(store: RemoteStore, fingerprint: str, reporter: Reporter) -> StoreFile:
+    """Copy one store, or the rest of it. The copy takes its name only once it is checked."""
+    if store.fingerprint != fingerprint:
+        raise replaced(store.origin, fingerprint, store.fingerprint)
+    download = transfers.Download(store.source, store.path.with_name(_UNCHECKED), FILE_NAME)
+    what, size = "the rest of " * download.resumes, download.missing_bytes
+    title = f"Fetching {what}the dataset ({decimal(size)}) from {store.origin}"
+    with reporter.step(title, size) as advance:
+        download.finish(advance)
     try:
-        source.download(unchecked)
-        copy = StoreFile(unchecked)
-        if copy.fingerprint != fingerprint or not copy.is_intact():
-            raise DatasetError(f"its content does not match the fingerprint {fingerprint}")
-        unchecked.replace(target)
-    finally:
-        shutil.rmtree(unchecked.parent, ignore_errors=True)
+        with reporter.step("Checking the copy against its fingerprint"):
+            if not StoreFile(download.file, fingerprint).is_intact():
+                raise DatasetError(f"its content does not match the fingerprint {fingerprint}")
+    except InputError:
+        download.discard()
+        if download.resumes:  # What was kept may be to blame, as after a power cut.
+            return _copy(store, fingerprint, reporter)
+        raise
+    put_in_place(download.file, store.path)
+    download.discard()
+    reporter.note(f"The dataset is ready in {store.path.parent}.")
+    return StoreFile(store.path, fingerprint)

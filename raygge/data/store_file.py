@@ -18,6 +18,7 @@ import numpy as np
 from raygge.data import store
 from raygge.errors import DatasetError, DatasetReplacedError
 from raygge.files import check_format
+from raygge.storage import Location
 
 T = TypeVar("T")
 
@@ -36,15 +37,27 @@ class Stamp(NamedTuple):
 class StoreFile:
     """The file of one store. It keeps no handle, so it outlasts a disk that is mounted again."""
 
+    origin: Location | None = None
+    """The store's place in a bucket, if it came from one."""
+
     def __init__(self, path: Path, fingerprint: str = "", stamp: Stamp | None = None) -> None:
         """Open `path`. A `fingerprint` is what it must hold, and did hold at `stamp`."""
         self.path, self.fingerprint = path, fingerprint
         self.stamp = stamp or self._look()
         attributes = self.read(lambda file: dict(file.attrs))
         version = np.asarray(attributes.get("format_version")).item()
-        check_format(path, version, store.FORMAT_VERSION)
-        with reading(path):
+        check_format(self.place, version, store.FORMAT_VERSION)
+        with reading(self.place):
             self.fingerprint = attributes["fingerprint"]
+
+    @property
+    def place(self) -> Path | Location:
+        """Where reads go."""
+        return self.path
+
+    def array(self, name: str) -> Any:
+        """Return an array that is too large to load."""
+        return MappedArray(self, name)
 
     def read(self, fetch: Callable[[h5py.File], T]) -> T:
         """Return what `fetch` takes from the file, which is blamed for any error in `fetch`."""
@@ -68,7 +81,7 @@ class StoreFile:
             else:
                 if self._look() == before:
                     return result
-        raise DatasetError(f"{self.path} keeps changing. Wait for whatever is writing to it.")
+        raise DatasetError(f"{self.place} keeps changing. Wait for whatever is writing to it.")
 
     def check(self) -> Stamp:
         """Make sure that the file still holds this store, and return its stamp."""
@@ -76,9 +89,7 @@ class StoreFile:
         if stamp != self.stamp and self.fingerprint:
             with self._open() as file:
                 self._check_header(file)
-            # A copy in place may have reached the features, and not yet the header.
-            if not self.is_intact():
-                raise _damaged(self.path, "its content no longer matches its fingerprint")
+            self._check_content()
         self.stamp = stamp
         return stamp
 
@@ -89,7 +100,12 @@ class StoreFile:
 
     def _check_header(self, file: h5py.File) -> None:
         if self.fingerprint and (found := file.attrs["fingerprint"]) != self.fingerprint:
-            raise replaced(self.path, self.fingerprint, found)
+            raise replaced(self.place, self.fingerprint, found)
+
+    def _check_content(self) -> None:
+        # A copy in place may have reached the features, and not yet the header.
+        if not self.is_intact():
+            raise _damaged(self.place, "its content no longer matches its fingerprint")
 
     def _look(self) -> Stamp:
         with reading(self.path):

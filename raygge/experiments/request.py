@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from raygge.config import Settings, anchor_classes
+from raygge.data.importing.reporting import Reporter
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
 from raygge.data.splits import Metric
-from raygge.data.staging import open_data
+from raygge.data.staging import SILENT, preview_data
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.plugins import Sources
@@ -46,15 +47,21 @@ class Options:
 
 
 class Request:
-    """The options of a command, checked, with the dataset open."""
+    """The options of a command, checked, with the dataset open.
 
-    def __init__(self, options: Options) -> None:
+    The features of a dataset in a bucket stay there until something on this machine trains.
+    """
+
+    def __init__(self, options: Options, progress: object = None) -> None:
+        """`progress` is shown the transfers of the dataset, if it is a `Reporter`."""
         self.options = options
+        self.reporter = progress if isinstance(progress, Reporter) else SILENT
         if options.name is not None:
             _check_name(options.name)
         self.out = options.out.expanduser().absolute()
         self.storage = Location.parse(options.storage, "--storage") if options.storage else None
-        self.dataset, self.remote_data = open_data(options.data)
+        self.dataset = preview_data(options.data, self.reporter)
+        self.remote_data = self.dataset.file.origin
         self.presets = choose_presets(options.presets, self.dataset)
         self.info = DataInfo.of(self.dataset)
         if options.dev_from_test is not None and not 0 < options.dev_from_test < 1:
