@@ -4,14 +4,14 @@ pyarrow can neither resume nor abort a multipart upload. So an upload is a folde
 each named after its content, and an index that is written last makes them a file.
 """
 
+import contextlib
 import errno
 import hashlib
 import json
 import math
-import os
 import re
 import shutil
-import time
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass
@@ -66,12 +66,12 @@ def find(location: Location) -> Source | None:
     if index := _index_of(location):
         return _in_parts(location, index)
     try:
+        found = location.path.stat() if location.path else None
         stream = location.open()
     except FileNotFoundError:
         return None
-    if location.path:
-        found = os.fstat(stream.fileno())
-        version = [found.st_mtime_ns, found.st_ctime_ns]
+    if found:
+        version = [str(found.st_mtime_ns), str(found.st_ctime_ns)]
     else:
         about = stream.metadata()
         version = [str(about.get(key)) for key in ("ETag", "generation")]  # S3's, and Google's
@@ -82,7 +82,7 @@ def find(location: Location) -> Source | None:
 
 
 class Download:
-    """A copy of `source` that grows in `folder`, which must be this download's alone.
+    """A copy of `source` that grows in `folder`. Only one may use that folder at a time.
 
     A journal holds the source's version and then a byte for each block, which is set once the block
     is written. After a power cut it may claim too much, so check the finished `file`.
@@ -124,7 +124,11 @@ class Download:
             raise OSError(f"{source.location} changed while it was being copied")
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        """Remove what this download wrote, and its folder unless that holds anything else."""
+        for path in (self._journal, self.file):
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._folder.rmdir()
 
     def _length(self, number: int) -> int:
         return min(BLOCK_BYTES, self._source.size - number * BLOCK_BYTES)
@@ -210,19 +214,18 @@ def _in_parts(location: Location, index: Index) -> Source:
 
 def _side_by_side(move: Callable[[int], int], blocks: Iterable[int], advance: Advance) -> None:
     """Move each block. An error or Ctrl-C lets those under way finish, and starts no other."""
-    stopped = False
+    stopped = threading.Event()
 
     def persist(number: int) -> int:
-        nonlocal stopped
         pauses = list(_PAUSES)
-        while not stopped:
+        while not stopped.is_set():
             try:
                 return move(number)
             except OSError as error:
                 if not pauses or is_disk_full(error) or isinstance(error, FileNotFoundError):
-                    stopped = True
+                    stopped.set()
                     raise
-                time.sleep(pauses.pop(0))
+                stopped.wait(pauses.pop(0))
         return 0
 
     with ThreadPoolExecutor(STREAMS) as threads:
@@ -230,7 +233,7 @@ def _side_by_side(move: Callable[[int], int], blocks: Iterable[int], advance: Ad
             for future in as_completed([threads.submit(persist, number) for number in blocks]):
                 advance(future.result())
         finally:
-            stopped = True
+            stopped.set()
 
 
 def _write_at(path: Path, offset: int, content: bytes) -> None:

@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
+from raygge.cli.data_progress import Bars
 from raygge.cli.flags import Json
 from raygge.cli.terminal import print_json, say
 from raygge.data.splits import Metric
@@ -53,7 +54,7 @@ def evaluate(
     except InputError as error:
         raise InputError("--cgd-" + str(error).replace("_", "-")) from None
     model = TrainedModel(checkpoint, code)
-    dataset = open_for(model, data, say)
+    dataset = open_for(model, data, say, Bars())
     result = score_splits(model, dataset, split, grounding, say, official_evaluator)
     if as_json:
         print_json(result)

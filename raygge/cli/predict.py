@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
+from raygge.cli.data_progress import Bars
 from raygge.cli.flags import Json
 from raygge.cli.terminal import console, print_json, say
 from raygge.errors import InputError, some
@@ -115,7 +116,7 @@ def _write_results(
 ) -> dict[str, Any]:
     from raygge.commands.scoring import open_for
 
-    dataset = open_for(model, data, say)
+    dataset = open_for(model, data, say, Bars())
     path = _result_file(out, [*inputs, *dataset.paths()])
     answers = model.predict(dataset, split).answers
     ids = [question.id for question in dataset.questions(split)]
@@ -147,7 +148,7 @@ def _picture(
     if data is None and model.data.image_model:
         raise InputError(f"there is no image file at {image}. For an image's id, add --data.")
     # A file stands for the stored features of the image with its name.
-    dataset = open_for(model, data, say)
+    dataset = open_for(model, data, say, Bars())
     index = ImageIndex((image_key(name), row) for row, name in enumerate(dataset.image_ids))
     if len(rows := index.find(image_key(image))) != 1:
         raise InputError(

@@ -42,6 +42,7 @@ class LocalExecutor:
     def prepared(self) -> Iterator[None]:
         has_gpu = allocate(self._resources, [this_machine()]).gpus
         self._device = torch.device("cuda" if has_gpu else "cpu")
+        self._data = DataSource.of(fetched(self._experiment.dataset))
         yield
 
     def run(self, scheduler: Scheduler) -> None:
@@ -59,10 +60,9 @@ class LocalExecutor:
             if scheduler.on_result(run.key, progress) is not Decision.CONTINUE:
                 raise _StopTraining
 
-        data = DataSource.of(self._experiment.dataset)
-        job = Job.of(run, self._folder, data, self._experiment.code)
+        job = Job.of(run, self._folder, self._data, self._experiment.code)
         try:
-            return execute(job, data.driver_node, self._device, send)
+            return execute(job, self._data.driver_node, self._device, send)
         except Exception as error:
             if (result := explain(error)) is None:
                 raise  # For a bug in a method, its own traceback is the best message.

@@ -9,6 +9,7 @@ from raygge.cluster.estimate import Footprint, time_workload
 from raygge.cluster.resources import ResourceRequest, allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
 from raygge.commands.doctor import survey_cluster
+from raygge.data.progress_lines import from_workers
 from raygge.data.staging import stage
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Options, Request
@@ -26,7 +27,7 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
     footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
     timed = None
     if address := None if runs_in_process(experiment, options) else find_cluster(options.address):
-        with connect(address):
+        with connect(address), from_workers(request.reporter.note):
             preflight = survey_cluster(request, footprint, joined=True)
             allocation, data, code = preflight.require(), preflight.data, experiment.code
             # A dry run rents no machine, so it uses a GPU only if one is already running.

@@ -10,6 +10,7 @@ from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
 from raygge.commands.dry_run import estimate, runs_in_process
 from raygge.commands.resuming import build_or_resume
+from raygge.data.importing.reporting import Reporter
 from raygge.driver import driver
 from raygge.driver.callback import Callback
 from raygge.driver.housekeeping import CheckpointRetention, Snapshots
@@ -38,13 +39,14 @@ def launch(
 
     Args:
         build: A command's own `build` from `raygge.experiments`, with its arguments bound.
-        progress: The callback that shows runs to the user.
+        progress: The callback that shows runs to the user, and transfers if it is a `Reporter`.
         say: Where messages for the user go.
         dry_run: Return the plan and its cost, and start nothing.
     """
     resources = ResourceRequest.of(options)
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
-    request, experiment = build_or_resume(Request(options, progress), build, say)
+    reporter = progress if isinstance(progress, Reporter) else Reporter()
+    request, experiment = build_or_resume(Request(options, reporter), build, say)
     for line in _introduction(experiment):
         say(line)
     if dry_run:

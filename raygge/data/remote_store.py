@@ -42,6 +42,7 @@ class RemoteStore(StoreFile):
         """`reporter` is shown the progress if the store is fetched later."""
         self.origin, self.reporter = origin, reporter
         self._pages: _Pages | None = None
+        self._places = [origin]
         super().__init__(Path())
         if not str(self.fingerprint).isalnum():
             raise DatasetError(f"the fingerprint of {origin} is damaged. Import it again.")
@@ -57,6 +58,10 @@ class RemoteStore(StoreFile):
         assert self._pages
         return self._pages.source
 
+    def prefer_copy(self) -> None:
+        """Read this node's checked copy from now on, for as long as it is there."""
+        self._places, self._pages = [Location(str(self.path)), self.origin], None
+
     def array(self, name: str) -> "_Sample":
         return _Sample(self, name)
 
@@ -67,7 +72,7 @@ class RemoteStore(StoreFile):
         # Pages that were all fetched before the last look belong together, whatever came later.
         if self._pages is None or self._pages.has_fetched:
             try:
-                found = transfers.find(self.origin)
+                found = next(filter(None, map(transfers.find, self._places)), None)
             except OSError as error:
                 raise self._out_of_reach(error) from None
             if found is None:
@@ -102,6 +107,10 @@ class _Sample:
 
     def __len__(self) -> int:
         return int(self.shape[0])
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        wanted = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        return self.take(wanted, axis=0)
 
     def take(self, rows: np.ndarray, **options: Any) -> np.ndarray:
         return self._first.take(rows % len(self._first), **options)

@@ -51,8 +51,6 @@ class DataSource:
         driver_node: str = "",
         copies: Callable[[Dataset], tuple[Location, ...]] = lambda store: (),
     ) -> "DataSource":
-        """With no `driver_node` this process trains, so a dataset in a bucket is fetched now."""
-        dataset = dataset if driver_node else fetched(dataset)
         sets = tuple((n, cls.of(own, driver_node, copies)) for n, own in dataset.test_sets.items())
         file = dataset.file
         places = (*([file.origin] if file.origin else []), *copies(dataset))
@@ -114,9 +112,8 @@ def share_store(store: StoreFile, copy: Location, reporter: Reporter) -> None:
 
 def partial_bytes(fingerprint: str) -> int:
     """Return how much of this node's disk an unfinished copy of a store holds."""
-    folder = cache_path(fingerprint).with_name(_UNCHECKED)
-    with contextlib.suppress(FileNotFoundError):
-        return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+    with contextlib.suppress(OSError):
+        return (cache_path(fingerprint).with_name(_UNCHECKED) / FILE_NAME).stat().st_blocks * 512
     return 0
 
 
@@ -167,6 +164,7 @@ def _whole(file: StoreFile) -> StoreFile:
     except OSError as error:
         raise DatasetError(f"cannot fetch {file.origin}: {error.strerror or error}.") from None
     copy.origin = file.origin
+    file.prefer_copy()
     return copy
 
 

@@ -52,10 +52,9 @@ class Request:
     The features of a dataset in a bucket stay there until something on this machine trains.
     """
 
-    def __init__(self, options: Options, progress: object = None) -> None:
-        """`progress` is shown the transfers of the dataset, if it is a `Reporter`."""
-        self.options = options
-        self.reporter = progress if isinstance(progress, Reporter) else SILENT
+    def __init__(self, options: Options, reporter: Reporter = SILENT) -> None:
+        """`reporter` is shown the transfers of the dataset."""
+        self.options, self.reporter = options, reporter
         if options.name is not None:
             _check_name(options.name)
         self.out = options.out.expanduser().absolute()

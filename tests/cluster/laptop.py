@@ -81,7 +81,10 @@ def unshared_storage_is_refused():
 
 
 def one_trial_spans_both_nodes():
-    call("ray", "exec", CLUSTER, f"{SWEEP} --name wide --workers 2 --trials 1 --set train.epochs=2")
+    command = f"{SWEEP} --name wide --workers 2 --trials 1 --set train.epochs=2"
+    said = call("ray", "exec", CLUSTER, command)
+    assert "Copying the dataset" in said, said
+    assert "host2: Fetching the dataset" in said, said
     assert read("runs/wide/result.json")["best"]["state"] == "complete"
     assert "dataset.h5" in on(WORKER, "find ~/.cache/raygge/datasets")
 

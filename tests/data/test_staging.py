@@ -1,12 +1,16 @@
 import shutil
+import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import pytest
 
+from raygge.data import progress_lines
 from raygge.data.staging import DataSource, stage
 from raygge.errors import InputError
 from raygge.storage import Location
+from raygge.transfers import Download
 from tests.data.samples import import_data, write_json
 
 
@@ -22,8 +26,8 @@ def test_the_drivers_node_reads_the_store_in_place(tiny):
 
 
 def test_trials_that_ask_at_once_share_one_copy(tiny, cache, monkeypatch):
-    copies, download = [], Location.download
-    monkeypatch.setattr(Location, "download", lambda *a: (copies.append(a), download(*a)))
+    copies, download = [], Download.finish
+    monkeypatch.setattr(Download, "finish", lambda *a: (copies.append(a), download(*a)))
     source = DataSource(tiny.fingerprint, str(tiny.path), "head")
     with ThreadPoolExecutor(4) as pool:
         staged = list(pool.map(lambda n: stage(source, f"worker {n}"), range(4)))
@@ -65,3 +69,16 @@ def test_a_worker_gets_the_test_sets_that_the_driver_began_with(tiny, tmp_path, 
     for node in ("head", "worker"):
         assert stage(source, node).sizes == tiny.sizes | {"test/first": 7}
     assert len(list(cache.rglob("*.h5"))) == 2
+
+
+def test_a_workers_progress_is_picked_out_of_rays_output(tiny, capsys, monkeypatch):
+    monkeypatch.setattr(progress_lines, "_SECONDS_BETWEEN_LINES", -1)
+    stage(DataSource.of(tiny, "head"), "worker")
+    written, said = capsys.readouterr().err.splitlines(), []
+    with progress_lines.from_workers(said.append):
+        for line in [*written, "another line"]:
+            print(f"\x1b[36m(train pid=7)\x1b[0m {line}\x1b[32m [repeated 2x]", file=sys.stderr)
+    assert said == [line.partition("] ")[2] for line in written]
+    assert said[0].startswith(f"{socket.gethostname()}: Fetching the dataset")
+    assert f"{said[0]}: 100%" in said
+    assert "another line" in capsys.readouterr().err

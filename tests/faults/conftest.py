@@ -31,12 +31,14 @@ def bucket(isolated, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("s3"), free_port()
     keys = {"AWS_ACCESS_KEY_ID": "raygge", "AWS_SECRET_ACCESS_KEY": "s3-secret-hunter2"}
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-s3", f"-s3.port={port}"]
-    command += [f"-s3.port.grpc={free_port()}", "-master.volumeSizeLimitMB=64", "-volume.max=32"]
+    command += [f"-s3.port.grpc={free_port()}", "-master.volumeSizeLimitMB=2000", "-volume.max=8"]
     # Its sockets in /tmp are named after its ports, so two servers must not share the defaults.
     for part in ("master", "volume", "filer"):
         command += [f"-{part}.port={free_port()}", f"-{part}.port.grpc={free_port()}"]
+    # In its first 15 s it makes only one volume, and a write that asks for the usual seven waits.
+    env = os.environ | keys | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
-        Background(command, folder, env=os.environ | keys, cwd=folder) as server,
+        Background(command, folder, env=env, cwd=folder) as server,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name, value in (keys | {"AWS_EC2_METADATA_DISABLED": "true"}).items():

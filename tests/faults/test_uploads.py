@@ -26,6 +26,14 @@ def folder(bucket, tmp_path):
     return Location(bucket) / tmp_path.name
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 def sparse(path, size):
     with path.open("wb") as file:
         file.truncate(size)
@@ -45,7 +53,7 @@ def fail():
 @pytest.mark.parametrize("after", [0, 40 * MB])
 @pytest.mark.parametrize("fault", ["read error", "Ctrl-C", "file cut"])
 def test_an_upload_that_is_cut_short_changes_nothing(
-    folder, tmp_path, monkeypatch, fault, after, earlier
+    folder, tmp_path, monkeypatch, ctrl_c, fault, after, earlier
 ):
     source, target = sparse(tmp_path / "source", 80 * MB), folder / "model"
     strike, error = {
@@ -162,4 +170,4 @@ def test_a_buckets_dataset_has_only_the_test_sets_made_for_it(folder, tiny, tmp_
     (folder / "dataset.h5").upload(tiny.path)
     for name, path in {"own": own.path, "other": tiny.path}.items():
         (folder / "test_sets" / name / "dataset.h5").upload(path)
-    assert list(open_data(str(folder))[0].test_sets) == ["own"]
+    assert list(open_data(str(folder)).test_sets) == ["own"]
