@@ -40,10 +40,10 @@ def in_lines(
 class ToDriver(Reporter):
     """A worker's progress, which `from_workers` shows on the driver."""
 
-    def step(
-        self, title: str, total: int | None = None
-    ) -> contextlib.AbstractContextManager[Callable[[int], None]]:
-        return in_lines(self.note, title, total)
+    @contextlib.contextmanager
+    def step(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        with in_lines(self.note, title, total) as advance:
+            yield advance
 
     def note(self, text: str) -> None:
         sys.stderr.write(f"{_MARK}{socket.gethostname()}: {text}\n")

@@ -16,7 +16,7 @@ from raygge.commands.review import prepare_review
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 from tests.commands import RAYGGE, Background, assert_same_weights, free_port, mlflow_client
-from tests.faults.conftest import bucket, isolated  # noqa: F401
+from tests.faults.conftest import bucket, isolated, s3_port  # noqa: F401
 from tests.support import ROOT
 
 pytestmark = pytest.mark.usefixtures("without_ray")
