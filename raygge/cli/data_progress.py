@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from rich import progress
+from rich.table import Column
 
 from raygge.cli.terminal import console
 from raygge.data.importing.reporting import Reporter
@@ -23,7 +24,10 @@ class Bars(Reporter):
                 yield advance
             return
         with progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
+            # A title with a long URI is folded, so that it leaves room for the bar.
+            progress.TextColumn(
+                "{task.description}", markup=False, table_column=Column(overflow="fold")
+            ),
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn() if total else progress.TimeElapsedColumn(),
