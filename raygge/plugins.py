@@ -26,6 +26,7 @@ Sources = dict[str, str]
 """The key of a text is a lone file's absolute path, or a module's path from its top package."""
 
 _provided: Sources = {}
+_known_as: dict[str, str] = {}  # the path that settings hold for each file that has moved
 _imported: dict[str, Sources] = {}  # the source behind each top package in `sys.modules`
 
 
@@ -44,7 +45,10 @@ def anchored(name: Any, folder: Path | None = None) -> Any:
     path = Path(where).expanduser()
     if folder and (folder / path).is_file():
         path = folder / path
-    return f"{os.path.abspath(path)}:{attribute}"
+    where = os.path.abspath(path)
+    if not os.path.exists(where):
+        where = _known_as.get(path.name, where)
+    return f"{_known_as.get(where, where)}:{attribute}"
 
 
 def split(name: str) -> tuple[str, str]:
@@ -128,6 +132,46 @@ def provided(texts: Mapping[str, str]) -> Iterator[None]:
         _provided.update(before)
 
 
+class _Moved(str):
+    """The text of a file that is no longer at the path by which settings know it."""
+
+    path: str
+
+
+def whereabouts(name: str, text: str) -> Path:
+    """Return where one of `sources` is now."""
+    return Path(text.path if isinstance(text, _Moved) else name)
+
+
+@contextlib.contextmanager
+def known_as(earlier: Sources, now: Sources | None) -> Iterator[None]:
+    """Give each lone file of `now` the path that it had in `earlier`, if only its folder differs.
+
+    So a project may move without becoming other work. Without `now`, a file that is missing is
+    taken from `earlier` by its name.
+    """
+    texts = {old: text for old, text in earlier.items() if os.path.isabs(old)}
+    if now is None:
+        paths = {Path(old).name: old for old in texts}
+    else:
+        olds = {(Path(old).name, text): old for old, text in texts.items()}
+        found = ((new, olds.get((Path(new).name, text))) for new, text in now.items())
+        paths, texts = {new: old for new, old in found if old and new not in earlier}, {}
+        for new, old in paths.items():
+            texts[old] = moved = _Moved(now[new])
+            moved.path = new
+    _known_as.update(paths)
+    try:
+        with provided(texts if now is not None else _without_existing(texts)):
+            yield
+    finally:
+        _known_as.clear()
+
+
+def _without_existing(texts: Sources) -> Sources:
+    return {path: text for path, text in texts.items() if not os.path.exists(path)}
+
+
 @contextlib.contextmanager
 def explained(what: str) -> Iterator[None]:
     """Turn an error in the user's code into bad input, with the part of the traceback in it."""
@@ -164,12 +208,13 @@ def _text(path: str) -> str:
 def _import_file(path: str) -> ModuleType:
     """Run a lone file's text under the file's own path, which `__file__` and tracebacks show."""
     text = _text(path)
-    name = f"raygge_plugin_{digest([path, text], 16)}"
+    file = str(whereabouts(path, text))
+    name = f"raygge_plugin_{digest([file, text], 16)}"
     _keep_lines(path, text)
     if name not in sys.modules:
         # pydantic and dataclasses look a class's module up by name while the module runs.
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = path
+        module.__file__ = file
         try:
             exec(compile(text, path, "exec"), vars(module))
         except BaseException:

@@ -1,7 +1,10 @@
 """The versions of raygge and of the libraries that decide its results, on this machine."""
 
 import contextlib
+import subprocess
+from collections.abc import Iterable
 from importlib import metadata
+from pathlib import Path
 from platform import python_version
 
 from raygge import __version__
@@ -13,3 +16,13 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
+
+
+def git_commit(folders: Iterable[Path]) -> str | None:
+    """Return the commit of the first folder that is in git, with "-dirty" if its files differ."""
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    for folder in folders:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            done = subprocess.run(describe, cwd=folder, capture_output=True, check=True, timeout=20)
+            return done.stdout.decode().strip()
+    return None

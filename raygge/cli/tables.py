@@ -104,15 +104,18 @@ def print_outcome(result: dict[str, Any], *lines: str, with_trials: bool = False
 
 
 def print_review_command(result: dict[str, Any]) -> None:
-    from raygge.tracking.address import TrackerAddress, runs_link
+    from raygge.results.folder import ResultsFolder
+    from raygge.tracking.address import TrackerAddress, first_view, link, runs_page
 
-    address, out = TrackerAddress(result["tracking_uri"]), Path(result["directory"]).parent
+    address, path = TrackerAddress(result["tracking_uri"]), Path(result["directory"])
     if address.is_server:
-        command = runs_link(address.uri, result["experiment_id"] or "0")
-    elif address.file != out / layout.MLFLOW_STORE:
-        command = shlex.join(["raygge", "ui", "--tracking-uri", address.uri])
+        manifest, experiment = ResultsFolder(path).manifest(), result["experiment_id"]
+        view = first_view(manifest) if manifest and experiment else None
+        command = link(address.uri, runs_page(experiment or "0", view))
+    elif address.file != path.parent / layout.MLFLOW_STORE:
+        command = shlex.join(["raygge", "ui", str(path), "--tracking-uri", address.uri])
     else:
-        command = shlex.join(["raygge", "ui", "--out", str(out)])
+        command = shlex.join(["raygge", "ui", str(path)])
     console().print(f"\nReview it in MLflow:\n  {_runnable(command)}")
 
 

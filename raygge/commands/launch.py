@@ -1,6 +1,8 @@
 """Carries out `train`, `tune`, `compare` or `ablate`, from its options to its JSON result."""
 
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from raygge import plugins
@@ -24,7 +26,7 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.provenance import Provenance
 from raygge.results.run import top_key
 from raygge.tracking.address import TrackerAddress
-from raygge.versions import versions
+from raygge.versions import git_commit, versions
 
 
 def launch(
@@ -43,15 +45,25 @@ def launch(
         say: Where messages for the user go.
         dry_run: Return the plan and its cost, and start nothing.
     """
-    resources = ResourceRequest.of(options)
+    ResourceRequest.of(options)  # A bad flag is refused before the data is opened.
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
     reporter = progress if isinstance(progress, Reporter) else Reporter()
-    request, experiment = build_or_resume(Request(options, reporter), build, say)
-    for line in _introduction(experiment):
-        say(line)
-    if dry_run:
-        return estimate(experiment, request) | {"tracking_uri": str(tracker)}
+    with build_or_resume(Request(options, reporter), build, say) as (request, experiment):
+        for line in _introduction(experiment):
+            say(line)
+        if dry_run:
+            return estimate(experiment, request) | {"tracking_uri": str(tracker)}
+        return _run(experiment, request, tracker, progress, say)
 
+
+def _run(
+    experiment: Experiment,
+    request: Request,
+    tracker: TrackerAddress,
+    progress: Callback,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    options, resources = request.options, ResourceRequest.of(request.options)
     folder = request.folder(experiment.name)
     # Only the store that raygge made in --out goes into snapshots.
     store = tracker.file if tracker.is_default else None
@@ -63,7 +75,7 @@ def launch(
         from raygge.tracking.tracker import check_reachable
 
         check_reachable(tracker, say)
-        folder.save_provenance(_provenance(experiment, options))
+        folder.save_provenance(_provenance(experiment, options, folder.provenance()))
         report = Report(folder, say)
         mlflow = MlflowCallback(tracker, folder, report.files, say)
         outputs = [Winners(folder, say), report]
@@ -98,9 +110,12 @@ def launch(
         return result
 
 
-def _provenance(experiment: Experiment, options: Options) -> Provenance:
+def _provenance(experiment: Experiment, options: Options, before: Provenance) -> Provenance:
     files = {key: (path.stem, read_text(path)) for key, path in experiment.files.items()}
-    return Provenance(files, experiment.code, options.data, versions())
+    own = [plugins.whereabouts(name, text).parent for name, text in experiment.code.items()]
+    commit, now = git_commit([*own, Path(), Path(__file__).parent]), time.time_ns() // 10**6
+    commits = before.commits + [(now, commit)] * (commit != before.commit_at(now))
+    return Provenance(files, experiment.code, options.data, versions(), commits)
 
 
 def _introduction(experiment: Experiment) -> list[str]:

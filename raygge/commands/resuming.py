@@ -1,8 +1,10 @@
-"""Finds the work that a command began under an earlier edition of the defaults."""
+"""Finds the work that a command began with its code at another place, or under older defaults."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from raygge import plugins
+from raygge.config import anchor_classes
 from raygge.errors import DamagedFileError, InputError
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request
@@ -10,9 +12,54 @@ from raygge.results import snapshots
 from raygge.results.folder import ResultsFolder
 from raygge.training.editions import EDITION
 
+Build = Callable[[Request], Experiment]
 
+
+@contextlib.contextmanager
 def build_or_resume(
-    request: Request, build: Callable[[Request], Experiment], say: Callable[[str], None]
+    request: Request, build: Build, say: Callable[[str], None]
+) -> Iterator[tuple[Request, Experiment]]:
+    """Yield the experiment. The user's files have the paths under which its work began."""
+    try:
+        built = _in_its_edition(request, build, say)
+    except InputError as error:
+        # The user's file may be gone, and a folder that the command names has a copy of it.
+        named = request.options.name
+        if not (named and (earlier := _code_of(request.folder(named)))):
+            raise
+        with plugins.known_as(earlier, None):
+            try:
+                built = _in_its_edition(_anchored_again(request), build, say)
+            except InputError:
+                raise error from None
+            say(f"Note: your code is not where the command says, so {named} runs its own copy.")
+            yield built
+        return
+    code, own = built[1].code, request.folder(built[1].name)
+    is_settled = not code or request.options.name or _edition_of(own)
+    for folder in [own] * bool(code) if is_settled else ResultsFolder.inside(request.out):
+        earlier = _code_of(folder)
+        if earlier.keys() != code.keys() and {*earlier.values()} & {*code.values()}:
+            with plugins.known_as(earlier, code):
+                moved = _in_its_edition(_anchored_again(request), build, lambda message: None)
+                if moved[1].name == folder.path.name:
+                    yield moved
+                    return
+    yield built
+
+
+def _anchored_again(request: Request) -> Request:
+    return request.with_overrides(anchor_classes(request.overrides))
+
+
+def _code_of(folder: ResultsFolder) -> plugins.Sources:
+    with contextlib.suppress(InputError, OSError):
+        return folder.provenance().code or snapshots.stored_provenance(folder).code
+    return {}
+
+
+def _in_its_edition(
+    request: Request, build: Build, say: Callable[[str], None]
 ) -> tuple[Request, Experiment]:
     """Build the experiment under the defaults that its folder began with, or else under today's.
 

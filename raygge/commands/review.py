@@ -10,30 +10,51 @@ from raygge.errors import InputError
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_locked, locked
 from raygge.storage import Location
-from raygge.tracking.address import TrackerAddress
+from raygge.tracking.address import TrackerAddress, first_view, runs_page
+from raygge.tracking.experiment import find_experiment, is_recorded, newest_page
+from raygge.tracking.store import connect
 from raygge.tracking.tracker import check_reachable
 
 
 def prepare_review(
-    address: TrackerAddress, out: Path, storage: str | None, say: Callable[[str], None]
-) -> None:
-    """Record what is fetched from `storage`, and every folder in `out` if MLflow's store is new."""
+    address: TrackerAddress,
+    out: Path,
+    storage: str | None,
+    say: Callable[[str], None],
+    chosen: ResultsFolder | None = None,
+) -> str:
+    """Record the folders that MLflow lacks or that have moved, and return the page to open.
+
+    These are the `chosen` folder, those fetched from `storage`, and those in `out`. A tracker that
+    the user has named gets no folder from `out` that it does not already know.
+    """
     store = address.file if address.is_default else None
-    folders = fetch(Location.parse(storage, "--storage"), out, store, say) if storage else []
+    fetched = fetch(Location.parse(storage, "--storage"), out, store, say) if storage else []
+    asked = [chosen, *fetched] if chosen else fetched
     local = ResultsFolder.inside(out) if store else []
-    if address.file and not (address.file.exists() or folders or local):
+    if address.file and not (address.file.exists() or asked or local):
         raise InputError(
-            f"there are no results at {address.file}. Run a sweep first, or give its --out or its "
-            "--storage."
+            f"there are no results at {address.file}. Run a sweep first, or name its results "
+            "folder or its --storage."
         )
-    if check_reachable(address, say):
-        folders += [own for own in local if own.path not in {folder.path for folder in folders}]
-    for folder in (folder for folder in folders if not is_locked(folder.path)):
-        say(f"Recording {folder.path.name} in MLflow.")
+    check_reachable(address, say)
+    client, pages = connect(address), {}
+    for folder in {folder.path: folder for folder in (*local, *asked)}.values():
         try:
-            _record(folder, address, say)
+            manifest = folder.manifest()
+            assert manifest
+            is_behind = folder in fetched or not is_recorded(client, folder, manifest)
+            if is_behind and not is_locked(folder.path):
+                say(f"Recording {folder.path.name} in MLflow.")
+                _record(folder, address, say)
+            if experiment := find_experiment(client, folder, manifest):
+                # The page is that of the folder which was asked for, or else of the newest.
+                is_chosen = chosen is not None and folder.path == chosen.path
+                page = runs_page(experiment.experiment_id, first_view(manifest))
+                pages[is_chosen, folder in fetched, folder.last_started] = page
         except (InputError, OSError) as error:  # The other folders can still be reviewed.
             say(f"Warning: {error}")
+    return pages[max(pages)] if pages else newest_page(client)
 
 
 def _record(folder: ResultsFolder, address: TrackerAddress, say: Callable[[str], None]) -> None:

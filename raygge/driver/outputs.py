@@ -1,12 +1,15 @@
 """Callbacks that write what a user takes away: models, settings and the report."""
 
 import contextlib
+import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from raygge import plugins
 from raygge.analysis.findings import Findings
+from raygge.config import CLASS_PATHS, Settings
 from raygge.driver.callback import Callback
 from raygge.errors import InputError
 from raygge.experiments.experiment import Experiment
@@ -16,6 +19,23 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.training.checkpoint import Checkpoint, DamagedCheckpointError, is_intact
 from raygge.training.config_file import config_text
+
+
+def _write_config(
+    folder: ResultsFolder, file: Path, settings: Settings, comment: Sequence[str] = ()
+) -> None:
+    """Write settings that name the folder's own copy of the user's code, so that they can move."""
+    code = folder.provenance().code
+    copies = dict(zip(code, (folder.code / name for name in plugins.as_tree(code)), strict=True))
+    for name, copy in copies.items():
+        if not copy.exists():  # The user may have gone on to edit it.
+            write_text(copy, code[name])
+    for path in CLASS_PATHS:
+        where, _, attribute = settings[path].rpartition(":")
+        if where in copies:
+            relative = Path(os.path.relpath(copies[where], file.parent)).as_posix()
+            settings = settings | {path: f"{relative}:{attribute}"}
+    write_text(file, config_text(settings, "\n".join(comment)))
 
 
 class SingleModel(Callback):
@@ -32,7 +52,7 @@ class SingleModel(Callback):
 
     def on_experiment_end(self, findings: Findings) -> None:
         folder, (run,) = self._folder, self._folder.seed_runs()
-        write_text(folder.config, config_text(run.settings))
+        _write_config(folder, folder.config, run.settings)
         if not findings.failure and not is_intact(folder.model):
             folder.final_checkpoint(run.key).download(folder.model)
         if not folder.has_separate_storage:  # The disk need not hold the model twice.
@@ -61,7 +81,7 @@ class Winners(Callback):
                 findings.selection,
                 f"Train it again with: {command}",
             ]
-            write_text(file, config_text(best.final_settings, "\n".join(lines)))
+            _write_config(self._folder, file, best.final_settings, lines)
             if findings.kind == "tune" and not self._save_weights(best):
                 self._say(
                     f"Warning: the winner's weights in {self._folder.storage} are gone or damaged. "

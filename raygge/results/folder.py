@@ -37,6 +37,7 @@ class ResultsFolder:
         self.model = path / layout.MODEL
         self.best_model = path / layout.BEST_MODEL
         self.report = path / layout.REPORT
+        self.code = path / layout.CODE
         self.artifacts = path / layout.ARTIFACTS
         self.ray_log = path / layout.RAY_LOG
         self.marker = self.storage / layout.MARKER
@@ -87,6 +88,11 @@ class ResultsFolder:
         return lock.is_locked(self.path) or (
             self.has_separate_storage and lock.is_leased(self.storage)
         )
+
+    @property
+    def last_started(self) -> float:
+        """When a driver last took the folder, in seconds since 1970."""
+        return (self.path / layout.MANIFEST).stat().st_mtime
 
     def best_config(self, search: str | None = None) -> Path:
         """Return where a sweep's winner is described, or that of a comparison's `search`."""
@@ -156,8 +162,8 @@ class ResultsFolder:
         write_json(self.path / layout.OUTLINE, planned.to_record())
 
     def provenance(self) -> Provenance:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            return Provenance.from_record(json.loads((self.path / layout.PROVENANCE).read_bytes()))
+        with contextlib.suppress(OSError):
+            return Provenance.parse((self.path / layout.PROVENANCE).read_bytes())
         return Provenance()
 
     def save_provenance(self, provenance: Provenance) -> None:

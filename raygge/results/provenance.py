@@ -1,5 +1,7 @@
 """What a command was given, so that MLflow can be filled in from the folder alone."""
 
+import contextlib
+import json
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any, Self
@@ -12,10 +14,15 @@ class Provenance:
     files: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The stem and the text of each search's YAML file, or of an ablation's under "study"."""
     code: dict[str, str] = field(default_factory=dict)
-    """The source of the user's own classes. It is shown and copied, and never run from here."""
+    """The source of the user's own classes. It runs only for a command that names its file."""
     data: str | None = None
     """The value of `--data`."""
     versions: dict[str, str] = field(default_factory=dict)
+    commits: list[tuple[int, str | None]] = field(default_factory=list)
+    """Each git commit under which the work ran, after its start in milliseconds since 1970."""
+
+    def commit_at(self, time: int) -> str | None:
+        return next((commit for since, commit in reversed(self.commits) if since <= time), None)
 
     @property
     def data_name(self) -> str | None:
@@ -31,9 +38,15 @@ class Provenance:
             "code": self.code,
             "data": self.data,
             "versions": self.versions,
+            "commits": self.commits,
         }
 
     @classmethod
-    def from_record(cls, record: Any) -> Self:
-        files = {key: (stem, text) for key, (stem, text) in record["files"].items()}
-        return cls(files, record["code"], record["data"], record["versions"])
+    def parse(cls, content: bytes) -> Self:
+        """Read what `to_record` gave. Every start writes it afresh, so damage reads as none."""
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            record = json.loads(content)
+            files = {key: (stem, text) for key, (stem, text) in record["files"].items()}
+            commits = [(since, commit) for since, commit in record.get("commits", ())]
+            return cls(files, record["code"], record["data"], record["versions"], commits)
+        return cls()

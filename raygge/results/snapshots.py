@@ -19,6 +19,7 @@ from raygge.files import atomic
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder, read_record
 from raygge.results.manifest import Manifest
+from raygge.results.provenance import Provenance
 from raygge.results.run import Run
 
 REWRITTEN = (layout.OUTLINE, layout.PROVENANCE, layout.RESULT)
@@ -97,12 +98,21 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
 
 def stored_manifest(folder: ResultsFolder) -> Manifest | None:
     """Return the manifest in the snapshot, if there is a sound one. Only that file is fetched."""
+    content = _stored(folder, layout.MANIFEST)
+    return Manifest.parse(content, folder.storage / layout.SNAPSHOT) if content else None
+
+
+def stored_provenance(folder: ResultsFolder) -> Provenance:
+    return Provenance.parse(_stored(folder, layout.PROVENANCE) or b"")
+
+
+def _stored(folder: ResultsFolder, name: str) -> bytes | None:
     if (snapshot := folder.storage / layout.SNAPSHOT).size() is not None:
         with (
             contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError),
             snapshot.open() as stream,
         ):
-            return Manifest.parse(zipfile.ZipFile(stream).read(layout.MANIFEST), snapshot)
+            return zipfile.ZipFile(stream).read(name)
     return None
 
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 
 from raygge.errors import InputError
 from raygge.results import layout
+from raygge.results.manifest import Manifest
 
 _SQLITE = "sqlite:///"
 _HIDDEN = "***"
@@ -86,10 +87,24 @@ def hide_secrets(text: str) -> str:
     return _URI_IN_TEXT.sub(lambda uri: _divide(uri[0])[0], text)
 
 
-def runs_link(server: str, experiment_id: str) -> str:
-    """Return the page of an experiment's runs. Without the query, MLflow opens its GenAI view."""
-    root = _divide(server)[0].partition("?")[0].rstrip("/")
-    return f"{root}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+def view_key(what: str, folder_id: str) -> str:
+    """Return the key of a folder's saved view. Several folders may share one experiment."""
+    return f"{what}-{folder_id[:8]}"
+
+
+def first_view(manifest: Manifest) -> str:
+    """Return the key of the view on which a folder opens: any search's trials, or its results."""
+    return view_key("trials" if manifest.kind in ("tune", "compare") else "results", manifest.id)
+
+
+def runs_page(experiment_id: str, view: str | None) -> str:
+    """Return the page of an experiment's runs. Without a workflow, MLflow opens its GenAI view."""
+    page = f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    return f"{page}&viewStateShareKey={view}" if view else page
+
+
+def link(server: str, page: str) -> str:
+    return _divide(server)[0].partition("?")[0].rstrip("/") + page
 
 
 def _scheme(uri: str) -> str:

@@ -1,8 +1,6 @@
-"""Shows an experiment in MLflow. This is the only code that decides what an MLflow run holds."""
+"""Shows an experiment in MLflow: it decides which runs there are, and what each of them holds."""
 
 import contextlib
-import json
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,19 +15,17 @@ from raygge.driver.callback import Callback
 from raygge.errors import InputError
 from raygge.experiments.experiment import Experiment
 from raygge.files import digest
-from raygge.reporting import markdown, tables
 from raygge.reporting.files import FILE_NAMES
 from raygge.results.folder import ResultsFolder
-from raygge.results.manifest import Manifest
-from raygge.results.provenance import Provenance
-from raygge.results.run import Run, search_key, top_key
-from raygge.tracking.address import TrackerAddress
-from raygge.tracking.entries import Entry, entry_of
-from raygge.tracking.model import save_model
+from raygge.results.outline import PlannedRow
+from raygge.results.run import Run, best_trial, search_key, top_key
+from raygge.tracking import description
+from raygge.tracking.address import TrackerAddress, view_key
+from raygge.tracking.entries import ORDER, Entry, entry_of, span_of, trial_entry
+from raygge.tracking.model import model_tag, save_model
 from raygge.tracking.tracker import Tracker
+from raygge.tracking.views import VIEW
 from raygge.tracking.writer import Writer
-
-_DESCRIPTION_LIMIT = 5000  # characters of an MLflow tag
 
 
 class MlflowCallback(Callback):
@@ -51,6 +47,7 @@ class MlflowCallback(Callback):
         self._report_files, self._say = report_files, say
         self._tracker: Tracker | None = None
         self._open: dict[str, Entry] = {}
+        self._table: list[PlannedRow] | None = None
         self._scratch = contextlib.ExitStack()
 
     @property
@@ -69,66 +66,58 @@ class MlflowCallback(Callback):
         """Begin to write, starting with all that the folder holds."""
         folder, manifest = self._folder, self._folder.manifest()
         assert manifest
-        self._kind, self._runs, self._provenance = manifest.kind, runs, folder.provenance()
-        self._parents = {entry.key: entry for entry in self._top_runs(manifest)}
-        tags = {
-            "raygge.data_fingerprint": manifest.setup["data"],
-            "raygge.directory": str(folder.path),
-            **{f"version.{name}": version for name, version in self._provenance.versions.items()},
-        }
-        if manifest.kind == "tune":
-            tags["raygge.oracle"] = json.dumps(bool(manifest.setup.get("oracle")))
-        if manifest.kind == "train":
-            rule = selection_rule([], manifest.setup["settings"])
-            tags |= {"raygge.role": "run", "raygge.selection": rule}
-        begun = [run for run in runs.values() if run.history or run.state != "queued"]
-        rows = {run.parent: run for run in begun if run.parent and not run.search}
-        entries = [*self._parents.values(), *map(self._row, rows.values()), *map(self._own, begun)]
-        if not any(run.state == "running" for run in begun):  # An earlier driver left these open.
-            entries = [replace(e, state="interrupted") if e.is_open else e for e in entries]
-        where = self._address, folder.path.name, manifest.id, folder.artifacts
+        self._manifest, self._runs, self._provenance = manifest, runs, folder.provenance()
+        self._leaders = {search: self._leader(search) for search in self._searches}
+        self._read_table()
+        entries = [*self._above(), *self._below()]
+        if not any(run.state == "running" for run in runs.values()):
+            entries = [*map(_stopped, entries)]  # An earlier driver left these open.
         self._tracker = Tracker(
-            lambda: Writer(*where, tags),
+            lambda: Writer(self._address, folder, manifest, self._provenance),
             entries,
             lambda message: self._say(f"Warning: {message}"),
-            # A snapshot brings MLflow's store, but not its artifacts.
-            again=not self._address.is_server and not folder.artifacts.exists(),
         )
 
     def on_run_update(self, run: Run) -> None:
-        above = (e for e in self._parents.values() if e.parent is None or e.key == run.parent)
-        self._record(entry for entry in above if entry.key not in self._open)
+        changed = [run]
+        if run.search and run.state == "complete":
+            before, self._leaders[run.search] = self._leaders[run.search], self._leader(run.search)
+            changed += [before] if before else []
+        if run.has_ended or run.key not in self._open:
+            self._record(self._above())
+            if self._read_table():
+                self._record(self._below())
         if run.parent and not run.search:
-            self._record([self._row(run)])
-        self._record([self._own(run)])
+            self._record([self._row(run.parent)])
+        self._record(map(self._own, changed))
 
     def on_experiment_end(self, findings: Findings) -> None:
-        parents = dict(self._parents)
+        self._read_table()
+        self._record(self._below())
+        parents = {entry.key: replace(entry, state="complete") for entry in self._above()}
         for search in findings.searches:
-            key = search_key(self._kind, search.name)
-            assert key
+            key = str(search_key(findings.kind, search.name))
             if (best := search.winner) is None:
                 parents[key] = replace(parents[key], state="failed")
                 continue
-            self._record([self._own(best, is_best=True)])
-            config = self._folder.best_config(search.name if self._kind == "compare" else None)
-            parents[key] = parents[key].ended(
+            config = self._folder.best_config(search.name if findings.kind == "compare" else None)
+            parents[key] = self._with_model(parents[key], best).with_more(
                 metrics={f"best/{name}": best.metrics[name] for name in search.objectives},
                 tags={
                     "raygge.best_trial": str(best.number),
                     "raygge.trials": str(len(search.trials)),
                 },
-                artifacts={"best.yaml": config, **self._model_files(best)},
+                artifacts={"best.yaml": config},
             )
-        if (key := top_key(self._kind)) and findings.failure:
-            parents[key] = replace(parents[key], state="failed")
-        elif key:
+        if (top := top_key(findings.kind)) and findings.failure:
+            parents[top] = replace(parents[top], state="failed", description=(findings.failure,))
+        elif top:
             tags = {"raygge.selection": findings.selection}
             if text := self._report_files.get(FILE_NAMES["md"]):
                 # The writer sees a change of tags, but not of an artifact's content.
                 tags["raygge.report"] = digest(text.read_text(encoding="utf-8"))
-                tags["mlflow.note.content"] = _description(findings)
-            parents[key] = parents[key].ended(tags=tags, artifacts=self._report_files)
+            ended = replace(parents[top], description=description.of_findings(findings))
+            parents[top] = ended.with_more(tags=tags, artifacts=self._report_files)
         self._record(parents.values())
 
     def close(self, error: BaseException | None) -> None:
@@ -136,7 +125,7 @@ class MlflowCallback(Callback):
         seconds = float("inf") if error is None else 20 if isinstance(error, Exception) else 3
         with self._scratch:
             if self._tracker:
-                self._record([replace(e, state="interrupted") for e in self._open.values()])
+                self._record([*map(_stopped, self._open.values())])
                 self._tracker.close(seconds)
 
     def _record(self, entries: Iterable[Entry]) -> None:
@@ -148,61 +137,110 @@ class MlflowCallback(Callback):
             else:
                 self._open.pop(entry.key, None)
 
-    def _own(self, run: Run, is_best: bool = False) -> Entry:
-        if run.search:
-            about = {"raygge.trial": str(run.number), "raygge.best": json.dumps(is_best)}
-            return entry_of(run, {"raygge.role": "trial", **about})
-        entry = entry_of(run)
-        code = {} if run.parent else _code_files(self._provenance)
-        return replace(entry, artifacts={**entry.artifacts, **code})
+    @property
+    def _searches(self) -> list[str]:
+        outline = self._folder.outline()
+        begun = (run.search for run in self._runs.values() if run.search)
+        return list(dict.fromkeys([*(outline.searches if outline else ()), *begun]))
 
-    def _row(self, member: Run) -> Entry:
-        """Return the MLflow run of `member`'s row, which holds the mean and sd of its seeds."""
-        assert member.parent
-        seeds = [run for run in self._runs.values() if run.parent == member.parent]
-        counted = [run for run in seeds if run.state != "abandoned"]
-        row = summarize(member.row, counted or seeds, {})
+    @property
+    def _objective(self) -> str:
+        return str(self._manifest.setup["objectives"][0])
+
+    def _leader(self, search: str) -> Run | None:
+        return best_trial((r for r in self._runs.values() if r.search == search), self._objective)
+
+    def _read_table(self) -> bool:
+        """Read which rows the table has now, and return whether they have changed."""
+        outline, before = self._folder.outline(), self._table
+        self._table = [*outline.rows, *outline.controls] if outline else None
+        return self._table != before
+
+    def _is_earlier(self, run: Run) -> bool:
+        """Return whether a seed's run belongs to a table that another has since replaced."""
+        return self._table is not None and all(run.key not in row.keys for row in self._table)
+
+    def _view(self, what: str) -> dict[str, str]:
+        return {VIEW: view_key(what, self._manifest.id)}
+
+    def _below(self) -> list[Entry]:
+        """Return the entries of the rows, and then of every trial and seed that has begun."""
+        begun = [run for run in self._runs.values() if run.history or run.state != "queued"]
+        rows = dict.fromkeys(run.parent for run in begun if run.parent and not run.search)
+        return [*map(self._row, rows), *map(self._own, begun)]
+
+    def _own(self, run: Run) -> Entry:
+        if run.search:
+            is_best = (leader := self._leaders[run.search]) is not None and leader.key == run.key
+            return trial_entry(run, self._objective, is_best).with_more(tags=self._view("trials"))
+        if run.parent:
+            return replace(entry_of(run), remark="earlier" * self._is_earlier(run))
+        rule = selection_rule([], self._manifest.setup["settings"])
+        tags = {"raygge.role": "run", "raygge.selection": rule, **self._view("results")}
+        return entry_of(run).with_more(tags=tags, artifacts=self._code_files())
+
+    def _row(self, key: str) -> Entry:
+        """Return the MLflow run of a row, with the mean and sd of the seeds in the table."""
+        seeds = [run for run in self._runs.values() if run.parent == key]
+        current = [run for run in seeds if not self._is_earlier(run)]
+        counted = current or [run for run in seeds if run.state != "abandoned"]
+        keys = {run.key for run in current}
+        places = {n: row for n, row in enumerate(self._table or (), 1) if keys & {*row.keys}}
+        row = summarize(seeds[0].row, counted or seeds, {})
+        entry = Entry(
+            key=key,
+            # Rows with the same settings are one run, as when the defaults win a search.
+            name=" = ".join(planned.name for planned in places.values()) or row["name"],
+            state="running" if counted else "abandoned",
+            parent=top_key(self._manifest.kind),
+            params={path: value for path, value in seeds[0].settings.items() if path != "seed"},
+            tags={"raygge.role": "row", ORDER: f"{min(places, default=1):06}"},
+            span=span_of(*seeds),
+            remark="" if current else "earlier",
+        ).with_more(tags=self._view("results" if current else "earlier"))
+        if row["unfinished"]:
+            return entry if current or not counted else _stopped(entry)
         metrics = {
             f"{name}_sd": m["sd"] for name, m in row["metrics"].items() if m["sd"] is not None
         }
         metrics |= {name: found["mean"] for name, found in row["metrics"].items()}
-        entry = Entry(
-            key=member.parent,
-            name=row["name"],
-            state="running" if counted else "abandoned",
-            parent=top_key(self._kind),
-            params={path: value for path, value in member.settings.items() if path != "seed"},
-            tags={"raygge.role": "row"},
-        )
-        if row["unfinished"]:
-            return entry
-        ended = entry.ended(metrics={**metrics, "seeds": row["n"]})
-        return ended if row["n"] else replace(ended, state="failed")
+        ended = replace(entry, state="complete" if row["n"] else "failed")
+        return ended.with_more(metrics={**metrics, "seeds": row["n"]})
 
-    def _model_files(self, best: Run) -> dict[str, Path]:
-        """Return a sweep's winner in MLflow's own form, by the files' names among the artifacts."""
-        if self._kind != "tune" or not self._folder.best_model.exists():
-            return {}
+    def _with_model(self, sweep: Entry, best: Run) -> Entry:
+        """Return a sweep's entry with its winner in MLflow's own form among the artifacts."""
+        if self._manifest.kind != "tune" or not self._folder.best_model.exists():
+            return sweep
         scratch = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="raygge-")))
         names = [best.settings[path] for path in CLASS_PATHS]
         try:
             save_model(self._folder.best_model, names, scratch / "model", self._provenance.code)
         except InputError as error:
             self._say(f"Warning: MLflow gets no model of the winner: {error}")
+            return sweep
         files = (path for path in sorted(scratch.rglob("*")) if path.is_file())
-        return {path.relative_to(scratch).as_posix(): path for path in files}
+        artifacts = {path.relative_to(scratch).as_posix(): path for path in files}
+        return sweep.with_more(artifacts=artifacts, tags=model_tag("model", best))
 
-    def _top_runs(self, manifest: Manifest) -> list[Entry]:
+    def _above(self) -> list[Entry]:
         """Return the top run, and in a comparison the run above each search's trials."""
+        manifest, files = self._manifest, self._provenance.files
         if (key := top_key(manifest.kind)) is None:
             return []
-        files, is_comparison = self._provenance.files, manifest.kind == "compare"
-        params, artifacts = flatten(manifest.setup), _code_files(self._provenance)
-        what = "space" if manifest.kind == "tune" else "study"
-        for stem, text in () if is_comparison else files.values():
+        params, artifacts = flatten(manifest.setup), self._code_files()
+        what, role = ("space", "sweep") if manifest.kind == "tune" else ("study", "study")
+        for stem, text in () if manifest.kind == "compare" else files.values():
             params[what], artifacts[f"{what}.yaml"] = stem, text
-        role = {"raygge.role": "sweep" if manifest.kind == "tune" else "study"}
-        top = Entry(key, self._folder.path.name, "running", None, params, tags=role)
+        top = Entry(
+            key=key,
+            name=self._folder.path.name,
+            state="running",
+            params=params,
+            tags={"raygge.role": role, ORDER: "0", **self._view("results")},
+            artifacts=artifacts,
+            span=span_of(*self._runs.values()),
+            description=description.RUNNING,
+        )
         groups = (
             Entry(
                 key=str(search_key(manifest.kind, name)),
@@ -212,22 +250,20 @@ class MlflowCallback(Callback):
                 params={"space": name},
                 tags={"raygge.role": "sweep"},
                 artifacts={"space.yaml": files[name][1]} if name in files else {},
+                span=span_of(*(run for run in self._runs.values() if run.search == name)),
             )
             for name in manifest.setup.get("spaces", ())
         )
-        return [replace(top, artifacts=artifacts), *groups]
+        return [top, *groups]
+
+    def _code_files(self) -> dict[str, str]:
+        tree = plugins.as_tree(self._provenance.code)
+        return {f"code/{name}": text for name, text in tree.items()}
 
 
-def _code_files(provenance: Provenance) -> dict[str, str]:
-    return {f"code/{name}": text for name, text in plugins.as_tree(provenance.code).items()}
-
-
-def _description(found: Findings) -> str:
-    """Return Markdown for the run's overview page: as many whole tables as fit, then the notes."""
-    section, text = tables.section(found), "Open `report.html` under Artifacts for the plots."
-    # MLflow puts no space between columns, so neighbouring numbers would run together.
-    spaced = (re.sub(r" \| (?!---)", " | &emsp;", markdown.table_text(t)) for t in section.tables)
-    for block in (*spaced, markdown.notes_text(section.notes)):
-        if len(text) + len(block) + 2 <= _DESCRIPTION_LIMIT:
-            text += f"\n\n{block}"
-    return text
+def _stopped(entry: Entry) -> Entry:
+    if not entry.is_open:
+        return entry
+    return replace(
+        entry, state="interrupted", description=entry.description and description.STOPPED
+    )

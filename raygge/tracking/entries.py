@@ -1,13 +1,20 @@
 """What an MLflow run should hold, as plain values."""
 
 import json
+import math
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from raygge.results.run import Epoch, Run
+from raygge.results.run import Epoch, Run, sign
 from raygge.training.config_file import config_text
+
+OBJECTIVE = "objective"
+"""The metric that ranks a trial. No other run has it."""
+ORDER = "raygge.order"
+"""The tag by which the saved views sort, since MLflow itself breaks ties the other way."""
 
 
 @dataclass(frozen=True)
@@ -18,35 +25,54 @@ class Entry:
     """A run's own state, or "interrupted" if its driver stopped before the run had ended."""
     parent: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
-    """These are logged once, because MLflow refuses to change them."""
+    """MLflow refuses to change these, so each is listed only once it is certain."""
     history: tuple[Epoch, ...] = ()
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """The final values, which are logged at the last epoch's step."""
+    """The final values. They stand at the last epoch's step, in place of that epoch's own."""
     tags: Mapping[str, str] = field(default_factory=dict)
     artifacts: Mapping[str, str | Path] = field(default_factory=dict)
     """Texts or files, by their name in the run."""
+    span: tuple[int, int] | None = None
+    """When its first epoch began and its last ended, in milliseconds since 1970."""
+    description: tuple[str, ...] = ()
+    """Paragraphs of Markdown, with the most important first."""
+    remark: str = ""
+    """What the runs table should say beside the name, such as "best"."""
 
     @property
     def is_open(self) -> bool:
         return self.state in ("running", "paused")
 
-    def ended(self, **more: Mapping[str, Any]) -> Self:
-        """Return this entry as complete, with more `metrics`, `tags` or `artifacts`."""
+    @property
+    def title(self) -> str:
+        """The name in MLflow, whose own status looks the same for a pruned and a failed run."""
+        remark = self.remark if self.state in ("running", "complete") else self.state
+        return f"{self.name} ({remark})" if remark else self.name
+
+    def with_more(self, **more: Mapping[str, Any]) -> Self:
+        """Return this entry with more `params`, `metrics`, `tags` or `artifacts`."""
         merged: dict[str, Any] = {
             name: {**getattr(self, name), **new} for name, new in more.items()
         }
-        return replace(self, state="complete", **merged)
+        return replace(self, **merged)
 
 
-def entry_of(run: Run, tags: Mapping[str, str] | None = None) -> Entry:
-    last = run.history[-1]["metrics"] if run.history else {}
-    # With `best_val` or chosen settings, the final scores are not the last epoch's.
+def entry_of(run: Run) -> Entry:
+    """Return the entry of one model's training, with the settings and scores of the kept model."""
+    history, settings = run.history, run.final_settings
+    last = history[-1]["metrics"] if history else {}
     final = {
-        f"selected/{name}" if name in last else name: value
+        name: value
         for name, value in run.metrics.items()
         if last.get(name) != value and not name.startswith("train/")
     }
-    hosts = ", ".join(dict.fromkeys(epoch.get("host", "") for epoch in run.history))
+    for name in final.keys() & last.keys():  # `best_val` or `inference` made the difference.
+        final |= {f"selected/{name}": final[name], f"last_epoch/{name}": last[name]}
+    undecided = () if run.has_ended or not run.inference else run.inference["grid"]
+    may_change = run.inference or settings.get("train.checkpoint_selection") == "best_val"
+    if may_change and not run.has_ended and len(history) >= settings["train.epochs"]:
+        history = history[:-1]  # Its step is kept free for the final values.
+    hosts = ", ".join(dict.fromkeys(epoch.get("host", "") for epoch in history))
     notes = {"raygge.error": run.error, "raygge.hosts": hosts}
     notes |= {f"selected/{path}": param_text(value) for path, value in run.chosen.items()}
     return Entry(
@@ -54,14 +80,56 @@ def entry_of(run: Run, tags: Mapping[str, str] | None = None) -> Entry:
         name=run.name,
         state="running" if run.state == "queued" else run.state,  # It waits for another attempt.
         parent=run.parent,
-        params=run.settings,
-        history=tuple(run.history),
+        params={path: value for path, value in settings.items() if path not in undecided},
+        history=tuple(history),
         metrics=final,
-        tags={name: note for name, note in notes.items() if note} | dict(tags or {}),
-        artifacts={"config.yaml": config_text(run.settings)},
+        tags={name: note for name, note in notes.items() if note},
+        artifacts={"config.yaml": config_text(settings)},
+        span=span_of(run),
     )
+
+
+def trial_entry(run: Run, objective: str, is_best: bool) -> Entry:
+    entry = entry_of(run)
+    history = (
+        epoch | {"metrics": epoch["metrics"] | _renamed(epoch["metrics"], objective)}
+        for epoch in entry.history
+    )
+    final = {OBJECTIVE: math.nan} if run.state == "failed" else _renamed(entry.metrics, objective)
+    tags = {
+        "raygge.role": "trial",
+        "raygge.trial": str(run.number),
+        "raygge.best": json.dumps(is_best),
+        "raygge.objective": objective,
+        ORDER: _rank(run, objective),
+    }
+    entry = replace(entry, history=tuple(history), remark="best" * is_best)
+    return entry.with_more(metrics=final, tags=tags)
+
+
+def span_of(*runs: Run) -> tuple[int, int] | None:
+    if not (begun := [run.history for run in runs if run.history]):
+        return None
+    starts = (history[0]["ended"] - int(1000 * history[0]["seconds"]) for history in begun)
+    return min(starts), max(history[-1]["ended"] for history in begun)
 
 
 def param_text(value: Any) -> str:
     """Return a value as `--set` would take it."""
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def _renamed(metrics: Mapping[str, float], objective: str) -> dict[str, float]:
+    return {OBJECTIVE: metrics[objective]} if objective in metrics else {}
+
+
+def _rank(run: Run, objective: str) -> str:
+    """Return digits that sort as the terminal ranks, without regard to any other trial.
+
+    Complete trials come first, then the better objective, then the earlier trial.
+    """
+    group = {"complete": 0, "pruned": 2, "failed": 3}.get(run.state, 1)
+    cost = -sign(objective) * run.latest[objective] if objective in run.latest else math.inf
+    (bits,) = struct.unpack(">q", struct.pack(">d", cost + 0.0))
+    ordered = bits + 2**63 if bits >= 0 else ~bits  # A float's bits sort backwards below zero.
+    return f"{group}{ordered:020}{run.number:06}"

@@ -8,6 +8,7 @@ optional `boxes`. It gives a table with `answer` and `score`.
 import json
 import shutil
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from raygge import __version__, plugins
 from raygge.errors import InputError
 from raygge.files import write_json
 from raygge.results import layout
+from raygge.results.run import Run
 from raygge.training.trained import Picture, TrainedModel
 
 _CODE_FILE = "code.json"
@@ -46,6 +48,17 @@ def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.S
             pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],
             metadata={"raygge": __version__},
         )
+
+
+def model_tag(artifact_path: str, run: Run) -> dict[str, str]:
+    """Return the tag from which MLflow's Models column links to the model among the artifacts."""
+    trained = datetime.fromtimestamp(run.history[-1]["ended"] / 1000, UTC)
+    model = {
+        "artifact_path": artifact_path,
+        "utc_time_created": f"{trained:%Y-%m-%d %H:%M:%S.%f}",
+        "flavors": {"python_function": {"loader_module": __name__}},
+    }
+    return {"mlflow.log-model.history": json.dumps([model])}
 
 
 class _Model:

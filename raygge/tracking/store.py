@@ -4,8 +4,9 @@ import functools
 import glob
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy
@@ -14,7 +15,8 @@ from alembic.script import ScriptDirectory
 from filelock import FileLock
 from mlflow import MlflowClient, db
 from mlflow.store import db_migrations
-from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlRun
+from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlParam, SqlRun
+from sqlalchemy.orm import Session
 
 from raygge.files import atomic
 from raygge.tracking.address import TrackerAddress
@@ -25,54 +27,51 @@ def connect(address: TrackerAddress) -> MlflowClient:
     return MlflowClient(address.uri)
 
 
-def prepare(address: TrackerAddress, say: Callable[[str], None]) -> bool:
-    """Make a store that is a file fit for this release of MLflow, and return whether it is new.
+def prepare(address: TrackerAddress, say: Callable[[str], None]) -> None:
+    """Make a store that is a file fit for this release of MLflow.
 
     Only raygge's own store is upgraded or remade for its version, since others may share any other.
     """
     if (file := address.file) is None:
-        return False
+        return
     file.parent.mkdir(parents=True, exist_ok=True)
     # Two sweeps that start together would both try to create it.
     with FileLock(file.with_name(f".{file.name}.lock")):
         if not file.exists() or _is_half_made(file):
             _create(file, "half-made")
-            return True
+            return
         revisions = _revisions() if address.is_default else []
         with _engine(file).connect() as connection:
             found = MigrationContext.configure(connection).get_current_revision()
         if not revisions or found == revisions[0]:
-            return False
+            return
         if found in revisions:
             say(f"Upgraded {file} for this MLflow. The old store is kept as {_upgrade(file).name}.")
-            return False
+            return
         kept = _create(file, "later").name
         say(f"Note: a later MLflow made {file}. It is kept as {kept}, and a new one is filled in.")
-        return True
 
 
-def newest_experiment(address: TrackerAddress) -> str:
-    found = connect(address).search_experiments(max_results=1, order_by=["creation_time DESC"])
-    return str(found[0].experiment_id) if found else "0"
+def move_artifacts(
+    address: TrackerAddress, experiment_id: str, root: Path, uris: Mapping[str, str]
+) -> None:
+    """Point an experiment at `root`, and each run at its URI. MLflow has no call for this."""
+    experiment = {"experiment_id": int(experiment_id), "artifact_location": root.as_uri()}
+    runs = [{"run_uuid": run_id, "artifact_uri": uri} for run_id, uri in uris.items()]
+    _update(address, {SqlExperiment: [experiment], SqlRun: runs})
 
 
-def move_artifacts(file: Path, experiment_id: str, old: str, new: str) -> None:
-    """Point an experiment and its runs at the folder's new place. MLflow has no call for this."""
-    number = int(experiment_id)
-    rest = sqlalchemy.func.substr(SqlRun.artifact_uri, len(old) + 1, type_=sqlalchemy.String)
-    with _engine(file).begin() as connection:
-        connection.execute(
-            sqlalchemy.update(SqlRun)
-            .where(
-                SqlRun.experiment_id == number, SqlRun.artifact_uri.startswith(old, autoescape=True)
-            )
-            .values(artifact_uri=new + rest)
-        )
-        connection.execute(
-            sqlalchemy.update(SqlExperiment)
-            .where(SqlExperiment.experiment_id == number)
-            .values(artifact_location=new)
-        )
+def replace_params(address: TrackerAddress, run_id: str, params: Mapping[str, str]) -> None:
+    """Change the values of a run's parameters. MLflow has no call for this."""
+    rows = [{"run_uuid": run_id, "key": key, "value": value} for key, value in params.items()]
+    _update(address, {SqlParam: rows})
+
+
+def _update(address: TrackerAddress, rows: Mapping[type, list[dict[str, Any]]]) -> None:
+    engine = sqlalchemy.create_engine(address.uri, poolclass=sqlalchemy.NullPool)
+    with Session(engine) as session, session.begin():
+        for table, changed in rows.items():
+            session.execute(sqlalchemy.update(table), changed)
 
 
 @functools.cache

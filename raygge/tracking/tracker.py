@@ -18,12 +18,11 @@ _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
 
 
-def check_reachable(address: TrackerAddress, say: Callable[[str], None] = lambda _: None) -> bool:
-    """Refuse a tracker that does not answer, and return whether its store was made just now."""
+def check_reachable(address: TrackerAddress, say: Callable[[str], None] = lambda _: None) -> None:
+    """Refuse a tracker that does not answer."""
     try:
-        is_new = prepare(address, say)
+        prepare(address, say)
         connect(address).search_experiments(max_results=1)
-        return is_new
     except Exception as error:  # each backend raises its own kinds
         raise InputError(
             f"cannot reach the MLflow tracker at {address}: {_cause(error)}. Check --tracking-uri "
@@ -37,14 +36,11 @@ class Tracker:
         make_writer: Callable[[], Writer],
         known: Iterable[Entry],
         warn: Callable[[str], None],
-        *,
-        again: bool = False,
     ) -> None:
-        """`known` lists every run so far, parents first. `again` rewrites their artifacts."""
+        """`known` lists every run so far, parents first."""
         self._make_writer, self._warn = make_writer, warn
         self._waiting = {entry.key: entry for entry in known}
         self._keys = set(self._waiting)
-        self._again = set(self._waiting) if again else set()
         self._changed = threading.Condition()
         self._closed = False
         self._failing_since: float | None = None
@@ -107,7 +103,7 @@ class Tracker:
                 if self._closed:
                     break
                 writer = self._writer = self._writer or self._connect()
-                writer.write(entry, again=entry.key in self._again)
+                writer.write(entry)
             except Exception as error:  # each backend raises its own kinds
                 cause = cause or _cause(error)
                 # A call that failed may still have taken effect, so MLflow's state is read again.
@@ -116,7 +112,6 @@ class Tracker:
                     break
                 continue
             with self._changed:
-                self._again.discard(entry.key)
                 self.run_ids[entry.key] = writer.written[entry.key].run_id
                 if self._waiting[entry.key] is entry:
                     del self._waiting[entry.key]

@@ -2,20 +2,27 @@
 
 import contextlib
 import itertools
+import json
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+from mlflow.entities import Run as MlflowRun
 
 from raygge.files import digest
+from raygge.results.folder import ResultsFolder
+from raygge.results.manifest import Manifest
+from raygge.results.provenance import Provenance
+from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
+from raygge.tracking.description import merged_tags
 from raygge.tracking.entries import Entry, param_text
+from raygge.tracking.experiment import find_runs, open_experiment
 from raygge.tracking.names import acceptable
-from raygge.tracking.store import connect, move_artifacts
 
 _STATUS = {
     "running": "RUNNING",
@@ -26,16 +33,37 @@ _STATUS = {
     "interrupted": "KILLED",
     "abandoned": "KILLED",
 }
+_TITLE = "mlflow.runName.raygge"
+"""The name that raygge last gave a run. Any other is a person's, and stays."""
 
 
 @dataclass
 class _Written:
     run_id: str
-    epochs: int = 0
-    status: str = "RUNNING"
-    version: str | None = None
+    started: int
+    epochs: int
+    status: str
+    version: str | None
     """A hash of the last entry that was written whole."""
-    has_params: bool = False
+    params: dict[str, str]
+    has_dataset: bool
+    wording: object = None
+    """The name and description that this writer last gave."""
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: MlflowRun) -> "_Written":
+        info, data = run.info, run.data
+        return cls(
+            run_id=info.run_id,
+            started=info.start_time,
+            epochs=int(data.metrics.get("epoch", 0)),
+            status=info.status,
+            version=data.tags.get("raygge.version"),
+            params=dict(data.params),
+            has_dataset=bool(run.inputs and run.inputs.dataset_inputs),
+            tags=dict(data.tags),
+        )
 
 
 class Writer:
@@ -44,66 +72,58 @@ class Writer:
     def __init__(
         self,
         address: TrackerAddress,
-        experiment: str,
-        folder_id: str,
-        artifacts: Path,
-        tags: Mapping[str, str],
+        folder: ResultsFolder,
+        manifest: Manifest,
+        provenance: Provenance,
     ) -> None:
-        self.client = connect(address)
-        self._tags = {**tags, "raygge.folder_id": folder_id}
-        # A server keeps artifacts itself. Otherwise MLflow would use ./mlruns, wherever that is.
-        location = None if address.is_server else artifacts.as_uri()
-        self.experiment_id = self._experiment(experiment, location)
-        self.written = dict(self._find(folder_id))
-        # MLflow records absolute paths, and the store may have moved together with the folder.
-        stored = self.client.get_experiment(self.experiment_id).artifact_location
-        file = address.file
-        if file and address.is_default and self.written and stored != location:
-            move_artifacts(file, self.experiment_id, stored, artifacts.as_uri())
+        self.client = store.connect(address)
+        self._address, self._folder = address, folder
+        self._manifest, self._provenance = manifest, provenance
+        self.experiment_id = open_experiment(self.client, address, folder, manifest)
+        found = {
+            run.data.tags["raygge.key"]: run
+            for run in find_runs(self.client, [self.experiment_id], manifest.id)
+        }
+        self.written = {key: _Written.of(run) for key, run in found.items()}
+        self._keep_artifacts_here(found)
 
-    def write(self, entry: Entry, *, again: bool = False) -> None:
-        """Bring one run up to date. With `again`, rewrite its artifacts even if it seems so."""
-        version = digest(
-            [entry.state, len(entry.history), entry.metrics, entry.tags, [*entry.artifacts]]
-        )
+    def write(self, entry: Entry) -> None:
+        """Bring one run up to date."""
         run = self.written.get(entry.key) or self._create(entry)
-        if run.version == version and run.status == _STATUS[entry.state] and not again:
+        tags = {**self._origin(run.started), **entry.tags, "raygge.state": entry.state}
+        wording, status = (entry.title, entry.description), _STATUS[entry.state]
+        version = digest([len(entry.history), entry.metrics, tags, [*entry.artifacts], wording])
+        place = self._artifacts_of(entry.key, run.run_id)
+        # A snapshot brings MLflow's store, but not its artifacts.
+        is_lost = place is not None and not all((place / n).exists() for n in entry.artifacts)
+        if run.version == version and run.status == status and not is_lost:
             return
-        ended = entry.history[-1]["ended"] if entry.history else time.time_ns() // 10**6
-        # `epoch` comes last, so a run that has it also has everything before it.
-        metrics = [
-            (name, value, epoch["ended"], step)
-            for step, epoch in list(enumerate(entry.history, start=1))[run.epochs :]
-            for name, value in {
-                **epoch["metrics"],
-                "seconds": epoch["seconds"],
-                "epoch": step,
-            }.items()
-        ]
-        metrics += [(n, value, ended, len(entry.history)) for n, value in entry.metrics.items()]
-        # Metrics have always had an underscore for a colon, and scripts may look for that name.
-        plain = {name: name.replace(":", "_") for name, *_ in metrics}
-        accepted = acceptable(plain.values())
-        metric_names = {name: accepted[without_colon] for name, without_colon in plain.items()}
-        params = {} if run.has_params else entry.params
-        if not run.has_params or not entry.is_open or again:
-            self._log_artifacts(run.run_id, entry.artifacts)
-        tags = {**entry.tags, "raygge.state": entry.state}
+        if is_lost or not run.params or not entry.is_open:
+            self._log_artifacts(run.run_id, place, entry.artifacts)
+        if not run.has_dataset:
+            self.client.log_inputs(run.run_id, [DatasetInput(self._dataset())])
+            run.has_dataset = True
+        tags = {new: tags[name][:5000] for name, new in acceptable(tags).items()}
+        if run.wording != wording:
+            tags |= self._wording(run.run_id, entry)
+        params = {new: param_text(entry.params[n]) for n, new in acceptable(entry.params).items()}
+        self._correct(run, params)
         self.client.log_batch(
             run.run_id,
-            [Metric(metric_names[name], *rest) for name, *rest in metrics],
-            [Param(new, param_text(params[name])) for name, new in acceptable(params).items()],
-            [RunTag(new, tags[name][:5000]) for name, new in acceptable(tags).items()],
+            [*_metrics(entry, since=run.epochs)],
+            [Param(name, value) for name, value in params.items() if name not in run.params],
+            [RunTag(name, value) for name, value in tags.items() if run.tags.get(name) != value],
         )
-        if run.status != (status := _STATUS[entry.state]):
-            if entry.is_open:
-                self.client.update_run(run.run_id, status=status)
-            else:
-                self.client.set_terminated(run.run_id, status)
         if not entry.is_open:
+            ended = max(run.started, entry.span[1]) if entry.span else None
+            if ended or run.status != status:
+                self.client.set_terminated(run.run_id, status, ended)
             self.client.set_tag(run.run_id, "raygge.version", version)
+        elif run.status != status:
+            self.client.update_run(run.run_id, status=status)
         run.epochs = max(run.epochs, len(entry.history))
-        run.status, run.version, run.has_params = status, version, True
+        run.status, run.version, run.wording = status, version, wording
+        run.params, run.tags = run.params | params, run.tags | tags
 
     def discard_unknown(self, keys: set[str]) -> None:
         """End the open runs that the folder does not know, since it came from an older snapshot."""
@@ -113,51 +133,80 @@ class Writer:
                 self.client.set_terminated(run.run_id, "KILLED")
                 run.status = "KILLED"
 
-    def _experiment(self, name: str, location: str | None) -> str:
-        # MLflow never frees the name of a deleted experiment.
-        candidate, numbers = name, itertools.count(2)
-        while found := self.client.get_experiment_by_name(candidate):
-            if found.lifecycle_stage == "active":
-                return str(found.experiment_id)
-            candidate = f"{name} ({next(numbers)})"
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        return self.client.create_experiment(candidate, location, tags)
-
-    def _find(self, folder_id: str) -> Iterator[tuple[str, _Written]]:
-        token = None
-        while True:
-            page = self.client.search_runs(
-                [self.experiment_id],
-                f"tags.`raygge.folder_id` = '{folder_id}'",
-                max_results=200,
-                page_token=token,
-            )
-            for run in page:
-                yield (
-                    run.data.tags["raygge.key"],
-                    _Written(
-                        run.info.run_id,
-                        epochs=int(run.data.metrics.get("epoch", 0)),
-                        status=run.info.status,
-                        version=run.data.tags.get("raygge.version"),
-                        has_params=bool(run.data.params),
-                    ),
-                )
-            if not (token := page.token):
-                return
-
     def _create(self, entry: Entry) -> _Written:
-        tags = {**self._tags, "raygge.key": entry.key}
+        tags = {f"version.{name}": found for name, found in self._provenance.versions.items()}
+        tags |= {"raygge.folder_id": self._manifest.id, "raygge.key": entry.key}
+        tags[_TITLE] = entry.title
         if entry.parent in self.written:  # unless the user has just deleted it
             tags["mlflow.parentRunId"] = self.written[entry.parent].run_id
-        first = entry.history[0] if entry.history else None
-        started = first["ended"] - int(1000 * first["seconds"]) if first else None
-        run = self.client.create_run(self.experiment_id, started, tags, entry.name)
-        written = self.written[entry.key] = _Written(run.info.run_id)
+        started = entry.span and entry.span[0]
+        run = self.client.create_run(self.experiment_id, started, tags, entry.title)
+        self._keep_artifacts_here({entry.key: run})
+        written = self.written[entry.key] = _Written.of(run)
+        written.wording = (entry.title, ())
         return written
 
-    def _log_artifacts(self, run_id: str, artifacts: Mapping[str, str | Path]) -> None:
-        with tempfile.TemporaryDirectory() as folder:
+    def _origin(self, started: int) -> dict[str, str]:
+        """Return the tags that say where a run came from, in MLflow's own fields if it has any."""
+        manifest = self._manifest
+        tags = {
+            "mlflow.source.name": f"raygge {manifest.kind}",
+            "mlflow.source.type": "LOCAL",
+            "raygge.data_fingerprint": manifest.setup["data"],
+            "raygge.directory": str(self._folder.path),
+        }
+        if manifest.kind == "tune":
+            tags["raygge.oracle"] = json.dumps(bool(manifest.setup.get("oracle")))
+        if commit := self._provenance.commit_at(started):
+            tags["mlflow.source.git.commit"], _, dirty = commit.partition("-")
+            tags["mlflow.source.git.dirty"] = json.dumps(bool(dirty))
+        return tags
+
+    def _dataset(self) -> Dataset:
+        fingerprint, provenance = self._manifest.setup["data"], self._provenance
+        source = json.dumps({"uri": provenance.data or "generated"})
+        return Dataset((provenance.data_name or "dataset")[:200], fingerprint[:32], "local", source)
+
+    def _wording(self, run_id: str, entry: Entry) -> dict[str, str]:
+        """Return the tags of a run's name and description, which a person may just have edited."""
+        stored = self.client.get_run(run_id).data.tags
+        tags = merged_tags(stored, entry.description) if entry.description else {}
+        if stored["mlflow.runName"] in (stored.get(_TITLE, entry.name), entry.title):
+            tags |= {"mlflow.runName": entry.title, _TITLE: entry.title}
+        self.written[entry.key].tags = stored
+        return tags
+
+    def _correct(self, run: _Written, params: Mapping[str, str]) -> None:
+        """Replace the values that an earlier release logged before a trial had chosen them."""
+        wrong = {n: value for n, value in params.items() if run.params.get(n, value) != value}
+        if wrong and not self._address.is_server:
+            store.replace_params(self._address, run.run_id, wrong)
+
+    def _artifacts_of(self, key: str, run_id: str) -> Path | None:
+        """Return the folder of a run's artifacts, unless a server keeps them.
+
+        It is named by the run's key, so that a new store finds what an old one left.
+        """
+        if self._address.is_server:
+            return None
+        as_mlflow_names_it = self._folder.artifacts / run_id / "artifacts"
+        return as_mlflow_names_it if as_mlflow_names_it.exists() else self._folder.artifacts / key
+
+    def _keep_artifacts_here(self, runs: Mapping[str, MlflowRun]) -> None:
+        """Point runs into the folder. MLflow records absolute paths, and the folder may move."""
+        moved = {
+            run.info.run_id: place.as_uri()
+            for key, run in runs.items()
+            if (place := self._artifacts_of(key, run.info.run_id))
+            if place.as_uri() != run.info.artifact_uri
+        }
+        if moved:
+            store.move_artifacts(self._address, self.experiment_id, self._folder.artifacts, moved)
+
+    def _log_artifacts(
+        self, run_id: str, place: Path | None, artifacts: Mapping[str, str | Path]
+    ) -> None:
+        with contextlib.nullcontext(place) if place else tempfile.TemporaryDirectory() as folder:
             for name, content in artifacts.items():
                 path = Path(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -166,5 +215,25 @@ class Writer:
                 else:
                     with contextlib.suppress(FileNotFoundError):
                         shutil.copyfile(content, path)
-            if artifacts:
-                self.client.log_artifacts(run_id, folder)
+            if artifacts and not place:
+                self.client.log_artifacts(run_id, str(folder))
+
+
+def _metrics(entry: Entry, since: int) -> Iterator[Metric]:
+    """Yield the epochs after `since` and the final values, with times that a repeat also gives."""
+    last = len(entry.history)
+    # `epoch` comes last, so a run that has it also has everything before it.
+    points = [
+        (name, value, epoch["ended"], step)
+        for step, epoch in itertools.islice(enumerate(entry.history, start=1), since, None)
+        for name, value in {**epoch["metrics"], "seconds": epoch["seconds"], "epoch": step}.items()
+        if step < last or name not in entry.metrics
+    ]
+    ended = entry.history[-1]["ended"] if last else time.time_ns() // 10**6
+    # Of two values at one step MLflow shows the later, and the epoch's own may be there already.
+    shadowed = entry.history[-1]["metrics"] if last else {}
+    points += [(n, value, ended + (n in shadowed), last) for n, value in entry.metrics.items()]
+    # Metrics have always had an underscore for a colon, and scripts may look for that name.
+    plain = {name: name.replace(":", "_") for name, *_ in points}
+    accepted = acceptable(plain.values())
+    return (Metric(accepted[plain[name]], value, at, step) for name, value, at, step in points)

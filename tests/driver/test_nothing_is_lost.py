@@ -13,7 +13,7 @@ import pytest
 from raygge.cli import run
 from raygge.data.builtin import generate
 from raygge.tracking import store
-from tests.commands import assert_recorded_once, assert_same_weights, mlflow_client, result_of
+from tests.commands import assert_recorded_once, assert_same_weights
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 
@@ -180,21 +180,6 @@ def test_an_emptied_study_with_no_snapshot_is_refused_before_the_winner_is_overw
     truncate("runs/work/study.db", 0)
     assert "study.db has lost its trials" in raygge(*TUNE, status=2)["said"]
     assert Path("runs/work/best.safetensors").read_bytes() == winner
-
-
-def test_moved_results_keep_their_mlflow_runs_and_write_nothing_to_the_old_place(raygge):
-    before = raygge(*TUNE)
-    Path("runs").rename("moved")
-    # In another process, since MLflow remembers where each run's artifacts were.
-    after = result_of(*TUNE, "--out", "moved")
-    assert after["run_id"] == before["run_id"]
-    assert not Path("runs").exists()
-    client, place = mlflow_client(after["tracking_uri"]), Path("moved/work/artifacts").absolute()
-    assert client.get_experiment(after["experiment_id"]).artifact_location == place.as_uri()
-    for run_id in (trial["run_id"] for trial in after["trials"]):
-        uri = client.get_run(run_id).info.artifact_uri
-        assert uri == (place / run_id / "artifacts").as_uri()
-        assert (place / run_id / "artifacts/config.yaml").exists()
 
 
 @pytest.mark.parametrize("command", [TUNE, TRAIN], ids=["tune", "train"])

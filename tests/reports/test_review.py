@@ -1,6 +1,9 @@
 """A sweep, reviewed as a user would: `raygge ui`, the link that it prints, and a browser."""
 
+import contextlib
+import json
 import re
+import shlex
 import shutil
 
 import h5py
@@ -37,29 +40,52 @@ def page():
         browser.close()
 
 
-def test_the_printed_link_leads_to_the_trials_and_a_plot(page, tiny, tmp_path):
+@contextlib.contextmanager
+def reviewing(page, command, folder):
+    """Run the `ui` command that a sweep printed, and open the link that this prints."""
+    with Background([*RAYGGE, *command, "--port", free_port()], folder) as server:
+        page.goto(server.wait_for(lambda: re.search(r"http://\S+", server.stdout), "the link")[0])
+        yield
+
+
+def expect_the_winner_first(page, best):
     from playwright.sync_api import expect
 
-    (space := tmp_path / "mine.yaml").write_text(SPACE)
-    flags = [*small(tiny, tmp_path), "--name", "demo", "--trials", 3, "--seeds", 2]
-    sweep = result_here("tune", "--space", space, *flags)
-    assert [row["method"] for row in sweep["controls"]] == [
-        "prior",
-        "inverted_prior",
-        "prior_corrected",
-    ]
-    with Background([*RAYGGE, "ui", "--out", tmp_path, "--port", free_port()], tmp_path) as server:
-        page.goto(server.wait_for(lambda: re.search(r"http://\S+", server.stdout), "the link")[0])
-        parent = page.get_by_role("gridcell").filter(has=page.get_by_role("link", name="demo"))
-        expect(parent).to_be_visible()
-        page.screenshot(path=tmp_path / "opened.png")
-        parent.get_by_role("button").click()
-        for number in range(3):
-            expect(page.get_by_role("link", name=f"trial-{number}")).to_be_visible()
-        page.screenshot(path=tmp_path / "runs.png")
+    first = page.locator("[role=row][row-index='0']")
+    expect(first.get_by_role("link", name=f"trial-{best['number']} (best)")).to_be_visible()
+    shown = first.locator("[col-id*=objective]").inner_text()
+    assert float(shown.rstrip(".")) == pytest.approx(best["values"][0], abs=1e-3)
+    rate = first.locator("[col-id*='train.learning_rate']").inner_text()
+    assert float(rate) == best["params"]["train.learning_rate"]
 
-        parent.get_by_role("link", name="demo").click()
-        expect(page.get_by_role("cell", name="inverted prior")).to_be_attached()
+
+def test_the_printed_link_opens_on_the_winner_also_after_a_move(page, tiny, tmp_path):
+    from playwright.sync_api import expect
+
+    flags = [*small(tiny, tmp_path / "runs"), "--name", "demo", "--trials", 4, "--seeds", 1]
+    printed = raygge_here("tune", "--space", "hqd_em", "--set", "train.epochs=2", *flags).stdout
+    best = json.loads((tmp_path / "runs/demo/result.json").read_text())["best"]
+    assert f"{best['values'][0]:.2f}" in printed
+    result_here("train", "--set", "train.epochs=1", *small(tiny, tmp_path / "runs"))  # a newer one
+    command = shlex.split(printed.splitlines()[-1])
+    with reviewing(page, command[command.index("ui") :], tmp_path):
+        expect_the_winner_first(page, best)
+        for number in range(4):
+            expect(page.get_by_role("link", name=f"trial-{number}")).to_be_visible()
+        page.screenshot(path=tmp_path / "opened.png")
+        page.locator("[data-testid=experiment-runs-mode-switch] label").nth(1).click()
+        expect(page.locator(".parcoords .dimension").first).to_be_attached()
+        page.screenshot(path=tmp_path / "parallel.png")
+
+    (tmp_path / "laptop").mkdir()
+    moved = (tmp_path / "runs/demo").rename(tmp_path / "laptop/renamed")
+    shutil.rmtree(tmp_path / "runs")
+    with reviewing(page, ["ui", moved], tmp_path):
+        expect_the_winner_first(page, best)
+        page.goto(re.sub(r"\?.*=trials(-\w+).*", r"?viewStateShareKey=results\1", page.url))
+        page.reload()
+        page.get_by_role("gridcell").get_by_role("link", name="renamed").click()
+        expect(page.get_by_role("cell", name="inverted prior").first).to_be_attached()
         page.screenshot(path=tmp_path / "overview.png")
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("plots", exact=True).click()
@@ -67,7 +93,7 @@ def test_the_printed_link_leads_to_the_trials_and_a_plot(page, tiny, tmp_path):
         plot = page.locator("img[src^='blob:']").first
         expect(plot).to_be_visible()
         page.wait_for_function("image => image.naturalWidth > 500", arg=plot.element_handle())
-        page.screenshot(path=tmp_path / "plot.png")
+    assert not (tmp_path / "runs").exists()
 
 
 def test_a_sweep_without_seeds_never_reads_the_test_split(tiny, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from raygge import cli
 from raygge.errors import InputError
 from raygge.tracking import address as module
-from raygge.tracking.address import TrackerAddress, hide_secrets, runs_link
+from raygge.tracking.address import TrackerAddress, hide_secrets, link, runs_page
 from tests.commands import free_port
 
 # Every secret is made of these two words, so that a leak of either half shows.
@@ -57,7 +57,7 @@ def test_no_form_of_address_shows_its_secret(form, tmp_path, monkeypatch, capsys
         try:
             address = TrackerAddress.choose(uri, tmp_path)
             assert address.uri == uri
-            shown = [str(address), repr(address), runs_link(uri, "1"), str(address.is_server)]
+            shown = [str(address), repr(address), link(uri, "/"), str(address.is_server)]
         except InputError as error:
             shown = [str(error)]
         shown.append(resume_message(monkeypatch, capsys, "--tracking-uri", uri))
@@ -101,8 +101,8 @@ def test_paths_and_buckets_in_a_message_are_kept():
 
 
 def test_a_link_has_no_query():
-    link = runs_link("https://ada:pw@HOST/mlflow/?sig=x", "3")
-    assert link.startswith("https://HOST/mlflow/#/experiments/3/runs")
+    found = link("https://ada:pw@HOST/mlflow/?sig=x", runs_page("3", None))
+    assert found.startswith("https://HOST/mlflow/#/experiments/3/runs")
 
 
 def test_secrets_in_the_environment_are_hidden(monkeypatch):

@@ -12,7 +12,7 @@ from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry
 from raygge.tracking.names import acceptable
 from raygge.tracking.tracker import check_reachable
-from raygge.tracking.writer import Writer
+from tests.tracking.support import writer_for
 
 
 def make_earlier_store(file):
@@ -37,7 +37,7 @@ def test_an_earlier_store_is_upgraded_and_its_original_kept(tmp_path):
     make_earlier_store(file := tmp_path / "mlflow.db")
     original, said = file.read_bytes(), []
     address = TrackerAddress.choose(None, tmp_path)
-    assert check_reachable(address, said.append) is False
+    check_reachable(address, said.append)
     assert store.connect(address).get_experiment_by_name("mine")
     (kept,) = tmp_path.glob("mlflow.db.*")
     assert kept.read_bytes() == original
@@ -52,7 +52,7 @@ def test_a_later_store_is_set_aside_only_if_it_is_raygges_own(tmp_path, name):
     original = (tmp_path / name).read_bytes()
     address = TrackerAddress.choose(f"sqlite:///{tmp_path / name}", tmp_path)
     if name == "mlflow.db":
-        assert check_reachable(address) is True
+        check_reachable(address)
     else:
         with pytest.raises(InputError, match="schema"):
             check_reachable(address)
@@ -79,7 +79,7 @@ def test_a_run_with_awkward_names_is_recorded(tmp_path):
     address = TrackerAddress.choose(None, tmp_path)
     values = {"spaces.gge (v2)+.lr": 1, "spaces.gge (v2)(.lr": 2, "test/a//b": 3}
     tags = {name: str(value) for name, value in values.items()}
-    writer = Writer(address, "work", "id", tmp_path, {})
+    writer = writer_for(address, tmp_path / "work")
     writer.write(Entry("key", "name", "complete", params=values, metrics=values, tags=tags))
     data = writer.client.get_run(writer.written["key"].run_id).data
     assert sorted(data.metrics.values()) == sorted(map(int, data.params.values())) == [1, 2, 3]

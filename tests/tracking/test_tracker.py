@@ -8,8 +8,8 @@ from raygge.tracking.address import TrackerAddress, hide_secrets
 from raygge.tracking.entries import Entry, entry_of
 from raygge.tracking.store import connect
 from raygge.tracking.tracker import Tracker, check_reachable
-from raygge.tracking.writer import Writer
 from tests.commands import free_port
+from tests.tracking.support import writer_for
 
 PARENT = Entry("sweep", "my sweep", "complete")
 
@@ -25,7 +25,7 @@ def write(address, tmp_path, request):
 
     def write(*entries):
         def make_writer():
-            return Writer(address, request.node.name, "id", tmp_path, {"version.torch": "2"})
+            return writer_for(address, tmp_path / request.node.name)
 
         tracker = Tracker(make_writer, entries, pytest.fail)
         tracker.close()

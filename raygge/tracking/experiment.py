@@ -1,0 +1,106 @@
+"""Finds the MLflow experiment of a results folder, also after the folder has moved."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run
+
+from raygge.errors import InputError
+from raygge.results.folder import ResultsFolder
+from raygge.results.manifest import Manifest
+from raygge.tracking.address import TrackerAddress, runs_page
+from raygge.tracking.views import is_edited, keys_among, saved_views
+
+_PAGE = 200
+
+
+def open_experiment(
+    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, manifest: Manifest
+) -> str:
+    """Return the id of the folder's experiment, which is made if need be, and has its views."""
+    experiment = find_experiment(client, folder, manifest) or _named(client, address, folder)
+    number = str(experiment.experiment_id)
+    was = _recorded_path(experiment, manifest)
+    is_renamed = was is not None and experiment.name == was.name != folder.path.name
+    if is_renamed and not client.get_experiment_by_name(folder.path.name):
+        client.rename_experiment(number, folder.path.name)
+    for name, view in saved_views(manifest).items():
+        if (stored := experiment.tags.get(name)) is None or not (
+            stored == view or is_edited(stored)
+        ):
+            client.set_experiment_tag(number, name, view)
+    if was != folder.path:
+        client.set_experiment_tag(number, _path_tag(manifest), str(folder.path))
+    return number
+
+
+def find_experiment(
+    client: MlflowClient, folder: ResultsFolder, manifest: Manifest
+) -> Experiment | None:
+    """Return the experiment that has recorded this work, here or at a place that it has left."""
+    for experiment in client.search_experiments(
+        filter_string=f"tags.`{_path_tag(manifest)}` != ''"
+    ):
+        was = _recorded_path(experiment, manifest)
+        # A copy beside its original, under another name, gets an experiment of its own.
+        if was is None or was.name == folder.path.name or not _holds(was, manifest):
+            return experiment
+    return None
+
+
+def is_recorded(client: MlflowClient, folder: ResultsFolder, manifest: Manifest) -> bool:
+    """Return whether MLflow knows the folder at the place where it is now."""
+    experiment = find_experiment(client, folder, manifest)
+    return experiment is not None and _recorded_path(experiment, manifest) == folder.path
+
+
+def newest_page(client: MlflowClient) -> str:
+    found = client.search_experiments(max_results=1, order_by=["creation_time DESC"])
+    if not found:
+        return runs_page("0", None)
+    return runs_page(found[0].experiment_id, next(iter(keys_among(found[0].tags)), None))
+
+
+def find_runs(client: MlflowClient, experiment_ids: list[str], folder_id: str) -> Iterator[Run]:
+    token = None
+    while True:
+        page = client.search_runs(
+            experiment_ids,
+            f"tags.`raygge.folder_id` = '{folder_id}'",
+            max_results=_PAGE,
+            page_token=token,
+        )
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _named(client: MlflowClient, address: TrackerAddress, folder: ResultsFolder) -> Experiment:
+    # MLflow never frees the name of a deleted experiment.
+    candidate, numbers = folder.path.name, itertools.count(2)
+    while found := client.get_experiment_by_name(candidate):
+        if found.lifecycle_stage == "active":
+            return found
+        candidate = f"{folder.path.name} ({next(numbers)})"
+    # A server keeps artifacts itself. Otherwise MLflow would use ./mlruns, wherever that is.
+    location = None if address.is_server else folder.artifacts.as_uri()
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    return client.get_experiment(client.create_experiment(candidate, location, tags))
+
+
+def _path_tag(manifest: Manifest) -> str:
+    return f"mlflow.raygge.{manifest.id}"  # MLflow does not show a tag with this prefix.
+
+
+def _recorded_path(experiment: Experiment, manifest: Manifest) -> Path | None:
+    path = experiment.tags.get(_path_tag(manifest))
+    return Path(path) if path else None
+
+
+def _holds(path: Path, manifest: Manifest) -> bool:
+    with contextlib.suppress(InputError, OSError):
+        return (found := ResultsFolder(path).manifest()) is not None and found.id == manifest.id
+    return False
