@@ -20,23 +20,41 @@ set -euo pipefail
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 port=$((20000 + SLURM_JOB_ID % 10000))
 head=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "${nodes[0]}")
-scratch=${TMPDIR:-/tmp}/raygge-$USER
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$head:$port
-export RAYGGE_CACHE=${RAYGGE_CACHE:-$scratch/cache} # on each node's own disk
+export RAYGGE_CACHE=${RAYGGE_CACHE:-${TMPDIR:-/tmp}/raygge-$USER/cache} # on each node's own disk
 export RAYGGE_STORAGE=${RAYGGE_STORAGE:-$PWD/storage}
 
+# Ray's sockets need a short path, which TMPDIR may not be, and /tmp/ray may be another user's. So
+# each node gets a new private folder, all of one name. To have it elsewhere, set RAY_TMPDIR.
+export RAY_TMPDIR=${RAY_TMPDIR:-/tmp}/raygge-$(python -c 'import secrets; print(secrets.token_hex(4))')
+
+# Some releases of Slurm give a step one CPU unless it asks for the job's again.
+step=(srun --nodes=1 --ntasks=1 --cpus-per-task="$SLURM_CPUS_PER_TASK")
+made=()
+finish() {
+  kill $(jobs -p) 2>/dev/null || true
+  wait
+  for node in "${made[@]}"; do
+    "${step[@]}" --nodelist="$node" rm -rf "$RAY_TMPDIR" || true
+  done
+}
+trap finish EXIT
+for node in "${nodes[@]}"; do
+  "${step[@]}" --nodelist="$node" mkdir -m 700 "$RAY_TMPDIR"
+  made+=("$node")
+done
+
 # A Ray head asks cloud metadata addresses where it is, unless its home has this file.
-mkdir -p "$scratch/home"
-echo '{}' >"$scratch/home/ray_bootstrap_config.yaml"
+mkdir "$RAY_TMPDIR/home"
+echo '{}' >"$RAY_TMPDIR/home/ray_bootstrap_config.yaml"
 
 start() {
   local node=$1 && shift
-  srun --nodes=1 --ntasks=1 --nodelist="$node" "$@" --block --num-cpus="$SLURM_CPUS_PER_TASK" &
+  "${step[@]}" --nodelist="$node" "$@" --block --num-cpus="$SLURM_CPUS_PER_TASK" &
 }
-trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
-start "${nodes[0]}" env HOME="$scratch/home" ray start --head --node-ip-address="$head" \
+start "${nodes[0]}" env HOME="$RAY_TMPDIR/home" ray start --head --node-ip-address="$head" \
   --port="$port" --dashboard-host=127.0.0.1 --disable-usage-stats
 for node in "${nodes[@]:1}"; do
   start "$node" ray start --address="$RAY_ADDRESS"

@@ -53,6 +53,10 @@ class DivergedError(RunError):
     """Training met a non-finite number. Repeating the run would meet it again."""
 
 
+class UnusableGpuError(RunError):
+    """A worker was given a GPU that its torch cannot use. That is no fault of its run."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     """Return whether an error of the system's, pyarrow's or SQLite's means a lack of space."""
     is_sqlites = getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"

@@ -41,7 +41,7 @@ class Flags:
     workers: Annotated[int, Parameter(group=_HOW)] = 1
     """Workers for each run. Two or more run under Ray Train."""
     gpus_per_worker: Annotated[float | None, Parameter(group=_HOW)] = None
-    """A fraction packs several runs on a card. The default is chosen from measured memory."""
+    """A fraction packs several runs on a card. The default is measured; 0 asks for CPUs."""
     concurrency: Annotated[int | None, Parameter(group=_HOW)] = None
     """Runs at once. The default fills the hardware."""
     address: Annotated[str | None, Parameter(group=_HOW)] = None

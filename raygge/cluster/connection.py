@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import shlex
+import shutil
 import signal
 import site
 import socket
@@ -38,6 +39,8 @@ _EMBEDDED = {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
     "RAY_worker_niceness": "0",
 }
+_LONGEST_PARENT = 16
+"""A socket's path may have 103 bytes on macOS. Ray's own part takes 71, and our folder 16."""
 
 
 def find_cluster(given: str | None) -> str | None:
@@ -55,9 +58,11 @@ def find_cluster(given: str | None) -> str | None:
             raise InputError(f"no Ray cluster answers at {address!r}. Give the head's HOST:PORT.")
         return address
     temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    file = Path(temporary, "ray", "ray_current_cluster")
     with contextlib.suppress(OSError):
-        # The file outlives a cluster that was killed.
-        if _answers(running := Path(temporary, "ray", "ray_current_cluster").read_text().strip()):
+        # Another user's cluster is joined only on request. The file outlives one that was killed.
+        is_wanted = address or file.stat().st_uid == os.getuid()
+        if is_wanted and _answers(running := file.read_text().strip()):
             return running
     if address:
         raise InputError("the Ray address is `auto`, but no cluster is running on this machine.")
@@ -69,6 +74,7 @@ def connect(
     address: str | None, log: Path | None = None, *, for_ray_train: bool = False
 ) -> Iterator[None]:
     """Be Ray's driver for the block. What Ray and its workers would print goes to any `log`."""
+    keeps_logs = bool(os.environ.get("RAY_TMPDIR"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(patches.environment(_ALWAYS | ({} if address else _EMBEDDED)))
         import ray
@@ -76,7 +82,9 @@ def connect(
 
         stack.enter_context(_output_to(log or Path(os.devnull)))
         if not ray.is_initialized():  # a user's own program may have connected already
-            stack.enter_context(contextlib.nullcontext() if address else _calling_nobody())
+            if not address:
+                stack.enter_context(_calling_nobody())
+                stack.enter_context(_private_folder())
             if for_ray_train and not address:
                 stack.enter_context(patches.environment(_own_address()))
             stack.callback(ray.shutdown)
@@ -94,6 +102,8 @@ def connect(
                 if address:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
                 where = f"\nIts output is in {log}." if log else ""
+                if not keeps_logs:
+                    where += "\nTo keep Ray's own logs, set RAY_TMPDIR to a short path."
                 raise RunError(f"Ray did not start: {error}{where}") from None
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
@@ -124,6 +134,25 @@ def _calling_nobody() -> Iterator[None]:
     ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[None]:
+    """Give Ray a new folder for its sockets and logs, unless RAY_TMPDIR names the user's choice.
+
+    Its default, TMPDIR/ray, may be another user's, or too long for a socket.
+    """
+    if os.environ.get("RAY_TMPDIR"):
+        yield
+        return
+    usual = tempfile.gettempdir()
+    parent = usual if len(os.fsencode(usual)) <= _LONGEST_PARENT else "/tmp"
+    folder = tempfile.mkdtemp(prefix="raygge-", dir=parent)
+    try:
+        with patches.environment({"RAY_TMPDIR": folder}):
+            yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _own_address() -> dict[str, str]:

@@ -1,16 +1,14 @@
 """The two ways to train what a scheduler suggests: in this process, or on Ray Tune."""
 
 import contextlib
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import torch
-
-from raygge.cluster import packing
+from raygge.cluster import packing, waiting
 from raygge.cluster.connection import connect, find_cluster
 from raygge.cluster.estimate import Footprint, in_units
+from raygge.cluster.gpus import training_device
 from raygge.cluster.job import Job, execute, explain
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
@@ -40,8 +38,7 @@ class LocalExecutor:
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
-        has_gpu = allocate(self._resources, [this_machine()]).gpus
-        self._device = torch.device("cuda" if has_gpu else "cpu")
+        self._device = training_device(allocate(self._resources, [this_machine()]).gpus)
         self._data = DataSource.of(fetched(self._experiment.dataset))
         yield
 
@@ -104,11 +101,13 @@ class TuneExecutor:
                 fetched(request.dataset)
             for store in preflight.uploads:
                 share_store(store.file, preflight.shared_copy(store), request.reporter)
-            allocation = self._packed(allocation, preflight)
-            say(f"Running {allocation}.")
-            self._data = preflight.data
-            self._launch = Launch(allocation, preflight.backend, embedded=not address)
-            yield
+            with waiting.explained(say) if address else contextlib.nullcontext():
+                allocation = self._packed(allocation, preflight)
+                say(f"Running {allocation}.")
+                self._warn_if_blind(allocation.concurrency)
+                self._data = preflight.data
+                self._launch = Launch(allocation, embedded=not address)
+                yield
 
     def run(self, scheduler: Scheduler) -> None:
         from raygge.cluster.tuner import run_on_tune
@@ -116,19 +115,28 @@ class TuneExecutor:
         folder, code = self._folder, self._experiment.code
         run_on_tune(scheduler, lambda run: Job.of(run, folder, self._data, code), self._launch)
 
+    def _warn_if_blind(self, concurrency: int) -> None:
+        experiment = self._experiment
+        blind = packing.blind_trials(experiment, concurrency)
+        if packing.blind_trials(experiment, 1) <= experiment.trials / 2 < blind:
+            self._say(
+                f"Warning: at {concurrency} at once, about {blind} of {experiment.trials} trials "
+                "start before the search has results to learn from, and are drawn at random. "
+                "Lower --concurrency, or raise --trials."
+            )
+
     def _packed(self, whole: Allocation, preflight: Preflight) -> Allocation:
-        """Put several runs on each GPU, if the user left that open and there are runs to spare."""
-        experiment, asked, most = self._experiment, self._resources, self._experiment.most_runs
-        wanted = math.ceil(min(most, asked.concurrency or most) / whole.concurrency)
-        if not whole.gpus or asked.gpus_per_worker is not None or asked.workers > 1 or wanted < 2:
+        """Put several runs on each GPU, if the user left that open and it gains."""
+        experiment, asked = self._experiment, self._resources
+        if (wanted := packing.worth_packing(experiment, asked, preflight.machines)) < 2:
             return whole
-        self._say("Measuring a run's GPU memory. --gpus-per-worker skips this.")
+        self._say("Measuring a run's use of a GPU. --gpus-per-worker skips this.")
         runs = [config.settings() for config in experiment.largest()]
         if (use := packing.measure_on_cluster(runs, preflight.data, experiment.code)) is None:
             return whole
         self._say(
             f"A run takes {in_units(use.run)} of a GPU's {in_units(use.gpu)}, and the features "
-            f"{in_units(use.features)}."
+            f"{in_units(use.features)}. It keeps the GPU busy {use.busy:.0%} of the time."
         )
         share = packing.share_for(use.runs_per_gpu(wanted))
         return allocate(replace(asked, gpus_per_worker=share), preflight.machines)

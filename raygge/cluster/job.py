@@ -15,11 +15,12 @@ from raygge import distributed, plugins
 from raygge.data.resident import keep_on_card
 from raygge.data.splits import is_test
 from raygge.data.staging import DataSource, stage
-from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed
+from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed, WorkerUnfit
 from raygge.errors import (
     DatasetError,
     DivergedError,
     InputError,
+    UnusableGpuError,
 )
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -84,8 +85,10 @@ def execute(
         )
 
 
-def explain(error: BaseException) -> Failed | StorageFailed | None:
+def explain(error: BaseException) -> Failed | StorageFailed | WorkerUnfit | None:
     """Return the last result of a run that met this error, if the error's meaning is clear."""
+    if isinstance(error, UnusableGpuError):
+        return WorkerUnfit(str(error))
     if isinstance(error, OSError | DatasetError):
         return StorageFailed.of(error)
     if isinstance(error, DivergedError | InputError):

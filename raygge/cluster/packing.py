@@ -1,45 +1,95 @@
-"""Chooses how many runs share a GPU, from the memory that a few real steps take."""
+"""Chooses how many runs share a GPU, from the memory and the GPU time of a few real steps."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from raygge import plugins
-from raygge.cluster.survey import this_node
+from raygge.cluster.gpus import training_device
+from raygge.cluster.resources import Machines, ResourceRequest
+from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.resident import fits_in
 from raygge.data.staging import DataSource, stage
+from raygge.errors import UnusableGpuError
+from raygge.experiments.experiment import Experiment
 from raygge.training.config import RunConfig
 from raygge.training.rehearsal import try_stages
 
 _MOST = 4
-"""More would only queue for the GPU, and TPE learns nothing from trials that have not ended."""
 _MARGIN = 1.5
-_PATIENCE_SECONDS = 1200  # the autoscaler may have to start a node, which then copies the data
+_MOST_BLIND = 1 / 3
+"""Packing never raises the share of a search that is drawn at random above this."""
+_STEPS = 4
 
 
 @dataclass(frozen=True)
-class GpuMemory:
-    """How many bytes a GPU has, and how many a run and the features take."""
+class GpuUse:
+    """How many bytes a GPU has, how many a run and the features take, and how busy a run is."""
 
     gpu: int
     run: int
     """The peak of the largest run, with CUDA's own memory and without stored features."""
     features: int
+    busy: float
+    """The share of a step's time in which the GPU works. For the rest it waits for the host."""
 
     def runs_per_gpu(self, wanted: int) -> int:
-        """Return how many fit, up to `wanted`. Sharing never pushes the features off the GPU."""
+        """Return how many fit and gain, up to `wanted`.
+
+        Runs take turns on a GPU, so another gains only the time that the rest leave idle. It is
+        added if that is at least half of what it needs, and if the features can stay on the GPU.
+        """
         resident = fits_in(self.features, self.gpu)
 
         def fit(runs: int) -> bool:
             share = self.gpu / runs
             stay = not resident or fits_in(self.features, share)
-            return stay and _MARGIN * self.run + resident * self.features <= share
+            gains = 1 - (runs - 1) * self.busy >= self.busy / 2
+            return gains and stay and _MARGIN * self.run + resident * self.features <= share
 
         return max((n for n in range(1, min(wanted, _MOST) + 1) if fit(n)), default=1)
+
+
+def worth_packing(
+    experiment: Experiment, asked: ResourceRequest, cluster: Sequence[Machines]
+) -> int:
+    """Return the most runs that are worth putting on one GPU, before anything is measured."""
+    with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
+    if not with_gpus or asked.gpus_per_worker is not None or asked.workers > 1:
+        return 1
+    gpus = int(sum(machines.gpus * machines.count for machines in with_gpus))
+    wanted = math.ceil(min(experiment.most_runs, asked.concurrency or math.inf) / gpus)
+    # A run that leaves its GPU idle is one that keeps a core busy.
+    cores = int(min(machines.cpus / machines.gpus for machines in with_gpus))
+
+    def search_learns(runs: int) -> bool:
+        blind = blind_trials(experiment, runs * gpus)
+        return bool(asked.concurrency) or blind <= _MOST_BLIND * experiment.trials
+
+    return max(filter(search_learns, range(1, min(wanted, cores, _MOST) + 1)), default=1)
+
+
+def blind_trials(experiment: Experiment, concurrency: int) -> int:
+    """Return how many trials a search draws before enough have ended for TPE to learn from.
+
+    A search that would never learn anyway counts none.
+    """
+    # Searches take turns, so each has its share of the slots.
+    running = math.ceil(concurrency / max(1, len(experiment.searches)))
+    searches = [space.search for space in experiment.searches.values()]
+    return max(
+        (
+            min(search.startup_trials + running - 1, experiment.trials)
+            for search in searches
+            if search.sampler == "tpe" and search.startup_trials < experiment.trials
+        ),
+        default=0,
+    )
 
 
 def share_for(runs: int) -> float:
@@ -47,34 +97,66 @@ def share_for(runs: int) -> float:
     return math.floor(100 / runs) / 100
 
 
-def measure(runs: Sequence[Settings], dataset: Dataset) -> GpuMemory:
+def measure(runs: Sequence[Settings], dataset: Dataset) -> GpuUse:
     """Measure the runs on this process's GPU, which nothing else should be using."""
-    device, peak = torch.device("cuda"), 0
+    device, peak, busy = torch.device("cuda"), 0, list[float]()
     for settings in runs:
         config = RunConfig.from_settings(settings)
         torch.cuda.empty_cache()
-        try_stages(config, dataset, device, config.train.batch_size)
+        size = config.train.batch_size
+        try_stages(config, dataset, device, size, lambda step: busy.append(busy_share(step)))
         free, gpu = torch.cuda.mem_get_info()  # torch keeps what it has reserved
         peak = max(peak, gpu - free)
-    return GpuMemory(gpu, peak, dataset.images.features.nbytes if dataset.images else 0)
+    features = dataset.images.features.nbytes if dataset.images else 0
+    return GpuUse(gpu, peak, features, max(busy, default=1))
+
+
+def busy_share(step: Callable[[], None]) -> float:
+    """Return the share of a step's time that its kernels take, or 1 if torch cannot trace them."""
+
+    def seconds() -> float:
+        started = time.perf_counter()
+        for _ in range(_STEPS):
+            step()
+        torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    seconds()  # The first steps allocate, and choose their kernels.
+    whole = seconds()  # The profiler would slow the host.
+    with torch.profiler.profile(activities=torch.profiler.supported_activities()) as profile:
+        seconds()
+    microseconds = sum(
+        event.time_range.elapsed_us()
+        for event in profile.events() or ()
+        if event.device_type == torch.autograd.DeviceType.CUDA and not event.is_user_annotation
+    )
+    return min(microseconds / 1e6 / whole, 1) or 1
 
 
 def measure_on_cluster(
     runs: Sequence[Settings], data: DataSource, code: plugins.Sources
-) -> GpuMemory | None:
-    """Return None if measuring fails. Each run then has a GPU, and reports any fault itself."""
+) -> GpuUse | None:
+    """Return None if measuring fails. Each run then has a GPU, and reports any fault itself.
+
+    If the worker cannot use its GPU at all, that is raised, before more nodes are rented.
+    """
     import ray
 
-    def on_gpu() -> GpuMemory | None:
-        if not torch.cuda.is_available():
-            return None
+    def on_gpu() -> GpuUse | UnusableGpuError:
+        try:
+            training_device(gpus=1)
+        except UnusableGpuError as error:
+            return error
         with plugins.provided(code):
             return measure(runs, stage(data, this_node()))
 
     # Ray ends a GPU task's process afterwards, which frees the GPU.
     call = ray.remote(num_cpus=0, num_gpus=1, max_retries=0)(on_gpu).remote()
     try:
-        return ray.get(call, timeout=_PATIENCE_SECONDS)
+        found = ray.get(call, timeout=NEW_NODE_SECONDS)
     except ray.exceptions.RayError:
         ray.cancel(call, force=True)
         return None
+    if isinstance(found, UnusableGpuError):
+        raise found
+    return found

@@ -1,23 +1,27 @@
 """The checks behind `raygge doctor`, which also run before each sweep."""
 
+import functools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from raygge.cluster import survey
+from raygge.cluster import autoscaler, survey
 from raygge.cluster.estimate import Footprint, in_units
+from raygge.cluster.first_worker import try_worker
 from raygge.cluster.job import SHARE_STORAGE
 from raygge.cluster.probe import NodeStatus, probe
-from raygge.cluster.resources import Allocation, ResourceRequest, allocate
+from raygge.cluster.resources import Allocation, ResourceRequest, allocate, spans_nodes
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource
 from raygge.data.store import FILE_NAME
-from raygge.errors import InputError, some
+from raygge.errors import InputError, RunError
 from raygge.experiments.request import Request
 from raygge.storage import Location
 from raygge.transfers import free_bytes
 from raygge.versions import versions
+
+_RECENT_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,12 @@ class Preflight:
     """Surveys the connected cluster. `checks` says what it found."""
 
     def __init__(
-        self, request: Request, folder: Location, footprint: Footprint, joined: bool
+        self,
+        request: Request,
+        folder: Location,
+        footprint: Footprint,
+        joined: bool,
+        start_worker: bool = False,
     ) -> None:
         self._request, self._folder = request, folder
         self.nodes = survey.nodes()
@@ -42,7 +51,8 @@ class Preflight:
         self.allocation: Allocation | None = None
         self.statuses: dict[survey.Node, NodeStatus] = {}
         self.needs_upload = False
-        self.checks = [*self._check_nodes(), *self._probe()]
+        self.checks = [*self._check_nodes(), *self._check_autoscaler()]
+        self.checks += [*self._probe(start_worker)]
         if self.statuses:
             self.checks += [self._check_versions(), *self._check_gpus(), self._check_storage()]
             self.checks += [self._check_data(), self._check_disk(footprint)]
@@ -54,12 +64,6 @@ class Preflight:
                 raise InputError(check.detail)
         assert self.allocation
         return self.allocation
-
-    @property
-    def backend(self) -> str:
-        with_gpus = [found for node, found in self.statuses.items() if node.gpus]
-        cuda = self.allocation and self.allocation.gpus and all(f.has_cuda for f in with_gpus)
-        return "nccl" if cuda else "gloo"
 
     @property
     def data(self) -> DataSource:
@@ -102,8 +106,29 @@ class Preflight:
             fewer = self.allocation.concurrency < (asked.concurrency or 0)
             note = f"; --concurrency {asked.concurrency} does not fit" if fewer else ""
             yield Check("resources", "warning" if fewer else "ok", f"{self.allocation}{note}")
+            if spans_nodes(self.allocation, self.machines):
+                most = max(machines.gpus for machines in self.machines)
+                yield Check(
+                    "network",
+                    "warning",
+                    f"runs of {asked.workers} workers will span nodes, which have at most "
+                    f"{most:g} GPU each, and sum their gradients over the network in every step. "
+                    "That is often slower than one worker. Lower --workers, or use nodes with "
+                    f"{asked.workers} GPUs or a multiple of that.",
+                )
 
-    def _probe(self) -> Iterator[Check]:
+    def _check_autoscaler(self) -> Iterator[Check]:
+        if not self._config.get("max_workers") or not (found := autoscaler.ask(_RECENT_SECONDS)):
+            return
+        if found.outage:
+            # A sweep is sized for the nodes that may come. If all are up, it can do without.
+            yield Check("autoscaler", "failed" if self._can_grow else "warning", found.outage)
+        elif found.complaint:
+            yield Check("autoscaler", "warning", found.complaint)
+        else:
+            yield Check("autoscaler", "ok", "running, with no failure in the last ten minutes")
+
+    def _probe(self, start_worker: bool) -> Iterator[Check]:
         marker = self._folder / f".probe-{uuid.uuid4().hex}"
         try:
             marker.write(b"probe")
@@ -115,11 +140,13 @@ class Preflight:
             others = [node for node in self.nodes if node.id != self._driver]
             results = survey.on_nodes(others, lambda node: probe(node.gpus, *args))
             self.statuses = {n: probe(n.gpus, *args) for n in self.nodes if n.id == self._driver}
+            if start_worker:
+                yield self._check_worker(functools.partial(probe, 0, *args))
         finally:
             marker.delete()
         for node, result in zip(others, results, strict=True):
             if isinstance(result, NodeStatus):
-                self.statuses[node] = result
+                self.statuses.setdefault(node, result)
             elif node in survey.nodes():  # one that has just left is no reason to refuse
                 cause = str(result).strip().rpartition("\n")[2]
                 yield Check(
@@ -127,6 +154,20 @@ class Preflight:
                     "failed",
                     f"{node.name} cannot run raygge {versions()['raygge']}: {cause}",
                 )
+
+    def _check_worker(self, probe_there: Callable[[], NodeStatus]) -> Check:
+        """Its node then has the later checks too, like those that were already running."""
+        if not self.allocation or any(check.status == "failed" for check in self.checks):
+            return Check("worker", "warning", "none was asked for, since a check above failed")
+        try:
+            tried = try_worker(self.allocation, probe_there)
+        except RunError as error:
+            return Check("worker", "failed", str(error))
+        self.statuses[tried.node] = tried.status
+        if problem := tried.status.storage_problem:
+            return Check("worker", "failed", f"{self._folder}: {tried.node.name} {problem}.")
+        product = f"multiplied matrices on its {tried.gpu} and " if tried.gpu else ""
+        return Check("worker", "ok", f"{tried.node.name} {product}wrote to {self._folder}")
 
     def _check_versions(self) -> Check:
         # A CPU head and its GPU workers have different builds of one torch release.
@@ -142,16 +183,9 @@ class Preflight:
         return Check("versions", "ok", ", ".join(f"{name} {v}" for name, v in ours.items()))
 
     def _check_gpus(self) -> Iterator[Check]:
-        blind = [
-            node.name for node, found in self.statuses.items() if node.gpus and not found.has_cuda
-        ]
-        if blind and self.allocation and self.allocation.gpus:
-            yield Check(
-                "gpus",
-                "warning",
-                f"torch cannot use the GPUs of {some(blind)}, so runs there train on the CPU. "
-                "Install a CUDA build of torch that suits the driver.",
-            )
+        problems = [found.gpu_problem for found in self.statuses.values() if found.gpu_problem]
+        if problems and self.allocation and self.allocation.gpus:
+            yield Check("gpus", "failed", problems[0])
 
     def _check_storage(self) -> Check:
         for node, found in self.statuses.items():

@@ -13,7 +13,7 @@ from raygge.versions import versions
 @dataclass(frozen=True)
 class NodeStatus:
     versions: dict[str, str]
-    has_cuda: bool
+    gpu_problem: str | None
     storage_problem: str | None
     sees_data: bool
     has_cached_data: bool
@@ -24,15 +24,12 @@ def probe(
     gpus: float, marker: Location, folder: Location, data: list[Location], fingerprint: str
 ) -> NodeStatus:
     """`marker` is a file that the driver has just written in `folder`."""
-    has_cuda = False
-    if gpus:
-        import torch
+    from raygge.cluster.gpus import gpu_problem  # loads torch
 
-        has_cuda = torch.cuda.is_available()
     cache = cache_directory()
     return NodeStatus(
         versions=versions(),
-        has_cuda=has_cuda,
+        gpu_problem=gpu_problem() if gpus else None,
         storage_problem=_try_storage(marker, folder),
         sees_data=any(map(_is_readable, data)),
         has_cached_data=any(cache.glob(f"datasets/{fingerprint}/*.h5")),

@@ -82,9 +82,13 @@ class Launch:
     """How each job is started."""
 
     allocation: Allocation
-    backend: str
-    """The backend of the collectives between workers, which is nccl or gloo."""
     embedded: bool
+
+
+def spans_nodes(allocation: Allocation, cluster: Sequence[Machines]) -> bool:
+    """Return whether some run must have its GPUs on several nodes."""
+    within = sum(machines.gpus // allocation.workers * machines.count for machines in cluster)
+    return allocation.workers > 1 and allocation.gpus > 0 and within < allocation.concurrency
 
 
 def allocate(asked: ResourceRequest, cluster: Sequence[Machines]) -> Allocation:

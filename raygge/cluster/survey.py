@@ -8,6 +8,8 @@ from raygge.cluster.resources import Machines
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 180
+NEW_NODE_SECONDS = 1200
+"""Long enough for the autoscaler to start a node, and for that node to copy the data."""
 
 
 @dataclass(frozen=True)

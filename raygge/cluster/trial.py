@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from ray import tune
 
+from raygge.cluster.gpus import training_device
 from raygge.cluster.job import Job, crash, execute, explain
 from raygge.cluster.resources import Launch
-from raygge.cluster.survey import this_node
-from raygge.driver.run_results import RunResult
+from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
+from raygge.driver.run_results import RunResult, WorkerUnfit
+from raygge.errors import UnusableGpuError
 
 # Tune and Train flatten, copy and print the dictionaries that they carry, so ours travel as bytes.
 PAYLOAD = "payload"
@@ -32,9 +34,9 @@ def plain_trial(config: dict[str, Any]) -> None:
     job, launch = unpack(config)
     allocation = launch.allocation
     torch.set_num_threads(allocation.threads)
-    device = torch.device("cuda" if allocation.gpus and torch.cuda.is_available() else "cpu")
     final: RunResult
     try:
+        device = training_device(allocation.gpus)
         final = execute(
             job, this_node(), device, lambda result: tune.report(pack(result)), allocation.gpus
         )
@@ -47,26 +49,25 @@ def plain_trial(config: dict[str, Any]) -> None:
 
 def distributed_trial(config: dict[str, Any]) -> None:
     """Train on several workers under Ray Train. This process only relays their results."""
-    from ray.train import RunConfig, ScalingConfig, WorkerGroupError
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train import ControllerError, RunConfig, ScalingConfig, WorkerGroupError
+    from ray.train.torch import TorchTrainer
     from ray.tune.integration.ray_train import TuneReportCallback
 
-    from raygge.cluster.private_group import PrivateTorchConfig
+    from raygge.cluster.group import GroupConfig
 
     job, launch = unpack(config)
     allocation = launch.allocation
     # Train takes one report for each poll, and holds the loop to that pace.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.3")
-    # Long enough for the autoscaler to start a node.
-    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "1200")
+    os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", str(NEW_NODE_SECONDS))
     # Train's own folder holds only its bookkeeping: the loop finds its checkpoints by itself.
     with tempfile.TemporaryDirectory(prefix="raygge-") as folder:
         trainer = TorchTrainer(
             _worker,
             train_loop_config=pack((job, allocation)),
-            torch_config=PrivateTorchConfig(launch.backend, meeting_file=f"{folder}/group")
-            if launch.embedded
-            else TorchConfig(launch.backend),
+            torch_config=GroupConfig(
+                gpus=allocation.gpus, meeting_file=f"{folder}/group" if launch.embedded else None
+            ),
             scaling_config=ScalingConfig(
                 num_workers=allocation.workers,
                 use_gpu=allocation.gpus > 0,
@@ -79,6 +80,10 @@ def distributed_trial(config: dict[str, Any]) -> None:
         )
         try:
             final = trainer.fit().return_value
+        except ControllerError as error:
+            if not isinstance(error.controller_failure, UnusableGpuError):
+                raise
+            final = WorkerUnfit(str(error.controller_failure))
         except WorkerGroupError as error:
             # A worker that died, or lost its peer, tells nothing. The driver then retries.
             told = [result for cause in error.worker_failures.values() if (result := _told(cause))]
@@ -94,14 +99,13 @@ class _WorkerError(Exception):
 
 def _worker(config: dict[str, Any]) -> RunResult:
     from ray.train import report as send
-    from ray.train.torch import get_device
+
+    from raygge.cluster.group import own_device
 
     job, allocation = unpack(config)
     torch.set_num_threads(allocation.threads)
-    device = get_device() if allocation.gpus and torch.cuda.is_available() else torch.device("cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     try:
+        device = own_device(allocation.gpus)
         return execute(job, this_node(), device, lambda result: send(pack(result)))
     except Exception as error:
         # gloo reports a dead peer as a plain RuntimeError.

@@ -7,7 +7,6 @@ Each start makes a new Tuner, whose searcher and trial scheduler only ask ours.
 import contextlib
 import pickle
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost
 from raygge.driver.scheduler import Scheduler
 from raygge.results.run import Run
 
-_PATIENCE_SECONDS = 180
 _TRIALS_PER_TUNER = 250
 """Tune keeps and scans every trial it has seen, so a long sweep takes several Tuners in turn."""
 
@@ -82,7 +80,6 @@ class _Adapter(tune.Callback):
         self._ending: set[str] = set()
         """The trials that the scheduler is done with, whose workers may still be winding down."""
         self._next: Run | None = None
-        self._complain_at = time.monotonic() + _PATIENCE_SECONDS
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tune pickles its searcher and scheduler, for a restore that never happens.
@@ -120,11 +117,6 @@ class _Adapter(tune.Callback):
                 key = self._keys.pop(trial.trial_id)
                 if trial.trial_id not in self._ending:
                     self._scheduler.on_result(key, _death_of(trial))
-            if not active or any(trial.status != Trial.PENDING for trial in active):
-                self._complain_at = time.monotonic() + _PATIENCE_SECONDS
-            elif time.monotonic() > self._complain_at:
-                self._complain_at += 10 * _PATIENCE_SECONDS
-                self._scheduler.say("Waiting for the cluster to provide workers. See `ray status`.")
 
     @contextlib.contextmanager
     def _keeping_errors(self) -> Iterator[None]:

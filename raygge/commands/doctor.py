@@ -1,7 +1,9 @@
 """`raygge doctor`: every check that a sweep makes before it starts, with all findings shown."""
 
 import contextlib
+from collections.abc import Callable
 
+from raygge.cluster import waiting
 from raygge.cluster.connection import connect, find_cluster
 from raygge.cluster.estimate import Footprint
 from raygge.cluster.preflight import Check, Preflight
@@ -14,7 +16,8 @@ from raygge.tracking.address import TrackerAddress
 from raygge.training.config import RunConfig
 
 
-def examine(options: Options) -> list[Check]:
+def examine(options: Options, say: Callable[[str], None], start_worker: bool) -> list[Check]:
+    """Return every finding. No node is started unless `start_worker` asks for one."""
     from raygge.tracking.tracker import check_reachable
 
     ResourceRequest.of(options)  # A wrong flag is refused before anything starts.
@@ -22,10 +25,9 @@ def examine(options: Options) -> list[Check]:
     tracker, config = TrackerAddress.choose(options.tracking_uri, request.out), _example(request)
     try:
         address = find_cluster(options.address)
-        with connect(address):
-            preflight = survey_cluster(
-                request, Footprint.of(config, request.info, 8), bool(address)
-            )
+        footprint = Footprint.of(config, request.info, 8)
+        with connect(address), waiting.explained(say) if start_worker else contextlib.nullcontext():
+            preflight = survey_cluster(request, footprint, bool(address), start_worker)
         where = (
             f"joined {address}" if address else "no cluster is running; a private one starts here"
         )
@@ -56,12 +58,14 @@ def _example(request: Request) -> RunConfig:
     raise min(errors, key=lambda e: isinstance(e, UnsuitedDataError | UnknownSettingError))
 
 
-def survey_cluster(request: Request, footprint: Footprint, joined: bool) -> Preflight:
+def survey_cluster(
+    request: Request, footprint: Footprint, joined: bool, start_worker: bool = False
+) -> Preflight:
     """Run the preflight, without leaving a results folder behind."""
     root = request.storage or Location(str(request.out))
     absent = [p for p in (root.path, *root.path.parents) if not p.exists()] if root.path else []
     try:
-        return Preflight(request, root, footprint, joined)
+        return Preflight(request, root, footprint, joined, start_worker)
     finally:
         for path in absent:
             with contextlib.suppress(OSError):

@@ -47,6 +47,13 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
+class WorkerUnfit:
+    """A worker cannot train any run, and nor would its like, so all must stop."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
 class StorageFailed:
     """The storage or the dataset failed. No run is to blame, but all may have to stop."""
 
@@ -60,4 +67,4 @@ class StorageFailed:
         return cls(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
 
 
-RunResult = Progress | Completed | Failed | WorkerLost | StorageFailed
+RunResult = Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed

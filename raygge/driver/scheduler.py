@@ -16,6 +16,7 @@ from raygge.driver.run_results import (
     RunResult,
     StorageFailed,
     WorkerLost,
+    WorkerUnfit,
 )
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.experiment import Experiment
@@ -126,6 +127,8 @@ class Scheduler:
                 run = replace(run, state="failed", error=result.error)
             case WorkerLost():
                 run = self._after_lost_worker(run, result)
+            case WorkerUnfit():
+                raise RunError(f"{result.cause} {RESUME_ADVICE}")
             case StorageFailed():
                 self._retry_later(key, result)
                 run = replace(run, state="queued")

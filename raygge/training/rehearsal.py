@@ -1,6 +1,7 @@
 """Tries a run on one batch, so that errors in the user's own code show before a sweep starts."""
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -33,18 +34,31 @@ def rehearse(config: RunConfig, dataset: Dataset) -> None:
             )
 
 
-def try_stages(config: RunConfig, dataset: Dataset, device: torch.device, questions: int) -> Tensor:
-    """Learn from one batch in each stage, and return the scores predicted for it."""
+def try_stages(
+    config: RunConfig,
+    dataset: Dataset,
+    device: torch.device,
+    questions: int,
+    take: Callable[[Callable[[], None]], None] = lambda step: step(),
+) -> Tensor:
+    """Learn from one batch in each stage, and return the scores predicted for it.
+
+    `take` is handed each stage's step, and may repeat it.
+    """
     rows = np.arange(min(questions, dataset.sizes["train"]))
     batch = Loader(dataset, "train", device, config.train.dtype).batch(rows)
     method = config.build(DataInfo.of(dataset)).to(device)
     stepper = Stepper(method, config.train, config.seed, device)
+
+    def step() -> None:
+        stepper.start_batch(0, 1, len(rows))
+        learn(method, batch, stepper)
+
     for epoch in np.cumsum([0, *config.stage_epochs[:-1]]):
         stepper.start_epoch(int(epoch))
-        stepper.start_batch(0, 1, len(rows))
         # Divergence depends on the settings, and is for each trial to report.
         with contextlib.suppress(DivergedError):
-            learn(method, batch, stepper)
+            take(step)
             stepper.finish_epoch()
     with torch.no_grad():
         scores, _ = method.eval().predict(batch.inputs)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.cluster.resources import Allocation, Machines, ResourceRequest, allocate
+from raygge.cluster.resources import Allocation, Machines, ResourceRequest, allocate, spans_nodes
 from raygge.cluster.survey import Node, promised_nodes, reachable_machines
 from raygge.errors import InputError
 
@@ -62,6 +62,22 @@ def test_all_concurrent_runs_can_hold_their_workers_at_once(cluster, workers, co
         for m in cluster
     )
     assert 1 <= found.concurrency * workers <= room
+
+
+@pytest.mark.parametrize(
+    ("demand", "cluster", "expected"),
+    [
+        (ResourceRequest(workers=2), CLOUD, True),
+        (ResourceRequest(), CLOUD, False),
+        (ResourceRequest(gpus_per_worker=0.25), CLOUD, False),
+        (ResourceRequest(workers=2, gpus_per_worker=0), CLOUD, False),
+        (ResourceRequest(workers=2), [Machines(48, 4, count=2)], False),
+        (ResourceRequest(workers=3), [Machines(48, 4, count=3)], True),  # the fourth run does
+        (ResourceRequest(workers=3, concurrency=3), [Machines(48, 4, count=3)], False),
+    ],
+)
+def test_runs_that_must_span_nodes_are_noticed(demand, cluster, expected):
+    assert spans_nodes(allocate(demand, cluster), cluster) == expected
 
 
 def test_the_autoscalers_nodes_count_once_whether_or_not_they_are_up():

@@ -28,6 +28,7 @@ from tests.commands import (
     titled,
     wait_for,
 )
+from tests.faults.pretend_gpus import pretend_gpus
 from tests.faults.sweeps import Gate, arguments, assert_nowhere, start, wait_at_the_gate
 from tests.release.surface import assert_json_as_promised
 
@@ -43,6 +44,7 @@ def head(isolated):
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_worker_niceness", "0")
+        pretend_gpus(Path(folder), patch).touch()
         command = [RAY, "start", "--head", "--block", f"--port={free_port()}"]
         command += ["--num-cpus=4", "--num-gpus=2", "--object-store-memory=100000000"]
         with Background(command, folder) as head:
@@ -63,8 +65,15 @@ def test_doctor_finds_the_cluster_and_its_gpus(head, tiny, tmp_path):
     assert report["ok"]
     assert checks["resources"]["detail"] == "2 at once, with 1 worker on 1 CPU and 1 GPU"
     assert {"ray", "nodes", "versions", "storage", "data", "disk", "tracker"} <= checks.keys()
-    assert ("gpus" in checks) != torch.cuda.is_available()
+    assert not {"gpus", "autoscaler", "worker"} & checks.keys()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_running_node_that_cannot_use_its_gpus_is_refused(head, tiny, tmp_path, gate):
+    unmended = os.environ | {"PRETEND_GPUS": str(tmp_path / "absent"), "CUDA_VISIBLE_DEVICES": "-1"}
+    done = raygge(*arguments(tiny, tmp_path), status=2, env=unmended)
+    assert "cannot use the GPU of" in done.stderr
+    assert not (tmp_path / "runs/sweep").exists()
 
 
 def test_more_workers_than_gpus_are_refused_at_once(head, tiny, tmp_path, gate):

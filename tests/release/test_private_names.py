@@ -74,6 +74,32 @@ def test_tunes_trials_and_trains_backend_have_what_we_read():
     assert list(arguments) == ["self", "worker_group", "backend_config"]
 
 
+def test_the_autoscaler_is_started_and_logs_as_we_read_it(rays_text):
+    from ray._private import ray_constants, services
+
+    start = inspect.getsource(services.start_monitor)
+    assert all(text in start for text in ('"monitor.py"', "--logs-dir=", "--autoscaling-config="))
+    assert ray_constants.MONITOR_LOG_FILE_NAME == "monitor.log"
+    assert ray_constants.LOGGER_FORMAT == (
+        "%(asctime)s\t%(levelname)s %(filename)s:%(lineno)s -- %(message)s"
+    )
+    assert b'"Failed to launch {} nodes of type {}: {}"' in rays_text
+    assert b'f"Ray installation failed on instance' in rays_text
+
+
+def test_the_clusters_status_has_what_we_read():
+    from ray.autoscaler.v2 import schema, sdk
+    from ray.runtime_context import RuntimeContext
+
+    assert next(iter(inspect.signature(sdk.get_cluster_status).parameters)) == "gcs_address"
+    assert all(hasattr(RuntimeContext, n) for n in ("gcs_address", "get_temp_dir"))
+    status = schema.ClusterStatus()
+    assert status.failed_launches == status.pending_launches == status.pending_nodes == []
+    demands = status.resource_demands
+    assert demands.placement_group_demand == demands.ray_task_actor_demand == []
+    assert {"details", "failed_ts_s"} <= schema.LaunchRequest.__dataclass_fields__.keys()
+
+
 def test_optuna_can_take_up_a_running_trial_by_its_id():
     storage = optuna.storages.InMemoryStorage()
     study = optuna.create_study(storage=storage, study_name="search")

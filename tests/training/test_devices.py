@@ -147,4 +147,5 @@ def test_a_wider_model_is_measured_to_take_more_of_the_card(tiny):
         return packing.measure([resolve(settings, ["small"], DataInfo.of(tiny)).settings()], tiny)
 
     narrow, wide = use(48), use(2048)
-    assert 0 < narrow.run < wide.run < wide.card
+    assert 0 < narrow.run < wide.run < wide.gpu
+    assert 0 < narrow.busy < 1

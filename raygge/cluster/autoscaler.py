@@ -1,0 +1,109 @@
+"""What Ray's autoscaler is doing, as told by its process and its log on the head.
+
+Ray's status is not enough. It has no sign of life, lists a failed launch without the cloud's
+reason, and leaves out a node whose set-up failed.
+"""
+
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from raygge.cluster import survey
+
+_TAIL_BYTES = 1 << 20
+_RECORD = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d+\t(\w+) \S+ -- ", re.MULTILINE)
+_FAILURE = re.compile(r"Failed to launch|Ray installation failed")
+"""The autoscaler logs these below the level of an error."""
+_TRACEBACK = "Traceback (most recent call last):\n"
+
+
+@dataclass(frozen=True)
+class Autoscaler:
+    logs: Path
+    is_running: bool
+    has_config: bool
+    """A head that was started without a cluster file runs one that only watches."""
+    failure: str | None
+    """The newest failure in the time that was asked about. For one that has ended, its last."""
+
+    @property
+    def outage(self) -> str | None:
+        """Why no node will be added or removed, and the cure; None if the autoscaler is at work."""
+        if not self.is_running:
+            last = f" Its last error was: {self.failure}." if self.failure else ""
+            return (
+                f"Ray's autoscaler is not running, so no node will start or stop.{last} See "
+                f"{self.logs}/monitor.* on the head. `ray up` restarts Ray, and it too."
+            )
+        if not self.has_config:
+            return (
+                "Ray's head was started without --autoscaling-config, so no node will start or "
+                "stop. Start it with `ray up`, or remove the head's ~/ray_bootstrap_config.yaml "
+                "if that no longer describes this cluster."
+            )
+        return None
+
+    @property
+    def complaint(self) -> str | None:
+        """The failure, in a sentence that says where to read more."""
+        more = f"See {self.logs}/monitor.* on the head."
+        return self.failure and f"Ray's autoscaler reports: {self.failure}. {more}"
+
+
+def ask(seconds: float) -> Autoscaler | None:
+    """Return its state with any failure of the last `seconds`, or None if the head cannot tell."""
+    import ray
+
+    def on_head(_: object = None) -> Autoscaler:
+        context = ray.get_runtime_context()
+        return inspect(Path(context.get_temp_dir(), context.get_session_name(), "logs"), seconds)
+
+    heads = [node for node in survey.nodes() if node.is_head]
+    if survey.this_node() in (node.id for node in heads):
+        return on_head()
+    return next((a for a in survey.on_nodes(heads, on_head) if isinstance(a, Autoscaler)), None)
+
+
+def inspect(logs: Path, seconds: float) -> Autoscaler:
+    """Look on this machine for the autoscaler of the cluster that writes to `logs`."""
+    commands = [
+        command
+        for process in psutil.process_iter(["cmdline"])
+        if f"--logs-dir={logs}" in (command := process.info["cmdline"] or [])
+        and any(Path(word).name == "monitor.py" for word in command)
+    ]
+    has_config = any(w.startswith("--autoscaling-config=") for words in commands for w in words)
+    failure = _newest_failure(_tail(logs / "monitor.log"), time.time() - seconds if commands else 0)
+    # A crash outside its loop, as on a wrong cluster file, reaches only its standard error.
+    if not commands and _TRACEBACK in (errors := _tail(logs / "monitor.err")):
+        failure = _cause(errors)
+    return Autoscaler(logs, bool(commands), has_config, failure)
+
+
+def _tail(log: Path) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _newest_failure(log: str, since: float) -> str | None:
+    _, *parts = _RECORD.split(log)
+    records = [*zip(parts[::3], parts[1::3], parts[2::3], strict=True)]
+    for stamp, level, message in reversed(records):
+        if time.mktime(time.strptime(stamp, "%Y-%m-%d %H:%M:%S")) < int(since):
+            break
+        if level in ("ERROR", "CRITICAL") or _FAILURE.match(message):
+            return _cause(message)
+    return None
+
+
+def _cause(text: str) -> str | None:
+    """Return the first line, or after a traceback the first that is not one of its frames."""
+    lines = text.rpartition(_TRACEBACK)[2].splitlines()
+    return next((line[:500].rstrip(". ") for line in lines if line[:1].strip()), None)
