@@ -6,33 +6,40 @@ from raygge.analysis.rows import scored
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.results.row import Row
-from raygge.training.evaluation import scored_splits
+from raygge.training.evaluation import is_scorable, scored_splits
 from raygge.training.metrics import USABLE_GROUP, accuracy_metrics, group_sizes
 
 _STRAY_SHARE = 0.01
+_NAMES = {"prior": "per-type prior", "inverted_prior": "inverted prior"}
 
 
 def blind_controls(dataset: Dataset) -> list[Row]:
-    """Return the scores of each type's commonest answer, and of a guess that avoids it.
+    """Return the scores of the `blind_guesses`."""
+    return [
+        scored(_NAMES[method], method, [_scores(dataset, guess, scored_splits(dataset, test=True))])
+        for method, guess in blind_guesses(dataset).items()
+    ]
+
+
+def blind_guesses(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Return each type's commonest answer, and a guess that avoids it, by the control's method.
 
     That guess is each type's second answer by soft score or its rarest real one, whichever lookup
     does better on test. A control should be as hard to beat as it can be made.
     """
     prior = DataInfo.of(dataset).prior.numpy()
     commonest = prior.argmax(1)
-
-    def scores(guess: np.ndarray) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        for split in scored_splits(dataset, test=True):
-            metrics |= accuracy_metrics(dataset, split, guess[dataset.split(split).question_types])
-        return metrics
-
+    test = ["test"] if is_scorable(dataset, "test") else []
     rivals = runner_up(prior, commonest), rarest(group_sizes(dataset, "train")[:, :-1], commonest)
-    inverted = max(map(scores, rivals), key=lambda metrics: metrics.get("test/accuracy", 0))
-    return [
-        scored("per-type prior", "prior", [scores(commonest)]),
-        scored("inverted prior", "inverted_prior", [inverted]),
-    ]
+    inverted = max(rivals, key=lambda guess: _scores(dataset, guess, test).get("test/accuracy", 0))
+    return {"prior": commonest, "inverted_prior": inverted}
+
+
+def _scores(dataset: Dataset, guess: np.ndarray, splits: list[str]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for split in splits:
+        metrics |= accuracy_metrics(dataset, split, guess[dataset.split(split).question_types])
+    return metrics
 
 
 def runner_up(table: np.ndarray, commonest: np.ndarray) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Seed-paired differences between rows, with t intervals and Holm's correction."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import scipy  # loads `stats` on first use, which takes a second
 
-from raygge.results.row import Difference, Row
+from raygge.results.row import Difference, Row, WithQuestions
 
-_NO_SPREAD = 1e-9  # percentage points: what rounding leaves of identical differences
+NO_SPREAD = 1e-9  # percentage points: what rounding leaves of identical differences
+
+ByQuestion = Callable[[Row, Row, str], WithQuestions | None]
+"""Compares two rows on a metric question by question, where that can be done."""
 
 
 def estimate(differences: Sequence[float]) -> Difference:
@@ -17,7 +20,7 @@ def estimate(differences: Sequence[float]) -> Difference:
     """
     mean = statistics.fmean(differences)
     found = Difference(n=len(differences), mean=mean, interval=None, p=None, p_holm=None)
-    if len(differences) > 1 and statistics.stdev(differences) >= _NO_SPREAD:
+    if len(differences) > 1 and statistics.stdev(differences) >= NO_SPREAD:
         test = scipy.stats.ttest_1samp(differences, 0)
         found["interval"] = [float(end) for end in test.confidence_interval(0.95)]
         found["p"] = float(test.pvalue)
@@ -43,18 +46,42 @@ def paired(row: Row, other: Row, metric: str) -> list[float]:
     return [value - theirs[seed] for seed, value in ours if seed in theirs]
 
 
-def with_differences(rows: Sequence[Row], reference: str | None) -> list[Row]:
+def difference(
+    row: Row, other: Row, metric: str, by_question: ByQuestion | None = None
+) -> Difference | None:
+    """Return `row` minus `other`, or None if they have no seed with this metric in common."""
+    if not (differences := paired(row, other, metric)):
+        return None
+    found = estimate(differences)
+    if by_question and (wider := by_question(row, other, metric)):
+        found["with_questions"] = wider
+    return found
+
+
+def widest(found: Difference) -> Difference | WithQuestions:
+    """Return the interval and p that cover the most: questions too, where those are known."""
+    wider = found.get("with_questions")
+    return wider if wider and wider["interval"] else found
+
+
+def with_differences(
+    rows: Sequence[Row], reference: str | None, by_question: ByQuestion | None = None
+) -> list[Row]:
     """Add each row's `differences` from the reference. Holm's family is one metric's rows."""
     found: list[dict[str, Difference]] = [{} for _ in rows]
     base = next((row for row in rows if row["name"] == reference), None)
     for metric in base["metrics"] if base else ():
         assert base
-        family = []
         for row, own in zip(rows, found, strict=True):
-            if row is not base and (differences := paired(row, base, metric)):
-                own[metric] = estimate(differences)
-                if (p := own[metric]["p"]) is not None:
-                    family.append((own[metric], p))
-        for (member, _), adjusted in zip(family, holm([p for _, p in family]), strict=True):
-            member["p_holm"] = adjusted
+            if row is not base and (gap := difference(row, base, metric, by_question)):
+                own[metric] = gap
+        family = [own[metric] for own in found if metric in own]
+        _correct(family)
+        _correct([member["with_questions"] for member in family if "with_questions" in member])
     return [row | {"differences": own} for row, own in zip(rows, found, strict=True)]
+
+
+def _correct(family: Sequence[Difference | WithQuestions]) -> None:
+    tested = [(member, p) for member in family if (p := member["p"]) is not None]
+    for (member, _), adjusted in zip(tested, holm([p for _, p in tested]), strict=True):
+        member["p_holm"] = adjusted

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from raygge.analysis.differences import difference, widest
+from raygge.analysis.evidence import Evidence
 from raygge.analysis.searches import SearchOutcome
 from raygge.config import Settings
-from raygge.results.row import Row
+from raygge.results.row import Difference, Row
 from raygge.results.run import Shares
 
 
@@ -43,6 +45,8 @@ class Findings:
     presets: list[str] = field(default_factory=list)
     settings: dict[str, Settings] = field(default_factory=dict)
     """The settings of each row and trained control, by its name."""
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
+    """What the runs' predictions tell about the test questions."""
 
     @property
     def data(self) -> str:
@@ -82,6 +86,17 @@ class Findings:
             f"none of the {len(failures)} runs finished. The first cause, in {name}, seed "
             f"{seed['seed']}: {seed['error']}"
         )
+
+    def lead(self, row: Row, other: Row) -> Difference | None:
+        """Return how far a row is ahead of any other row or control, on the headline metric."""
+        return difference(
+            row, other, self.headline, self.evidence.compare if self.evidence else None
+        )
+
+    def lead_is_unclear(self, row: Row, other: Row) -> bool:
+        """Return whether the 95% interval of a row's lead reaches zero."""
+        ends = widest(gap)["interval"] if (gap := self.lead(row, other)) else None
+        return ends is not None and ends[0] <= 0
 
     def table(self) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from raygge.analysis.differences import with_differences
+from raygge.analysis.evidence import Evidence
 from raygge.analysis.findings import Findings
 from raygge.analysis.prior_curve import PriorCurve
 from raygge.analysis.rows import summarize
@@ -63,13 +64,14 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
 
     # The control comes first: it is there only when no row is a plain baseline.
     baselines = [r for r in (*outline.controls, *outline.rows) if r.name == outline.baseline]
-    curve = PriorCurve(runs_of(baselines[0]) if baselines else [])
+    curve = PriorCurve(baseline := runs_of(baselines[0]) if baselines else [])
     rows = [curve.with_gains(summary(row)) for row in outline.rows]
-    results = with_differences(rows, outline.reference)
     controls = [
         *map(curve.with_gains, (*outline.blind_controls, *map(summary, outline.controls))),
         *([curve.with_gains(curve.control(run_ids))] if baselines else ()),
     ]
+    evidence = Evidence(folder, [*rows, *controls], stored, baseline)
+    results = with_differences(rows, outline.reference, evidence.compare)
     settings = outline.rows[0].settings if outline.rows else {}
     unfinished = any(row["unfinished"] for row in (*results, *controls))
     fingerprint = manifest.setup["data"]
@@ -97,6 +99,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         data_name=folder.provenance().data_name,
         presets=list(manifest.setup.get("presets", ())),
         settings={row.name: row.settings for row in (*outline.rows, *outline.controls)},
+        evidence=evidence,
     )
 
 

@@ -28,12 +28,17 @@ def mean_and_sd(values: Sequence[float]) -> MeanAndSd:
     return {"mean": statistics.fmean(values), "sd": spread}
 
 
-def scored(name: str, method: str, scores: Sequence[Mapping[str, float]]) -> Row:
-    """Return a row of bare scores, without any metric that one of them lacks."""
+def scored(
+    name: str, method: str, scores: Sequence[Mapping[str, float]], *, train: bool = False
+) -> Row:
+    """Return a row of bare scores, without any metric that one of them lacks.
+
+    A run's `train/*` metrics are its losses, which are left out unless `train` is set.
+    """
     values = {
         metric: [found[metric] for found in scores]
         for metric in (scores[0] if scores else ())
-        if not metric.startswith("train/") and all(metric in found for found in scores)
+        if (train or not metric.startswith("train/")) and all(metric in found for found in scores)
     }
     return {
         "name": name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from raygge.analysis.differences import estimate, paired
+from raygge.analysis.differences import widest
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.errors import some
@@ -37,6 +37,13 @@ def _standing(found: Findings) -> Iterator[str]:
         yield "This work has not finished, so its figures will change."
     if any(row["n"] == 1 for row in found.results):
         yield "A row with one seed has no error bar, and its differences may be chance."
+    count = found.evidence.missing if found.evidence else 0
+    if count and any(row["n"] > 1 for row in found.results):
+        yield (
+            f"The answers of {count} {'run' if count == 1 else 'runs'} to each question are "
+            "missing, so their intervals cover the seeds but not the test questions. Run the "
+            "command again: it scores each model that is still there, and trains nothing."
+        )
 
 
 def _failures(found: Findings) -> Iterator[str]:
@@ -59,10 +66,9 @@ def _against_controls(found: Findings) -> Iterator[str]:
         level = control["metrics"][metric]["mean"]
         behind, unclear = [], []
         for row in (row for row in found.results if metric in row["metrics"]):
-            differences = paired(row, control, metric)
             if row["metrics"][metric]["mean"] <= level:
                 behind.append(row["name"])
-            elif differences and (ends := estimate(differences)["interval"]) and ends[0] <= 0:
+            elif found.lead_is_unclear(row, control):
                 unclear.append(row["name"])
         target = f"the control {_listed([control['name']])} ({metric} {level:.2f})"
         if len(behind) == len(found.results) > 2:
@@ -103,9 +109,8 @@ def _tuning(found: Findings) -> Iterator[str]:
     if tuned["name"].endswith("(tuned)") and last["name"].endswith("(defaults)"):
         if tuned["keys"] and tuned["keys"] == last["keys"]:
             yield "The defaults won the search, so the tuned row and theirs are the same runs."
-        elif differences := paired(tuned, last, metric):
-            change = estimate(differences)
-            ends = change["interval"]
+        elif change := found.lead(tuned, last):
+            ends = widest(change)["interval"]
             interval = " (95% interval {:+.2f} to {:+.2f})".format(*ends) if ends else ""
             yield f"Tuning changed {metric} by {change['mean']:+.2f} from the defaults{interval}."
     yield (

@@ -6,8 +6,8 @@ may change in any release. docs/api.md has examples.
 
 from raygge.api.cloud import aws
 from raygge.api.commands import Options, ablate, compare, train, tune
-from raygge.api.frames import load_results, load_trials
-from raygge.api.model import Model, load_model
+from raygge.api.frames import load_predictions, load_results, load_trials
+from raygge.api.model import Model, evaluate_rows, load_model
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
@@ -38,7 +38,9 @@ __all__ = [
     "binary_cross_entropy",
     "compare",
     "cross_entropy",
+    "evaluate_rows",
     "load_model",
+    "load_predictions",
     "load_results",
     "load_trials",
     "train",

@@ -3,8 +3,10 @@
 Users' methods import this package on every worker, so Optuna, Ray and MLflow load only in a call.
 """
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -106,6 +108,16 @@ def compare(
 def as_list(given: Where | Sequence[Where]) -> list[str]:
     """Return what a repeatable flag would hold."""
     return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+@contextlib.contextmanager
+def as_warnings() -> Iterator[Callable[[str], None]]:
+    """Collect what a command would say, and warn of its doubts at the line that called the API."""
+    said: list[str] = []
+    yield said.append
+    for message in said:
+        if message.startswith(("Warning:", "Note:")):
+            warnings.warn(message, stacklevel=4)
 
 
 def _launch(build: Callable[["Request"], "Experiment"], given: Options) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Results folders as pandas tables. The work in them may still be running."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raygge.api.commands import Where
+from raygge.api.commands import Where, as_warnings
 
 if TYPE_CHECKING:
     import pandas
@@ -50,6 +51,32 @@ def load_trials(*directories: Where) -> "pandas.DataFrame":
         for trial in search.trials
     ]
     return _frame(lines, [*_FOLDER, "search", *own])
+
+
+def load_predictions(
+    directory: Where,
+    *,
+    row: str | None = None,
+    against: str | None = None,
+    by: str | None = None,
+    split: str = "test",
+    seed: int | None = None,
+    data: Where | None = None,
+) -> "pandas.DataFrame":
+    """A line for each test question on each seed of a row, as `raygge inspect` finds them.
+
+    `against` keeps the lines on which another row answers differently. With `by` there is a line
+    for each group of questions instead, which covers all of them.
+    """
+    from raygge.analysis.questions import breakdown, differing
+    from raygge.commands.inspection import inspect
+
+    where = None if data is None else os.fspath(data)
+    with as_warnings() as say:
+        found = inspect(
+            os.fspath(directory), say, row=row, against=against, split=split, seed=seed, data=where
+        )
+    return differing(found.lines) if by is None else breakdown(found.lines, by)
 
 
 def _read(directories: Sequence[Where]) -> list["Findings"]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from raygge.api.commands import Where, as_list
+from raygge.api.commands import Where, as_list, as_warnings
 from raygge.config import AnyCase
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
@@ -98,3 +98,23 @@ def load_model(checkpoint: Where, *, code: Where | Sequence[Where] = ()) -> Mode
     A checkpoint never imports the code that it names. List your own files or modules in `code`.
     """
     return Model(TrainedModel(Path(checkpoint), as_list(code)))
+
+
+def evaluate_rows(
+    directory: Where,
+    *,
+    data: Where | None = None,
+    split: str | Sequence[str] = (),
+    code: Where | Sequence[Where] = (),
+) -> dict[str, Any]:
+    """Score every seed of every row of a results folder, as `raygge evaluate --rows` does.
+
+    It returns what `--json` prints. `data` is the folder's own dataset by default.
+    """
+    from raygge.commands.locating import one_folder
+    from raygge.commands.row_scoring import score_rows
+
+    where = None if data is None else os.fspath(data)
+    with as_warnings() as say:
+        folder = one_folder(os.fspath(directory), say)
+        return score_rows(folder, where, as_list(split), as_list(code), GroundingConfig(), say)

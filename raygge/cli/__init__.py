@@ -22,6 +22,7 @@ from raygge.cli import (
     data,
     doctor,
     evaluate,
+    inspect,
     listing,
     predict,
     report,
@@ -47,6 +48,7 @@ app.command(train.train)
 app.command(ablate.ablate)
 app.command(compare.compare)
 app.command(report.report)
+app.command(inspect.inspect)
 app.command(evaluate.evaluate)
 app.command(predict.predict)
 app.command(data.app)

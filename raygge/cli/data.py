@@ -27,6 +27,7 @@ def import_(
     test_set: Texts = (),
     test_ids: Path | None = None,
     field: Texts = (),
+    keep: Texts = (),
     features: Paths = (),
     images: Path | None = None,
     image_model: str = "facebook/dinov2-small",
@@ -59,6 +60,7 @@ def import_(
             Without --train, it is added to the dataset in --out.
         test_ids: The ids that become test, from --train and --test pooled. Rebuilds VQA-CP.
         field: FIELD=NAME, for a key or column with an unusual name, as in question=prompt.
+        keep: More keys or columns of each question to store, for `raygge inspect --by`.
         features: Region features: TSV or HDF5 files, or folders of .pth, .npz or .npy files.
         images: A folder of images, from which to extract a 6 x 6 grid of features.
         image_model: The model for --images: a name on the Hugging Face hub, or a folder.

@@ -1,7 +1,7 @@
 """`raygge evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -12,14 +12,18 @@ from raygge.cli.flags import Json
 from raygge.cli.terminal import print_json, say
 from raygge.data.splits import Metric
 from raygge.errors import InputError
+from raygge.reporting.document import one_line
 
 Splits = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
+_IN_JSON_ONLY = ("question_type/", "upper_bound", "cgr", "cgw")
+
 
 def evaluate(
-    checkpoint: Path,
+    checkpoint: str,
     /,
     *,
+    rows: bool = False,
     data: Data = None,
     split: Splits = (),
     code: Code = (),
@@ -29,16 +33,19 @@ def evaluate(
     cgd_hint_fraction: float = 0.5,
     as_json: Json = False,
 ) -> None:
-    """Score a trained model on any dataset, with the model's own vocabularies.
+    """Score a trained model, or each row of a results folder, on any dataset.
 
     Args:
-        checkpoint: A .safetensors file, or the folder of a run or of a sweep.
+        checkpoint: A .safetensors file, or a results folder. A sweep's stands for its winner.
+        rows: Score each seed of each row, and give mean ± sd. A folder of ablate or compare
+            implies this. The default data is then the folder's own.
         split: train, val, dev, test or test/NAME; repeatable. The default is all but train.
         official_evaluator: The version of the official VQA accuracy.
         cgd_attention_threshold: A region is attended if its attention is above this.
         cgd_right_threshold: A prediction is right if its soft score is at least this.
         cgd_hint_fraction: A region is relevant if its hint is at least this share of the highest.
     """
+    from raygge.commands.locating import what_to_score
     from raygge.commands.scoring import open_for, score_splits
     from raygge.config import validate
     from raygge.training.grounding import GroundingConfig
@@ -53,7 +60,13 @@ def evaluate(
         grounding = validate(GroundingConfig, thresholds)
     except InputError as error:
         raise InputError("--cgd-" + str(error).replace("_", "-")) from None
-    model = TrainedModel(checkpoint, code)
+    if not isinstance(target := what_to_score(checkpoint, rows, say), Path):
+        from raygge.commands.row_scoring import score_rows
+
+        result = score_rows(target, data, split, code, grounding, say, official_evaluator, Bars())
+        (print_json if as_json else _print_rows)(result)
+        return
+    model = TrainedModel(target, code)
     dataset = open_for(model, data, say, Bars())
     result = score_splits(model, dataset, split, grounding, say, official_evaluator)
     if as_json:
@@ -61,6 +74,24 @@ def evaluate(
     else:
         for name in dict.fromkeys(Metric.parse(key).split for key in result["metrics"]):
             _print_split(name, result["metrics"], result["questions"])
+
+
+def _print_rows(result: dict[str, Any]) -> None:
+    rows = result["results"]
+    metrics = [*map(Metric.parse, dict.fromkeys(key for row in rows for key in row["metrics"]))]
+    for split in dict.fromkeys(metric.split for metric in metrics):
+        shown = [
+            metric
+            for metric in metrics
+            if metric.split == split and not metric.name.startswith(_IN_JSON_ONLY)
+            if metric.name == "official/accuracy" or not metric.name.startswith("official/")
+        ]
+        table = tables.new_table([""], ["n", *(metric.name for metric in shown)])
+        for row in rows:
+            found = (row["metrics"].get(str(metric)) for metric in shown)
+            cells = (tables.spread(**own) if own else "-" for own in found)
+            table.add_row(one_line(row["name"]), str(row["n"]), *cells)
+        tables.print_table(f"Scores on {split}, in percent: mean ± sd over n seeds", table)
 
 
 def _print_split(split: str, all_metrics: dict[str, float], counts: dict[str, int]) -> None:

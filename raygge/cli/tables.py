@@ -32,6 +32,10 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
+def spread(mean: float, sd: float | None, *, signed: bool = False) -> str:
+    return f"{mean:{'+' * signed}.2f}" + ("" if sd is None else f" ± {sd:.2f}")
+
+
 def print_table(title: str, table: Table) -> None:
     out = console()
     out.print(f"\n{title}", style="bold")

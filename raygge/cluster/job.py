@@ -1,4 +1,4 @@
-"""What a worker does with one run. It writes that run's checkpoints, and otherwise only reports."""
+"""What a worker does with one run. It writes that run's own files, and otherwise only reports."""
 
 import contextlib
 import socket
@@ -12,8 +12,8 @@ from typing import Self
 import torch
 
 from raygge import distributed, plugins
+from raygge.analysis.answering import predictions_file
 from raygge.data.resident import keep_on_card
-from raygge.data.splits import is_test
 from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed, WorkerUnfit
 from raygge.errors import (
@@ -24,13 +24,13 @@ from raygge.errors import (
 )
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
+from raygge.results.predictions import checksum
 from raygge.results.run import Epoch, Run
 from raygge.storage import Location
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
-from raygge.training.evaluation import evaluate, scored_splits
 from raygge.training.inference_search import choose_inference
-from raygge.training.loop import fit
+from raygge.training.loop import fit, threads_for
 
 SHARE_STORAGE = "give --storage a folder that every node mounts, or a bucket"
 
@@ -42,6 +42,7 @@ class Job:
     run: Run
     data: DataSource
     checkpoints: Location
+    predictions: Location
     marker: Location
     """A file that the driver wrote. A node that cannot see it does not share the storage."""
     code: plugins.Sources
@@ -49,7 +50,8 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, folder: ResultsFolder, data: DataSource, code: plugins.Sources) -> Self:
-        return cls(run, data, folder.checkpoints(run.key), folder.marker, code)
+        places = folder.checkpoints(run.key), folder.stored_predictions(run.key), folder.marker
+        return cls(run, data, *places, code)
 
 
 def execute(
@@ -76,13 +78,12 @@ def execute(
         if run.test != "at_end":
             return Completed(final.history, final.metrics or {})
         # This is outside `fit`, so that a finished run can meet a test set that was added later.
-        method = final.rebuilt(config, device)
-        further = [s for s in scored_splits(dataset, test=True) if is_test(s) and s != "test"]
-        return Completed(
-            final.history,
-            metrics=(final.metrics or {}) | evaluate(method, dataset, further, size),
-            diagnostics=diagnose(method, final.data.prior, dataset, size),
-        )
+        with threads_for(method := final.rebuilt(config, device), torch.get_num_threads()):
+            found = diagnose(method, final.data.prior, dataset, size)
+        if found.predictions and distributed.rank() == 0:
+            job.predictions.write(content := predictions_file(dataset, found))
+            found.summary["predictions"] = checksum(content)
+        return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)
 
 
 def explain(error: BaseException) -> Failed | StorageFailed | WorkerUnfit | None:

@@ -17,7 +17,13 @@ def open_for(
     model: TrainedModel, data: str | None, say: Callable[[str], None], reporter: Reporter = SILENT
 ) -> Dataset:
     """Open a dataset in the model's vocabularies, with a note if it learnt from another."""
-    dataset = open_data(data, reporter)
+    return view_for(model, open_data(data, reporter), data, say)
+
+
+def view_for(
+    model: TrainedModel, dataset: Dataset, data: str | None, say: Callable[[str], None]
+) -> Dataset:
+    """Do as `open_for` does, with a dataset that has been opened from `data` already."""
     try:
         view = model.view(dataset)
     except InputError as error:

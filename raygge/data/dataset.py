@@ -104,6 +104,7 @@ class Dataset:
         arrays = self.split(split)
         stored = self._array(f"{self._group(split)}/records")
         records = {name: json.loads(content.tobytes()) for name, content in stored.items()}
+        kept = records.get("kept", {}).items()
         return [
             Question(
                 id=records["id"][row],
@@ -113,6 +114,7 @@ class Dataset:
                 answer_type=self.answer_types[arrays.answer_types[row]],
                 answers=tuple(records["answers"][row]),
                 best_answer=records["best_answer"][row],
+                kept=tuple([(name, own[row]) for name, own in kept if own[row] is not None]),
             )
             for row in range(len(arrays))
         ]

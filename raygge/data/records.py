@@ -1,9 +1,14 @@
 """What a dataset holds before any vocabulary is applied."""
 
+import hashlib
+import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+Kept = tuple[tuple[str, str], ...]
+"""The name and the text of each further field that an import kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +23,16 @@ class Question:
     """As written: one for each annotator, one in single-answer data, none if unlabelled."""
     best_answer: str | None
     """VQA's `multiple_choice_answer`, or the single answer."""
+    kept: Kept = field(default=(), kw_only=True)
+
+
+def questions_digest(questions: Iterable[Question]) -> str:
+    """Return a hash of the questions and their answers, in order. Kept fields play no part."""
+    lines = [
+        (q.id, q.image, q.text, q.question_type, q.answer_type, q.answers, q.best_answer)
+        for q in questions
+    ]
+    return hashlib.sha256(json.dumps(lines).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,9 @@ def _write_split(group: h5py.Group, questions: Sequence[Question], split: Split)
                 group[f"{name}/{part}"] = array
     for name in ("id", "text", "answers", "best_answer"):
         _write_json(group, f"records/{name}", [getattr(question, name) for question in questions])
+    if names := sorted({name for question in questions for name, _ in question.kept}):
+        kept = [dict(question.kept) for question in questions]
+        _write_json(group, "records/kept", {n: [own.get(n) for own in kept] for n in names})
 
 
 def _write_hints(

@@ -56,7 +56,10 @@ class CheckpointRetention(Callback):
 
 
 class Snapshots(Callback):
-    """Saves a snapshot soon after each change, from a thread that works a tenth of the time."""
+    """Saves a snapshot soon after each change, from a thread that works a tenth of the time.
+
+    It also brings each tested run's predictions from the storage into the folder.
+    """
 
     def __init__(
         self,
@@ -70,13 +73,22 @@ class Snapshots(Callback):
         self._changed, self._stop = threading.Event(), threading.Event()
         self._saving = threading.Lock()
         self._study_bytes = 0
+        self._to_take: list[Run] = []
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        self._folder.give_predictions(run for run in runs.values() if run.is_tested)
         self._save()
         threading.Thread(target=self._work, name="snapshots", daemon=True).start()
 
     def on_run_update(self, run: Run) -> None:
         self._changed.set()
+        if run.state == "complete" and run.is_tested:
+            self._to_take.append(run)
+            try:
+                self._folder.take_predictions(self._to_take)
+                self._to_take.clear()
+            except OSError as error:
+                self._say(f"Warning: could not fetch the predictions of {run.name}: {error}")
 
     def on_step(self) -> None:
         self._lease.check()

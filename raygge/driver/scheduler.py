@@ -58,6 +58,8 @@ class Scheduler:
         self._faults: Counter[str] = Counter()
         self._retry_at = 0.0
         self._lengths: dict[str, int] = {}
+        self._settled: set[str] = set()
+        """The keys of the complete runs whose predictions need no more thought at this start."""
         for run in list(self._runs.values()):
             if run.state in ("running", "queued"):  # Its driver has stopped.
                 self._save(replace(run, state="paused"))
@@ -132,6 +134,10 @@ class Scheduler:
             case StorageFailed():
                 self._retry_later(key, result)
                 run = replace(run, state="queued")
+        if run.state == "failed" and self._lacks_only_predictions(run):
+            cause = (run.error or "").partition("\n")[0]
+            self.say(f"Warning: {run.name} keeps its scores, but has no predictions: {cause}")
+            run = replace(run, state="complete", error=None)
         self._save(run)
         if run.state == "running":
             return Decision.CONTINUE
@@ -148,6 +154,7 @@ class Scheduler:
         self._runs[run.key] = run
         if run.has_ended:
             self._open.remove(run.key)
+            self._settled.add(run.key)
             if run.search:
                 self._searches[run.search].tell(run)
         for callback in self._callbacks:
@@ -193,7 +200,12 @@ class Scheduler:
         wanted = self.experiment.objectives if run.search else ()
         if missing := [name for name in wanted if name not in result.metrics]:
             return replace(run, state="failed", error=f"the run has no value for {missing[0]}.")
-        scores = replace(run, metrics=result.metrics, diagnostics=result.diagnostics)
+        diagnostics = result.diagnostics
+        if self._lacks_only_predictions(run) and "predictions" in diagnostics:
+            # The table stays as it was, although an earlier release may have worked it out.
+            diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
+            return replace(run, state="complete", diagnostics=diagnostics)
+        scores = replace(run, metrics=result.metrics, diagnostics=diagnostics)
         return replace(scores, state="complete", chosen=result.chosen)
 
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
@@ -278,6 +290,26 @@ class Scheduler:
         if run.state != "complete":
             return True
         # The worker of a complete run finds the finished model if there is one, and only scores it.
+        return not self._is_up_to_date(run) or self._can_get_predictions(run)
+
+    def _is_up_to_date(self, run: Run) -> bool:
+        """Return whether the scores of a run that has been complete still stand."""
         test_sets = fingerprints_of_test_sets(self.experiment.dataset)
         is_lost = self.experiment.is_single_run and not is_intact(self._folder.model)
-        return is_lost or run.diagnostics.get("test_sets", {}) != test_sets
+        return not is_lost and run.diagnostics.get("test_sets", {}) == test_sets
+
+    def _can_get_predictions(self, run: Run) -> bool:
+        """Return whether a complete run lacks its predictions, and has the model to make them."""
+        if not run.is_tested or run.key in self._settled:
+            return False
+        self._settled.add(run.key)
+        if self._folder.predictions(run):
+            return False
+        if self.experiment.is_single_run:  # Its model is at the top of the folder.
+            return True
+        model = self._folder.final_checkpoint(run.key)
+        return is_intact(model.path) if model.path else model.size() is not None
+
+    def _lacks_only_predictions(self, run: Run) -> bool:
+        """Return whether a run that is with a worker was complete in every other way."""
+        return run.is_tested and self._is_up_to_date(run)

@@ -12,6 +12,7 @@ from raygge.files import check_format, write_json
 from raygge.results import layout, lock, outline
 from raygge.results.manifest import Manifest
 from raygge.results.outline import Outline
+from raygge.results.predictions import StoredPredictions, checksum
 from raygge.results.provenance import Provenance
 from raygge.results.run import Run
 from raygge.storage import Location
@@ -177,6 +178,37 @@ class ResultsFolder:
 
     def save_result(self, result: dict[str, Any]) -> None:
         write_json(self.path / layout.RESULT, result)
+
+    def predictions(self, run: Run) -> StoredPredictions | None:
+        """Return a run's answers on test, unless they are absent, damaged or not its record's."""
+        path = self._predictions_path(run.key)
+        try:
+            found = StoredPredictions(content := path.read_bytes(), path)
+        except (OSError, DamagedFileError):
+            return None
+        return found if checksum(content) == run.diagnostics.get("predictions") else None
+
+    def stored_predictions(self, key: str) -> Location:
+        """Return where a run's worker puts its predictions."""
+        return self.storage / layout.PREDICTIONS / layout.predictions_file(key)
+
+    def take_predictions(self, runs: Iterable[Run]) -> None:
+        """Copy from the storage those predictions of `runs` that the folder lacks."""
+        for run in runs:
+            if (wanted := run.diagnostics.get("predictions")) and not self.predictions(run):
+                content = self.stored_predictions(run.key).read()
+                if content and checksum(content) == wanted:
+                    Location(str(self._predictions_path(run.key).absolute())).write(content)
+
+    def give_predictions(self, runs: Iterable[Run]) -> None:
+        """Copy to the storage those predictions of `runs` that were made before it was in use."""
+        there = (self.storage / layout.PREDICTIONS).names()
+        for run in runs:
+            if layout.predictions_file(run.key) not in there and self.predictions(run):
+                self.stored_predictions(run.key).upload(self._predictions_path(run.key))
+
+    def _predictions_path(self, key: str) -> Path:
+        return self.path / layout.PREDICTIONS / layout.predictions_file(key)
 
     def checkpoints(self, key: str) -> Location:
         return self.storage / layout.CHECKPOINTS / key

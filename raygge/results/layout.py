@@ -34,6 +34,9 @@ MARKER = ".raygge"
 SNAPSHOT = "snapshot.zip"
 LEASE = "driver.json"
 
+# In both. Workers write to the storage, and the folder takes a copy.
+PREDICTIONS = "predictions"
+
 # In OUT.
 MLFLOW_STORE = "mlflow.db"
 
@@ -43,6 +46,11 @@ _CHECKPOINT = rf"({EPOCH_FILE.pattern}|{re.escape(MODEL)})"
 PARTIAL_CHECKPOINT = re.compile(rf"\.{_CHECKPOINT}\.[0-9a-f]{{8}}\.partial")
 """The name of a checkpoint that was still being written when its worker died."""
 CHECKPOINT_FILE = re.compile(rf"{_CHECKPOINT}|{PARTIAL_CHECKPOINT.pattern}")
+
+
+def predictions_file(key: str) -> str:
+    """Return the name of the file in `PREDICTIONS` that holds a run's answers on test."""
+    return f"{key}.parquet"
 
 
 def epoch_file(epochs: int) -> str:

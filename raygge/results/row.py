@@ -12,6 +12,14 @@ class MeanAndSd(TypedDict):
     """The sample standard deviation, which a single value lacks."""
 
 
+class WithQuestions(TypedDict):
+    """An interval and a p that cover the choice of test questions as well as that of seeds."""
+
+    interval: list[float] | None
+    p: float | None
+    p_holm: float | None
+
+
 class Difference(TypedDict):
     """A seed-paired difference. Without a spread it has no interval and no p."""
 
@@ -20,6 +28,8 @@ class Difference(TypedDict):
     interval: list[float] | None
     p: float | None
     p_holm: float | None
+    with_questions: NotRequired[WithQuestions]
+    """It is there for a test metric that is a mean score, if each run kept its predictions."""
 
 
 class FailedSeed(TypedDict):

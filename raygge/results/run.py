@@ -85,6 +85,11 @@ class Run:
         return self.state in ENDED
 
     @property
+    def is_tested(self) -> bool:
+        """Whether its final model was scored on test questions, and so should have predictions."""
+        return self.test == "at_end" and any(name.startswith("test/") for name in self.metrics)
+
+    @property
     def final_settings(self) -> Settings:
         return self.settings | self.chosen
 
@@ -100,8 +105,13 @@ class Run:
     def is_ahead_of(self, other: "Run | None") -> bool:
         """Return whether this version of a run has results that the `other` version lacks."""
 
-        def extent(run: Run) -> tuple[int, int, bool]:
-            return len(run.history), len(run.metrics), run.has_ended
+        def extent(run: Run) -> tuple[int, int, bool, bool]:
+            return (
+                len(run.history),
+                len(run.metrics),
+                run.has_ended,
+                "predictions" in run.diagnostics,
+            )
 
         return other is None or extent(self) > extent(other)
 

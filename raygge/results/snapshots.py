@@ -2,6 +2,7 @@
 
 SQLite is unsafe on a network disk and impossible in a bucket, so the studies and MLflow's store
 stay on the head. A snapshot holds consistent copies of both, and the folder's JSON files.
+The runs' predictions lie beside it, as they are large and seldom change.
 """
 
 import contextlib
@@ -93,6 +94,7 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
             targets = {layout.MLFLOW_STORE: mlflow_store} | targets
         for name, target in targets.items():
             _put_back(copy / name, target, keep_old=name in standing and standing[name].is_ahead)
+    folder.take_predictions(folder.seed_runs())
     return list(targets)
 
 

@@ -19,6 +19,7 @@ from raygge.training.metrics import accuracy_metrics
 class Predictions(NamedTuple):
     answers: np.ndarray  # (N,)
     attention: np.ndarray | None  # (N, K)
+    confidence: np.ndarray | None = None  # (N,)
 
 
 def is_scorable(dataset: Dataset, split: str) -> bool:
@@ -46,7 +47,7 @@ def predict_split(
     """The predictions for a split that is not empty, the same on every worker.
 
     With `offsets` (question types, S, C), each of the S is added to the scores in turn, and the
-    answers are (N, S).
+    answers are (N, S) and have no confidence.
     """
     weight = next(method.parameters())
     loader = Loader(dataset, split, weight.device, weight.dtype)
@@ -55,12 +56,14 @@ def predict_split(
     # A worker with no questions still needs the shapes, so it predicts one and drops it.
     batches = np.split(rows, range(batch_size, len(rows), batch_size)) if len(rows) else [[0]]
     method.eval()
-    answers, maps = [], []
+    answers, maps, confidence = [], [], []
     for batch in batches:
         scores, attention = method.predict(loader.inputs(np.asarray(batch)))
         if offsets is not None:
             types = torch.from_numpy(loader.split.question_types[batch]).long()
             scores = scores[:, None] + offsets[types]
+        else:
+            confidence.append(_confidence(scores))
         answers.append(scores.argmax(-1).where(scores.amax(-1).isfinite(), -1))
         if attention is not None:
             maps.append(attention)
@@ -68,10 +71,17 @@ def predict_split(
     def join(parts: list[torch.Tensor]) -> np.ndarray:
         return distributed.gather(torch.cat(parts)[: len(rows)], size).cpu().numpy()
 
-    found = Predictions(join(answers), join(maps) if maps else None)
+    found = Predictions(join(answers), *(join(own) if own else None for own in (maps, confidence)))
     if (found.answers < 0).any():
         raise DivergedError(f"training diverged: the scores on {split} are not finite.")
     return found
+
+
+def _confidence(scores: torch.Tensor) -> torch.Tensor:
+    """Return the best answer's probability: by a softmax, unless the scores are probabilities."""
+    scores = scores.float()
+    are_probabilities = (scores.amin(-1) >= 0) & ((scores.sum(-1) - 1).abs() < 0.01)
+    return scores.amax(-1).where(are_probabilities, scores.softmax(-1).amax(-1))
 
 
 def score(

@@ -19,7 +19,14 @@ from raygge.training.config import TrainConfig
 from raygge.training.presets import PRESETS
 
 FILE = Path(__file__).with_name("promised.txt")
-KEYED_BY_DATA = (".settings", ".searches", ".priors[].train", ".priors[].test", ".overlap")
+KEYED_BY_DATA = (
+    ".settings",
+    ".searches",
+    ".priors[].train",
+    ".priors[].test",
+    ".overlap",
+    ".fields",
+)
 # Attributes of public classes that the docs do not name.
 INTERNAL = {
     "Inputs": {"repeats"},

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import pyarrow.parquet as pq
 import pytest
 import safetensors
 import safetensors.torch
@@ -74,16 +75,46 @@ def test_the_config_takes_up_the_unfinished_checkpoint():
     torch.testing.assert_close(final.weights[name], winner[name], rtol=0, atol=1e-3)
 
 
-def test_the_sweep_reports_and_resumes_without_training(capsys):
+def test_the_sweep_resumes_and_gets_its_predictions_without_training(monkeypatch):
     before = stored_result()
-    assert run([*TUNE, "--trials", "2", "--seeds", "1", "--json"]) == 0
-    out, err = capsys.readouterr()
-    assert "Starting Ray" not in err
-    after = json.loads(out)
+    assert len(api.load_results("sweep")) > len(before["results"])
+    monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
+    after = result_here(*TUNE, "--trials", 2, "--seeds", 1)
     for key, names in {"trials": ("params", "values"), "results": ("name", "metrics")}.items():
         for old, new in zip(before[key], after[key], strict=True):
             assert [old[name] for name in names] == [new[name] for name in names]
     assert_recorded_once(after)
+    assert_predictions_give_the_scores()
+
+
+def assert_predictions_give_the_scores():
+    for row in stored_result()["results"]:
+        lines = api.load_predictions("sweep", row=row["name"], data="dataset")
+        assert lines["score"].mean() == pytest.approx(row["metrics"]["test/accuracy"]["mean"])
+        assert lines["confidence"].between(0, 1, "right").all()
+
+
+@pytest.mark.parametrize("_in_a_copy", RELEASES[1:2], indirect=True, ids=["2"])
+def test_the_predictions_and_those_of_a_later_release(capsys):
+    shutil.copytree("rescored", "sweep", dirs_exist_ok=True)
+    assert_predictions_give_the_scores()
+    path, header = min(Path("sweep/predictions").iterdir()), {"raygge": '{"format_version": 99}'}
+    pq.write_table(pq.read_table(path).replace_schema_metadata(header), path)
+    content = path.read_bytes()
+    for command in ([*TUNE, "--trials=2", "--seeds=1"], ["inspect", "sweep"]):
+        assert run(command) == 2
+        assert "format version 99, and this raygge reads up to" in capsys.readouterr().err
+    assert path.read_bytes() == content
+
+
+def test_the_sweep_stands_for_its_winner_unless_its_rows_are_asked_for():
+    command = ["evaluate", "sweep", "--data", "dataset", "--split", "test"]
+    assert "test/accuracy" in result_here(*command)["metrics"]
+    ours, theirs = (
+        {row["name"]: row["values"]["test/accuracy"] for row in found["results"]}
+        for found in (result_here(*command, "--rows"), stored_result())
+    )
+    assert ours == theirs
 
 
 def test_the_sweep_can_be_extended():

@@ -80,7 +80,7 @@ def diagnosed(dataset, **settings):
     config = resolve(settings, ["small"], DataInfo.of(dataset))
     final = fit(config, dataset, test="at_end")
     found = diagnose(final.method(), final.data.prior, config.train.view(dataset), 64)
-    return final, {point["strength"]: point["metrics"] for point in found["prior_curve"]}
+    return final, {point["strength"]: point["metrics"] for point in found.summary["prior_curve"]}
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,8 @@ def test_a_place_without_results_is_named(tmp_path, capsys):
 def test_report_and_ui_work_from_a_bucket(on_the_head, bucket, tmp_path, capsys):  # noqa: F811
     result = on_the_head(*tune(), storage=bucket)
     assert report(capsys, Location(bucket) / "sweep")[0]["results"] == result["results"]
+    kept = {path.stem for path in Path("runs/sweep/predictions").iterdir()}
+    assert kept == {key for row in result["results"] for key in row["keys"]}
     shutil.rmtree("runs")
     with Background([*RAYGGE, "ui", "--storage", bucket, "--port", free_port()], tmp_path) as ui:
         server = ui.wait_for(lambda: re.search(r"http://[\d.:]+", ui.stdout), "the link")[0]

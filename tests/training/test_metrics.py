@@ -157,3 +157,9 @@ def test_scores_that_are_not_finite_mean_divergence(tmp_path):
 def test_an_unlabelled_split_has_no_metrics(tmp_path):
     dataset = store(tmp_path, ["p"], test=[("x", "other", [])])
     assert "test" not in scored_splits(dataset, test=True)
+
+
+def test_confidence_is_a_softmax_unless_the_scores_are_probabilities_already(tmp_path):
+    dataset = store(tmp_path, list("01"), test=[("what", "other", ["0"])] * 2)
+    method = Lookup(h.tensor([[0, np.log(3)], [0.9, 0.1]]), h.tensor([[1.0], [1.0]]))
+    assert predict_split(method, dataset, "test", 5).confidence == pytest.approx([0.75, 0.9])

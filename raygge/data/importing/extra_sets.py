@@ -14,6 +14,7 @@ from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Located
 from raygge.data.importing.fields import Fields
 from raygge.data.importing.id_lists import read_ids
+from raygge.data.importing.kept_fields import merged
 from raygge.data.importing.names import ImageIndex, image_key
 from raygge.data.importing.question_types import NO_TYPE, fill_question_types
 from raygge.data.importing.questions import QuestionReader
@@ -56,7 +57,7 @@ def read_test_set(
         for own in reader.read(paths):
             twin = by_id.get((own.id, own.image, own.text)) or by_text.get((own.image, own.text))
             if twin and (not own.answers or own.answers == twin.answers):
-                own = dataclasses.replace(twin, id=own.id)
+                own = dataclasses.replace(twin, id=own.id, kept=merged(twin.kept, own.kept))
             found.append(own)
     else:
         known = {question.id for question in test}

@@ -40,6 +40,7 @@ class Request:
     test_set: Sequence[str]
     test_ids: Path | None
     field: Sequence[str]
+    keep: Sequence[str]
     features: Sequence[Path]
     images: Path | None
     image_model: str
@@ -81,7 +82,7 @@ def import_dataset(
 ) -> None:
     """Make the dataset, unless there is no --train, and then add the further test sets to it."""
     files, fields = parse_test_sets(request.test_set), Fields(request.field)
-    reader = QuestionReader(fields, reporter)
+    reader = QuestionReader(fields, reporter, request.keep)
 
     def read_sets(test: list[Question]) -> Splits:
         sets = {
@@ -89,6 +90,7 @@ def import_dataset(
             for name, paths in files.items()
         }
         fields.check_all_used()
+        reader.kept.check_all_used()
         return sets
 
     if request.train:
@@ -158,6 +160,8 @@ def _contents(
         splits = _with_images(splits, images, reporter)
     everything = [question for questions in splits.values() for question in questions]
     origin = {name: _plain(value) for name, value in vars(request).items() if name != "test_set"}
+    if not request.keep:
+        del origin["keep"]
     return Contents(
         splits,
         images,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from raygge.data.importing.fields import Fields
+from raygge.data.importing.kept_fields import KeptFields, merged
 from raygge.data.importing.names import as_keyword, as_text, id_key, image_key
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.streams import File, files_at
@@ -32,9 +33,10 @@ class _Row(Question):
 
 
 class QuestionReader:
-    def __init__(self, fields: Fields, reporter: Reporter) -> None:
+    def __init__(self, fields: Fields, reporter: Reporter, keep: Sequence[str] = ()) -> None:
         self.image_aliases: dict[str, str] = {}
         """The id of each image that records give both a file name and an id."""
+        self.kept = KeptFields(keep)
         self._fields, self._reporter = fields, reporter
         self._unnumbered = 0
 
@@ -101,6 +103,7 @@ class QuestionReader:
             answers,
             best or (Counter(answers).most_common(1)[0][0] if answers else None),
             file,
+            kept=self.kept.of(record),
         )
 
     def _id(self, values: Mapping[str, Any]) -> str:
@@ -136,6 +139,7 @@ class QuestionReader:
             answer_type=labels.answer_type or question.answer_type or _type_of(labels.best_answer),
             answers=labels.answers,
             best_answer=labels.best_answer,
+            kept=merged(question.kept, annotation.kept if annotation else ()),
         )
 
 

@@ -1,0 +1,174 @@
+"""`raygge inspect`: joins the predictions that a folder kept to the questions of its dataset."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas
+
+from raygge.analysis.differences import difference
+from raygge.analysis.evidence import Source
+from raygge.analysis.findings import Findings
+from raygge.analysis.questions import ANSWER, OTHER, answer_lines
+from raygge.analysis.reading import read_findings
+from raygge.commands.locating import one_folder, own_dataset
+from raygge.data.dataset import Dataset
+from raygge.data.records import Question, questions_digest
+from raygge.data.splits import Metric
+from raygge.data.staging import preview_data
+from raygge.data.views import held_out
+from raygge.errors import InputError, some, unknown
+from raygge.results.folder import ResultsFolder
+from raygge.results.predictions import StoredPredictions, column_name
+from raygge.results.row import Difference, Row
+
+_RESCORE = "Run its command again: that scores each model that is still there, and trains nothing."
+
+
+@dataclass(frozen=True)
+class Inspection:
+    fingerprint: str
+    row: str
+    against: str | None
+    seeds: list[int]
+    lines: pandas.DataFrame
+    """A line for each question on each seed."""
+    difference: Difference | None
+    """The gap in accuracy between the two rows, over all the seeds that they share."""
+
+
+def inspect(
+    directory: str,
+    say: Callable[[str], None],
+    *,
+    row: str | None,
+    against: str | None,
+    split: str,
+    seed: int | None,
+    data: str | None,
+) -> Inspection:
+    """Return the answers of `row`, or of the first row, beside those of `against`."""
+    folder = one_folder(directory, say)
+    found = read_findings(folder)
+    if not found.results:
+        raise InputError(f"{found.name} has no tested run yet. Trials are never tested.")
+    rows = [_row(found, name, split) for name in (row, *[against] * (against is not None))]
+    if len(rows) == 2 and rows[0] is rows[1]:
+        raise InputError(f'"{against}" is compared with itself. Name another with --row.')
+    files = [_files(folder, found, own, split, say) for own in rows]
+    seeds = _shared_seeds(rows, files, seed)
+    chosen = {s: [own[s] if s in own else own[None] for own in files] for s in seeds}
+    digests = {file.digests[split] for both in chosen.values() for file, _ in both}
+    if len(digests) > 1:
+        raise InputError(f"these runs of {found.name} met different {split} questions. {_RESCORE}")
+    questions = _questions(folder, found, split, digests.pop(), data)
+    answers = {
+        own_seed: {
+            name: column
+            for names, (file, source) in zip((ANSWER, OTHER), both, strict=False)
+            for name, column in zip(names, _answers(file, source, split), strict=True)
+        }
+        for own_seed, both in chosen.items()
+    }
+    gap = None
+    if against is not None and seed is None and found.evidence:
+        gap = difference(rows[0], rows[1], f"{split}/accuracy", found.evidence.compare)
+    numbers = [own for own in seeds if own is not None]
+    lines = answer_lines(questions, answers)
+    return Inspection(found.fingerprint, rows[0]["name"], against, numbers, lines, gap)
+
+
+def _row(found: Findings, name: str | None, split: str) -> Row:
+    rows = {row["name"]: row for row in reversed(found.rows)}
+    if name is not None and name not in rows:
+        raise unknown("row", name, rows)
+    row = found.results[0] if name is None else rows[name]
+    if not row["n"]:
+        raise InputError(f'"{row["name"]}" has no finished run. Name another with --row.')
+    tested = dict.fromkeys(m.split for m in map(Metric.parse, row["metrics"]) if m.is_test)
+    if not tested:
+        raise InputError(
+            f"the test questions of {found.name} have no answers, so no predictions were kept. "
+            "`raygge predict` answers them."
+        )
+    if split not in tested:
+        raise InputError(f"--split {split}: predictions are kept only for {some(tested, 20)}.")
+    return row
+
+
+def _files(
+    folder: ResultsFolder, found: Findings, row: Row, split: str, say: Callable[[str], None]
+) -> dict[int | None, tuple[StoredPredictions, Source]]:
+    """Return the file with each seed's answers, and where in it they are."""
+    assert found.evidence
+    runs = {run.key: run for run in folder.seed_runs()}
+    files = {
+        seed: (file, source)
+        for seed, source in found.evidence.sources(row).items()
+        if (file := folder.predictions(runs[source.key])) and split in file.digests
+    }
+    if not files:
+        raise InputError(f'{found.name} has no predictions of "{row["name"]}". {_RESCORE}')
+    if missing := [seed for seed in row["seeds"] if seed not in files]:
+        say(f'Warning: "{row["name"]}" has no predictions for seed {some(missing)}. {_RESCORE}')
+    return files
+
+
+def _shared_seeds(
+    rows: list[Row],
+    files: list[dict[int | None, tuple[StoredPredictions, Source]]],
+    asked: int | None,
+) -> list[int | None]:
+    """A control that needs no model has the seed None, and goes with any seed."""
+    trained: list[Mapping[int | None, object]] = [own for own in files if None not in own]
+    if not trained:
+        return [None]
+    seeds = [seed for seed in trained[0] if seed in trained[-1]]
+    if not seeds:
+        raise InputError(f'"{rows[0]["name"]}" and "{rows[1]["name"]}" share no finished seed.')
+    if asked is not None and asked not in seeds:
+        raise InputError(f"--seed {asked}: choose from {some(seeds, 20)}.")
+    return seeds if asked is None else [asked]
+
+
+def _answers(file: StoredPredictions, source: Source, split: str) -> list[np.ndarray]:
+    answers, scores = (
+        file.column(split, column_name(name, source.control)) for name in ("answer", "score")
+    )
+    # A control only looks its answer up, and has no confidence in it.
+    confidence = (
+        np.full(len(scores), np.nan) if source.control else file.column(split, "confidence")
+    )
+    return [answers, confidence.astype(np.float64).round(4), (100 * scores).round(10)]
+
+
+def _questions(
+    folder: ResultsFolder, found: Findings, split: str, digest: str, data: str | None
+) -> list[Question]:
+    """Return the questions that the runs answered. An import with more kept fields has them too."""
+
+    @functools.cache
+    def matching(dataset: Dataset) -> list[Question]:
+        try:
+            view = held_out(dataset, found.dev_from_test)
+        except InputError:
+            return []
+        questions = view.questions(split) if split in view.sizes else []
+        return questions if questions_digest(questions) == digest else []
+
+    if data is None:
+        dataset = own_dataset(folder, found.fingerprint, lambda own: bool(matching(own)))
+    else:
+        dataset = preview_data(data)
+    if questions := matching(dataset):
+        return questions
+    if dataset.fingerprint == found.fingerprint:
+        raise InputError(
+            f"{split} has been removed or replaced since {found.name} was scored on it. Put it "
+            "back, or run that command again to score the new one."
+        )
+    raise InputError(
+        f"{found.name} was made on the dataset with fingerprint {found.fingerprint}, but {data} "
+        f"has the fingerprint {dataset.fingerprint} and other {split} questions."
+    )

@@ -1,0 +1,110 @@
+"""`raygge evaluate` on a whole results folder: every seed of every row, on any dataset."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from raygge.analysis.reading import read_findings
+from raygge.analysis.rows import scored
+from raygge.commands.locating import own_dataset
+from raygge.commands.scoring import score_splits, view_for
+from raygge.data.importing.reporting import Reporter
+from raygge.data.staging import SILENT, fetched, open_data
+from raygge.errors import InputError
+from raygge.results import layout
+from raygge.results.folder import ResultsFolder
+from raygge.storage import Location
+from raygge.training.grounding import GroundingConfig
+from raygge.training.loop import threads_for
+from raygge.training.trained import TrainedModel
+
+_SUMMARY = ("name", "method", "n", "metrics", "values")
+
+
+def score_rows(
+    folder: ResultsFolder,
+    data: str | None,
+    splits: Sequence[str],
+    code: Sequence[str],
+    grounding: GroundingConfig,
+    say: Callable[[str], None],
+    official_evaluator: Literal["2021", "legacy"] = "2021",
+    reporter: Reporter = SILENT,
+) -> dict[str, Any]:
+    """Return each metric's mean and sd over the seeds of each row and trained control.
+
+    Without `data`, the dataset is the folder's own.
+    """
+    found = read_findings(folder)
+    if not (rows := [row for row in found.rows if row.get("keys")]):
+        raise InputError(f"{found.name} has no row with a finished run yet.")
+    places = {
+        key: _model_of(folder, key, found.kind, f"{row['name']}, seed {seed}")
+        for row in rows
+        for key, seed in zip(row["keys"], row["seeds"], strict=True)
+    }
+    if data is None:
+        dataset = fetched(own_dataset(folder, found.fingerprint, reporter=reporter))
+    else:
+        dataset = open_data(data, reporter)
+    said: set[str] = set()
+
+    def say_once(message: str) -> None:
+        if message not in said:
+            said.add(message)
+            say(message)
+
+    scores: dict[str, dict[str, Any]] = {}
+    for key, place in places.items():
+        model = _load(place, code)
+        # A folder's models share their vocabularies, so the questions are encoded only once.
+        dataset = view_for(model, dataset, data or str(dataset.path.parent), say_once)
+        with threads_for(model.method, torch.get_num_threads()):  # as in the run itself
+            scores[key] = score_splits(
+                model, dataset, splits, grounding, lambda message: None, official_evaluator
+            )
+    results = []
+    for row in rows:
+        own = [scores[key] for key in row["keys"]]
+        summary = scored(row["name"], row["method"], [each["metrics"] for each in own], train=True)
+        about = {key: value for key, value in summary.items() if key in _SUMMARY}
+        results.append(about | {"seeds": row["seeds"], "overlap": own[0]["overlap"]})
+        for warning in _overlap_warnings(own[0]):
+            say_once(warning)
+    return {"fingerprint": dataset.fingerprint, "results": results}
+
+
+def _model_of(folder: ResultsFolder, key: str, kind: str, name: str) -> Location:
+    """Return where a run's final model is. A missing one is found before any is scored."""
+    place = Location(str(folder.model)) if kind == "train" else folder.final_checkpoint(key)
+    if place.size() is None:
+        raise InputError(
+            f"the model of {name}, is not at {place}. If its command had a --storage, name "
+            f"STORAGE/{folder.path.name} in place of this folder."
+        )
+    return place
+
+
+def _load(place: Location, code: Sequence[str]) -> TrainedModel:
+    if place.path:
+        return TrainedModel(place.path, code)
+    with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
+        place.download(copy := Path(scratch, layout.MODEL))
+        return TrainedModel(copy, code)
+
+
+def _overlap_warnings(scores: dict[str, Any]) -> list[str]:
+    if scores["overlap"] is None:
+        return [
+            "Note: some models do not record their training questions, so an overlap with these "
+            "cannot be ruled out."
+        ]
+    return [
+        f"Warning: models trained on {count:,} of the {scores['questions'][f'{split}/accuracy']:,} "
+        f"{split} questions. {split}/unseen_accuracy is their accuracy on any others."
+        for split, count in scores["overlap"].items()
+        if count
+    ]
