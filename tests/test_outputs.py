@@ -225,7 +225,24 @@ def test_a_report_spares_a_file_that_only_shares_its_name(name):
 def test_a_report_replaces_an_earlier_one_and_deletes_no_pdf(first_release):
     before = {name: path.read_bytes() for name, path in report().items()}
     if first_release:
-        Path(".raygge-report").unlink(missing_ok=True)
+        Path(".raygge-report").unlink()
+        for name in ("report.md", "report.tex", "report.html"):
+            Path(name).write_bytes(
+                before[name] + b"raygge ablate, on the data with fingerprint abc"
+            )
     report([10, 20, 30], pdf=False)
     assert "plots/val_against_test.pdf" in before
     assert all(Path(name).read_bytes() != content for name, content in before.items())
+    assert 'href="plots/val_against_test.pdf"' in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_a_report_deletes_its_own_stale_plots_and_no_others():
+    two_rows = [findings([row("base", [1, 2]), row("other", [3, 5])])]
+    write_report(two_rows, Path(), ["html"], pytest.fail, pdf=True)
+    assert 'href="report.' not in Path("report.html").read_text(encoding="utf-8")
+    write_text(Path("plots/history.pdf"), "mine")
+    write_report(two_rows, Path(), ["csv"], pytest.fail, pdf=True)
+    assert Path("plots/differences.pdf").exists()
+    report(pdf=False)
+    left = {"history.pdf", "val_against_test.png", "val_against_test.pdf"}
+    assert {path.name for path in Path("plots").iterdir()} == left

@@ -86,16 +86,9 @@ def _against_controls(found: Findings) -> Iterator[str]:
 
 
 def _against_curve(found: Findings) -> Iterator[str]:
-    def is_beaten(scores: dict[str, MeanAndSd]) -> bool:
-        # Far out the curve falls again, so a row with a gain can still lose to an earlier point.
-        return scores["test/gain"]["mean"] <= 0 or any(
-            all(point["metrics"][m]["mean"] >= scores[m]["mean"] for m in _CURVE_AXES)
-            for point in found.prior_curve
-        )
-
     rows = (row for row in found.results if "test/gain" in row["metrics"])
     methods = (row for row in rows if row["method"] not in ("baseline", "question_only"))
-    if beaten := [row["name"] for row in methods if is_beaten(row["metrics"])]:
+    if beaten := [row["name"] for row in methods if not beats_curve(found, row["metrics"])]:
         yield (
             f"{_listed(beaten)} {'does' if len(beaten) == 1 else 'do'} not beat the prior curve: "
             "the baseline less its prior does as well on test, with no less val/accuracy."
@@ -136,6 +129,15 @@ def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
             f"{owner}The winner is at the edge of the range of {some(edges, _NAMED)}. Better "
             "values may lie beyond."
         )
+
+
+def beats_curve(found: Findings, scores: dict[str, MeanAndSd]) -> bool:
+    """Return whether a row with these scores, `test/gain` among them, is above the prior curve."""
+    # Far out the curve falls again, so a row with a gain can still lose to an earlier point.
+    return scores["test/gain"]["mean"] > 0 and not any(
+        all(point["metrics"][m]["mean"] >= scores[m]["mean"] for m in _CURVE_AXES)
+        for point in found.prior_curve
+    )
 
 
 def _listed(names: list[str]) -> str:

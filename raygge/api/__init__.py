@@ -8,6 +8,7 @@ from raygge.api.cloud import aws
 from raygge.api.commands import Options, ablate, compare, train, tune
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
+from raygge.api.reports import report
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
@@ -43,6 +44,7 @@ __all__ = [
     "load_predictions",
     "load_results",
     "load_trials",
+    "report",
     "train",
     "tune",
 ]

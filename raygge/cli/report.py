@@ -1,18 +1,28 @@
 """`raygge report`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.flags import Json
 from raygge.cli.terminal import console, print_json, say
+from raygge.reporting.document import one_line
+
+if TYPE_CHECKING:
+    from raygge.analysis.findings import Findings
+    from raygge.reporting.choice import Choice
 
 
 def report(
     *directory: str,
     format: Literal["md", "latex", "csv", "html"] | None = None,
     out: Path | None = None,
+    row: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    column: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     as_json: Json = False,
 ) -> None:
     """Write tables and plots from finished or running work.
@@ -22,28 +32,38 @@ def report(
             --storage, such as s3://BUCKET/raygge/NAME, are first fetched into runs.
         format: Write only this format, and print it too. The default writes all four.
         out: The folder for the report. The default is DIRECTORY/report.
+        row: A row or control for the tables, by name; repeatable, in order. The default is all.
+        column: A metric for the main table, such as test/yes_no; repeatable, in order. The
+            default is test/accuracy, each answer type, and val/accuracy.
     """
-    from raygge.analysis.verdicts import notes
-    from raygge.commands.report import report as make_report
+    from raygge.commands import report as command
+    from raygge.reporting.choice import Choice
     from raygge.reporting.files import FILE_NAMES
 
-    formats = [format] if format else list(FILE_NAMES)
-    findings, files = make_report(directory, formats, out, say)
+    choice = Choice(row, column)
+    findings, files = command.report(directory, format, out, choice, say)
     if as_json:
-        folders = [
-            {"name": f.name, "fingerprint": f.fingerprint, "oracle": f.oracle}
-            | {"finished": f.finished, **f.table(), "notes": notes(f)}
-            for f in findings
-        ]
-        print_json({"files": [*map(str, files.values())], "folders": folders})
+        print_json(command.summary(findings, files))
         return
     if format:
         sys.stdout.write(files[FILE_NAMES[format]].read_text(encoding="utf-8"))
     else:
-        for found in findings:
-            console().print(f"\n{found.name} (data {found.fingerprint})", style="bold underline")
-            tables.print_findings(found, with_trials=not found.results)
-    written = [files[FILE_NAMES[name]] for name in formats]
+        _print_sections(findings, choice)
+    written = [files[name] for name in FILE_NAMES.values() if name in files]
     plots = sum(name.endswith(".png") for name in files)
     lines = [*map(str, written), *[f"{written[0].parent / 'plots'} (PNG and PDF)"] * bool(plots)]
     say("\nWrote" + "".join(f"\n  {line}" for line in lines))
+
+
+def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:
+    """Print each folder, and then the overview, since a terminal is read from its end."""
+    from raygge.reporting.overview import overview
+    from raygge.reporting.tables import section, trial_tables
+
+    parts = [(section(f, choice), [] if f.results else trial_tables(f)) for f in findings]
+    if len(findings) > 1:
+        parts.append((overview(findings, choice), []))
+    for part, trials in parts:
+        console().print(f"\n{one_line(part.title)}", style="bold underline")
+        console().print("\n".join(map(one_line, [part.subtitle, "", *part.finding])))
+        tables.print_section(part, trials)

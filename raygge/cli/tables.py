@@ -52,8 +52,11 @@ def print_settings(title: str, settings: dict[str, Any]) -> None:
 def print_findings(found: "Findings", *, with_trials: bool = False) -> None:
     from raygge.reporting import tables
 
-    section = tables.section(found)
-    for table in [*(tables.search_tables(found) if with_trials else ()), *section.tables]:
+    print_section(tables.section(found), tables.trial_tables(found) if with_trials else ())
+
+
+def print_section(section: document.Section, first: Sequence[document.Table] = ()) -> None:
+    for table in [*first, *section.tables]:
         _print_cells(table)
     console().print("".join(f"\n- {one_line(note)}" for note in section.notes))
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from raygge.analysis.findings import Findings
 from raygge.analysis.reading import read_findings
+from raygge.analysis.verdicts import notes
 from raygge.commands.fetch import fetch, is_storage
-from raygge.errors import InputError
+from raygge.errors import InputError, unknown
 from raygge.files import digest
-from raygge.reporting.files import write_report
+from raygge.reporting.choice import Choice
+from raygge.reporting.files import FILE_NAMES, write_report
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
@@ -16,11 +19,14 @@ from raygge.storage import Location
 
 def report(
     directories: Sequence[str],
-    formats: Sequence[str],
+    format: str | None,
     out: Path | None,
+    choice: Choice,
     say: Callable[[str], None],
 ) -> tuple[list[Findings], dict[str, Path]]:
-    """Return what each folder shows, and the files written, by name."""
+    """Return what each folder shows, and the files written, by name. No format means all."""
+    if format is not None and format not in FILE_NAMES:
+        raise unknown("format", format, FILE_NAMES)
 
     def warn(message: str) -> None:
         say(f"Warning: {message}")
@@ -32,15 +38,25 @@ def report(
         here = Path("runs").absolute()
         folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE, say)
     findings = [read_findings(folder) for folder in folders]
-    if len({found.data for found in findings}) > 1:
-        warn("these folders used different datasets, so their rows are in separate tables.")
+    choice.check(findings)
     if out:
         target = out.expanduser().absolute()
     elif len(folders) == 1:
         target = folders[0].report
     else:
         target = folders[0].path.parent / f"report-{digest([str(f.path) for f in folders])}"
+    formats = [format] if format else list(FILE_NAMES)
     try:
-        return findings, write_report(findings, target, formats, warn, pdf=True)
+        return findings, write_report(findings, target, formats, warn, pdf=True, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
+
+
+def summary(findings: Sequence[Findings], files: dict[str, Path]) -> dict[str, Any]:
+    """Return what `--json` prints."""
+    folders = [
+        {"name": found.name, "fingerprint": found.fingerprint, "oracle": found.oracle}
+        | {"finished": found.finished, **found.table(), "notes": notes(found)}
+        for found in findings
+    ]
+    return {"files": [*map(str, files.values())], "folders": folders}

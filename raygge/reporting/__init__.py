@@ -1,6 +1,6 @@
-"""Findings as tables and plots.
+"""Findings as sentences, tables and plots.
 
-    Findings -> Document (`tables`, `plots`) -> Markdown, LaTeX or HTML; Findings -> CSV
+    Findings -> Section (`tables`, `overview`, `plots`) -> Markdown, LaTeX or HTML; Findings -> CSV
 
-A document holds plain text only. Each format escapes it in one place.
+A section holds plain text only. Each format escapes it in one place.
 """

@@ -8,8 +8,6 @@ from matplotlib.figure import Figure
 
 from raygge.reporting.document import one_line
 
-# Okabe and Ito's palette, which readers with colour blindness can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 GREY = "#767676"
 STYLE = {
     "text.parse_math": False,  # a name may hold dollar signs
@@ -30,7 +28,7 @@ class Drawing(NamedTuple):
     figure: Figure
 
 
-def single(width: float = 6.5, height: float = 3.4) -> tuple[Figure, Axes]:
+def single(width: float = 5.5, height: float = 3) -> tuple[Figure, Axes]:
     figure = Figure((width, height), layout="constrained")
     return figure, figure.add_subplot()
 

@@ -1,26 +1,21 @@
 """Writes a report's files into a folder."""
 
 import dataclasses
-import os
-import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from raygge.analysis.findings import Findings
-from raygge.errors import InputError, some
-from raygge.files import atomic, read_text, write_text
+from raygge.files import atomic
 from raygge.reporting import html, latex, markdown, spreadsheet, tables
+from raygge.reporting.choice import EVERYTHING, Choice
 from raygge.reporting.document import Plot
-from raygge.results import layout
+from raygge.reporting.overview import overview
+from raygge.reporting.ownership import FILE_NAMES, Ownership
+from raygge.reporting.palette import Palette
 
-FILE_NAMES = {"md": "report.md", "csv": "report.csv", "latex": "report.tex", "html": "report.html"}
+__all__ = ["FILE_NAMES", "write_report"]
 
-_LIST = ".raygge-report"
-"""The file that lists what reports have written to a folder of the user's choice."""
-# The first release kept no such list, so its documents are known by what they say.
-_FIRST_RELEASE = re.compile(
-    rb"raygge \w+, on the data with fingerprint |\Aname,method,role,folder,fingerprint,"
-)
+_LINKED = {"LaTeX": FILE_NAMES["latex"], "CSV": FILE_NAMES["csv"]}
 
 
 def write_report(
@@ -30,65 +25,48 @@ def write_report(
     warn: Callable[[str], None],
     *,
     pdf: bool,
+    choice: Choice = EVERYTHING,
 ) -> dict[str, Path]:
     """Write the report, and return its files by their names within `directory`.
 
-    CSV alone needs no plots. Without `pdf`, only the PDFs of an earlier report are drawn again, so
-    that they still match the pictures beside them. Nothing is deleted, and a file that no report
-    wrote is not replaced.
+    CSV alone needs no plots. Without `pdf`, PDFs are drawn only if an earlier report has them, so
+    that they still match the pictures beside them. An earlier report's plot that this one lacks is
+    deleted, and a file that no report wrote is neither deleted nor replaced.
     """
-    has_pdfs = any(directory.glob("plots/*.pdf"))
-    sections = [tables.overview(folders)] if len(folders) > 1 else []
-    contents: dict[str, bytes] = {}
+    owned, palette = Ownership(directory), Palette(folders)
+    has_plots = set(formats) != {"csv"}
+    pdf = pdf or any(name.endswith(".pdf") for name in owned.plots)
+    sections = [overview(folders, choice)] if len(folders) > 1 else []
+    pictures: dict[str, bytes] = {}
     for number, found in enumerate(folders, start=1):
         prefix = f"{number}-" if len(folders) > 1 else ""
-        plots = _plots(found, prefix, warn, pdf or has_pdfs) if set(formats) != {"csv"} else []
-        sections.append(dataclasses.replace(tables.section(found), plots=plots))
+        plots = _plots(found, palette, prefix, warn, pdf) if has_plots else []
+        sections.append(dataclasses.replace(tables.section(found, choice), plots=plots))
         for plot in plots:
-            contents[f"plots/{plot.name}.png"] = plot.png
-            if plot.pdf and (pdf or (directory / f"plots/{plot.name}.pdf").exists()):
-                contents[f"plots/{plot.name}.pdf"] = plot.pdf
-    renderers = {"md": markdown.render, "latex": latex.render, "html": html.render}
-    texts = {
-        FILE_NAMES[name]: spreadsheet.render(folders)
-        if name == "csv"
-        else renderers[name](sections)
-        for name in formats
+            pictures[f"plots/{plot.name}.png"] = plot.png
+            pictures |= {f"plots/{plot.name}.pdf": plot.pdf} if plot.pdf else {}
+    present = {*owned.files, *(FILE_NAMES[name] for name in formats)}
+    links = {kind: name for kind, name in _LINKED.items() if name in present}
+    renderers: dict[str, Callable[[], str]] = {
+        "md": lambda: markdown.render(sections, links),
+        "csv": lambda: spreadsheet.render(folders),
+        "latex": lambda: latex.render(sections),
+        "html": lambda: html.render(sections, links),
     }
-    contents = {name: text.encode(errors="replace") for name, text in texts.items()} | contents
-    _claim(directory, contents)
+    texts = {FILE_NAMES[name]: renderers[name]().encode(errors="replace") for name in formats}
+    contents = texts | pictures
+    owned.claim(contents)
     for name, content in contents.items():
         with atomic(directory / name) as partial:
             partial.write_bytes(content)
+    if has_plots:
+        owned.delete(owned.plots - pictures.keys())
     return {name: directory / name for name in contents}
 
 
-def _claim(directory: Path, names: Collection[str]) -> None:
-    """Record `names` as a report's, unless one is taken by a file of the user's."""
-    if directory.name == layout.REPORT and (directory.parent / layout.MANIFEST).is_file():
-        return  # a results folder's own report
-    listing = directory / _LIST
-    ours = set(read_text(listing).splitlines()) if listing.exists() else _unlisted(directory)
-    if taken := [name for name in names if name not in ours and os.path.lexists(directory / name)]:
-        raise InputError(
-            f"the report would replace {some(taken)} in {directory}, which raygge did not write. "
-            "Move that away, or choose another --out."
-        )
-    write_text(listing, "".join(f"{name}\n" for name in sorted({*ours, *names})))
-
-
-def _unlisted(directory: Path) -> set[str]:
-    """Return the files of a report that the first release wrote, if `directory` holds one."""
-    documents = {
-        name
-        for name in FILE_NAMES.values()
-        if (directory / name).is_file() and _FIRST_RELEASE.search((directory / name).read_bytes())
-    }
-    plots = {f"plots/{path.name}" for path in directory.glob("plots/*")}
-    return documents | plots if documents - {FILE_NAMES["csv"]} else documents
-
-
-def _plots(found: Findings, prefix: str, warn: Callable[[str], None], pdf: bool) -> list[Plot]:
+def _plots(
+    found: Findings, palette: Palette, prefix: str, warn: Callable[[str], None], pdf: bool
+) -> list[Plot]:
     from raygge.reporting.plots import draw  # loads matplotlib
 
-    return draw(found, prefix, warn, pdf=pdf)
+    return draw(found, palette, prefix, warn, pdf=pdf)

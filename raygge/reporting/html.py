@@ -2,7 +2,9 @@
 
 import base64
 import functools
-from collections.abc import Sequence
+import html
+import re
+from collections.abc import Mapping, Sequence
 from importlib import resources
 
 import jinja2
@@ -10,8 +12,14 @@ import jinja2
 from raygge.reporting.document import Section, one_line
 
 
-def render(sections: Sequence[Section]) -> str:
-    return _template().render(sections=sections)
+def render(sections: Sequence[Section], links: Mapping[str, str]) -> str:
+    """Return the page. `links` are the names of the files beside it, by what they hold."""
+    return _template().render(sections=sections, links=links)
+
+
+def _with_code(note: str) -> str:
+    """Return a note as HTML, with the flags and commands that it names set as code."""
+    return re.sub(r"`((?:--[a-z]|raygge )[^`]*)`", r"<code>\1</code>", html.escape(one_line(note)))
 
 
 @functools.cache
@@ -25,5 +33,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["with_code"] = _with_code
     page = resources.files("raygge.reporting") / "page.html"
     return environment.from_string(page.read_text(encoding="utf-8"))

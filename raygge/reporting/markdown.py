@@ -1,9 +1,9 @@
 """A report as GitHub-flavoured Markdown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from raygge.reporting.document import Section, Table, one_line
+from raygge.reporting.document import Cell, Section, Table, one_line
 
 # An underscore between letters or digits is never emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
@@ -11,17 +11,24 @@ _LIST_MARK = re.compile(r"^(\s*\d*)([-+=.)])(?=\s|[-=]|$)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def render(sections: Sequence[Section]) -> str:
+def render(sections: Sequence[Section], links: Mapping[str, str]) -> str:
+    """Return the page. `links` are the names of the files beside it, by what they hold."""
     blocks = []
     for section in sections:
         blocks += [f"# {escape(section.title)}", escape(section.subtitle)]
+        blocks.append(list_text(section.finding))
+        if links and section is sections[0]:
+            blocks.append(f"Also as {', '.join(f'[{k}]({name})' for k, name in links.items())}.")
         blocks += map(table_text, section.tables)
         if section.notes:
             blocks.append(notes_text(section.notes))
-        blocks += map(table_text, section.details)
+        if section.terms:
+            blocks += ["## Terms", list_text([f"{term}: {text}" for term, text in section.terms])]
         for plot in section.plots:
-            title = escape(plot.title)
-            blocks += [f"## {title}", f"![{title}](plots/{plot.name}.png)", escape(plot.caption)]
+            title, pdf = escape(plot.title), f" [PDF](plots/{plot.name}.pdf)" * bool(plot.pdf)
+            blocks += [f"## {title}", f"![{title}](plots/{plot.name}.png)"]
+            blocks.append(escape(plot.caption) + pdf)
+        blocks += map(table_text, section.details)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -29,22 +36,29 @@ def escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
 
 
+def list_text(items: Sequence[str]) -> str:
+    return "\n".join("- " + _LIST_MARK.sub(r"\1\\\2", escape(item).strip()) for item in items)
+
+
 def notes_text(notes: Sequence[str]) -> str:
-    items = (_LIST_MARK.sub(r"\1\\\2", escape(note).strip()) for note in notes)
-    return "## Notes\n\n" + "\n".join(f"- {item}" for item in items)
+    return f"## Notes\n\n{list_text(notes)}"
 
 
 def table_text(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
+    def text(cell: Cell) -> str:
+        bold = "**" * cell.is_best
+        return f"{bold}{escape(cell.text)}{bold}{escape(cell.spread)}"
+
     width = len(table.header)
     lines = [
         line([*map(escape, table.header)]),
         line(["---" if column < table.labels else "---:" for column in range(width)]),
     ]
-    for number, group in enumerate(table.groups):
+    for number, group in enumerate(table.cells()):
         lines += [line(["———", *[""] * (width - 1)])] * (number > 0)  # Markdown has no inner rule
-        lines += [line([*map(escape, row)]) for row in group]
-    parts = [f"## {escape(table.title)}", "\n".join(lines), escape(table.caption)]
+        lines += [line([*map(text, row)]) for row in group]
+    parts = [f"## {escape(table.title)}", "\n".join(lines), escape(table.full_caption)]
     return "\n\n".join(filter(None, parts))

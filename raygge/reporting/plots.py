@@ -13,20 +13,24 @@ from raygge.analysis.findings import Findings
 from raygge.reporting import row_plots, search_plots
 from raygge.reporting.canvas import STYLE, Drawing
 from raygge.reporting.document import Plot
+from raygge.reporting.palette import Palette
 
 _DOTS_PER_INCH = 125
 
 
-def draw(found: Findings, prefix: str, warn: Callable[[str], None], *, pdf: bool) -> list[Plot]:
+def draw(
+    found: Findings, palette: Palette, prefix: str, warn: Callable[[str], None], *, pdf: bool
+) -> list[Plot]:
     """A plot that fails is reported and left out. `prefix` starts each file name."""
     makers: dict[str, tuple[str, Callable[[], Drawing | None]]] = {
-        "differences": ("", lambda: row_plots.differences(found)),
-        "val_against_test": ("", lambda: row_plots.validation_against_test(found)),
-        "answers": ("", lambda: row_plots.answers(found)),
+        "differences": ("", lambda: row_plots.differences(found, palette)),
+        "val_against_test": ("", lambda: row_plots.validation_against_test(found, palette)),
+        "answers": ("", lambda: row_plots.answers(found, palette)),
     }
     for number, search in enumerate(found.searches, start=1):
         several = found.kind == "compare"
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', search.name)[:40]}-" * several
+        colour = palette.of_search(search.name, found).colour
         for plot in (
             search_plots.history,
             search_plots.pareto,
@@ -34,7 +38,7 @@ def draw(found: Findings, prefix: str, warn: Callable[[str], None], *, pdf: bool
             search_plots.slices,
         ):
             owner = f"{search.name}: " * several
-            makers[stem + plot.__name__] = owner, functools.partial(plot, search)
+            makers[stem + plot.__name__] = owner, functools.partial(plot, search, colour)
     plots = []
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -55,10 +59,13 @@ def _save(name: str, owner: str, drawing: Drawing, oracle: bool, pdf: bool) -> P
         drawing.figure.savefig(buffer := io.BytesIO(), format=kind, **options)  # type: ignore[arg-type]
         return buffer.getvalue()
 
+    png = content("png", dpi=_DOTS_PER_INCH)
+    drawing.figure.set_layout_engine("none")  # Laying it out again would double the PDF's cost.
     return Plot(
         name,
         owner + drawing.title,
         drawing.caption,
-        content("png", dpi=_DOTS_PER_INCH),
+        drawing.figure.get_figwidth(),
+        png,
         content("pdf", metadata={"CreationDate": None}) if pdf else None,
     )

@@ -1,20 +1,20 @@
 """Plots of a table's rows. Each function returns None when there is nothing to draw."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from raygge.analysis.differences import paired
 from raygge.analysis.findings import Findings
-from raygge.reporting.canvas import COLOURS, GREY, Drawing, label, panels, single
+from raygge.reporting import intervals, terms
+from raygge.reporting.canvas import GREY, Drawing, label, panels, single
+from raygge.reporting.palette import Palette
 
-_MARKERS = "osD^vP"
-_CONTROL_MARKERS = "x+1*23"
+_CONTROL_MARKERS = {"prior": "x", "inverted_prior": "+", "prior_corrected": "*", "baseline": "2"}
 _SHOWN_ROWS = 4
 
 
-def validation_against_test(found: Findings) -> Drawing | None:
+def validation_against_test(found: Findings, palette: Palette) -> Drawing | None:
     val, test = "val/accuracy", "test/accuracy"
     results, controls = (
         [row for row in rows if val in row["values"] and test in row["values"]]
@@ -22,39 +22,36 @@ def validation_against_test(found: Findings) -> Drawing | None:
     )
     if not results:
         return None
-    figure, axis = single(7.5, max(4, 0.4 + 0.19 * len(found.rows)))
-    # Colours change fastest, so the first 36 rows all differ.
-    looks = itertools.cycle(itertools.product(_MARKERS, COLOURS))
-    styles = [
-        *zip(results, looks, strict=False),
-        *zip(controls, ((marker, "black") for marker in _CONTROL_MARKERS), strict=False),
-    ]
-    points = [
-        axis.scatter(row["values"][val], row["values"][test], marker=marker, c=colour, s=36)
-        for row, (marker, colour) in styles
-    ]
-    handles: list[Any] = list(points)
-    names = [label(row["name"]) for row, _ in styles]
+    figure, axis = single(6.5, max(3.6, 0.4 + 0.19 * len(found.rows)))
+    handles: list[Any] = []
+    for row in results:
+        look, x, y = palette.of_row(row["name"]), row["values"][val], row["values"][test]
+        handles += axis.plot(x, y, look.marker, color=look.colour, markerfacecolor=look.face)
+    for row in controls:
+        marker = _CONTROL_MARKERS.get(row["method"], "1")
+        handles += axis.plot(row["values"][val], row["values"][test], marker, color="black", ms=7)
+    drawn = [*results, *controls]
+    names = [label(row["name"]) for row in drawn]
     if curve := [p for p in found.prior_curve if {val, test} <= p["metrics"].keys()]:
-        x, y = ([point["metrics"][m]["mean"] for point in curve] for m in (val, test))
+        xs, ys = ([point["metrics"][m]["mean"] for point in curve] for m in (val, test))
         # The curve runs on far beyond the rows, to where the model answers nonsense.
-        least = min(min(row["values"][val]) for row, _ in styles)
-        shown = 1 + sum(value >= least for value in x)
-        handles += axis.plot(x[:shown], y[:shown], ".-", color=GREY, linewidth=1, zorder=0)
-        names.append("baseline - t x prior")
-    axis.set(xlabel="validation accuracy (%)", ylabel="test accuracy (%)")
+        least = min(min(row["values"][val]) for row in drawn)
+        shown = 1 + sum(value >= least for value in xs)
+        handles += axis.plot(xs[:shown], ys[:shown], ".-", color=GREY, linewidth=1, zorder=0)
+        names.append("prior curve")
+    axis.set(xlabel="in-domain accuracy (%)", ylabel="test accuracy (%)")
     axis.grid(alpha=0.25)
     figure.legend(handles, names, loc="outside right upper")
     caption = "Each point is one seed, and controls are black. " + (
         "The grey curve is the baseline with ever more of the prior taken from its logits. A row's "
         "height above it is its test/gain, and a row on it only inverts the priors."
         if curve
-        else "A method that gains on test while it falls on validation may only invert the priors."
+        else "A method that gains on test while it falls in-domain may only invert the priors."
     )
-    return Drawing("Validation against test accuracy", caption, figure)
+    return Drawing("In-domain against test accuracy", caption, figure)
 
 
-def differences(found: Findings) -> Drawing | None:
+def differences(found: Findings, palette: Palette) -> Drawing | None:
     metric = found.headline
     rows = [row for row in found.results if metric in row["differences"]]
     if not rows:
@@ -62,21 +59,25 @@ def differences(found: Findings) -> Drawing | None:
     reference = next(row for row in found.results if row["name"] == found.reference)
     figure, axis = single(height=1 + 0.3 * len(rows))
     axis.axvline(0, color=GREY, linewidth=1)
-    for place, row in enumerate(rows):
-        difference, seeds = row["differences"][metric], paired(row, reference, metric)
-        if difference["interval"]:
-            axis.plot(difference["interval"], [place] * 2, "|-", color=COLOURS[0])
-        axis.plot(difference["mean"], place, "o", color=COLOURS[0])
+    shown = [intervals.shown(row["differences"][metric]) for row in rows]
+    for place, (row, interval) in enumerate(zip(rows, shown, strict=True)):
+        look, seeds = palette.of_row(row["name"]), paired(row, reference, metric)
+        if interval.ends:
+            line = "|:" if intervals.is_marked(interval, shown) else "|-"
+            axis.plot(interval.ends, [place] * 2, line, color=look.colour)
+        mean = row["differences"][metric]["mean"]
+        axis.plot(mean, place, look.marker, color=look.colour, markerfacecolor=look.face)
         axis.plot(seeds, [place + 0.25] * len(seeds), ".", color=GREY, markersize=4)
     axis.set_yticks(range(len(rows)), [label(row["name"]) for row in rows])
     axis.set_ylim(len(rows) - 0.4, -0.6)
-    axis.set_xlabel(f"{metric} minus {label(reference['name'], 30)} (points)")
+    axis.set_xlabel(f"{terms.in_words(metric)} minus {label(reference['name'], 30)} (points)")
     axis.grid(axis="x", alpha=0.25)
-    caption = "Means with 95% t intervals, paired by seed. Grey dots are single seeds."
+    caption = f"Means with 95% intervals. Grey dots are single seeds. {intervals.described(shown)}"
+    caption += " The mark is a dotted line." * any(intervals.is_marked(i, shown) for i in shown)
     return Drawing("Differences from the reference", caption, figure)
 
 
-def answers(found: Findings) -> Drawing | None:
+def answers(found: Findings, palette: Palette) -> Drawing | None:
     def rank(name: str) -> tuple[bool, float]:
         row = next(row for row in found.results if row["name"] == name)
         return name != found.reference, -row["metrics"][found.headline]["mean"]
@@ -85,13 +86,14 @@ def answers(found: Findings) -> Drawing | None:
     if not names or not found.true_answers.get("test"):
         return None
     series = [
-        ("true, train", found.true_answers["train"], "#C8C8C8"),
-        ("true, test", found.true_answers["test"], "#333333"),
-        *(
-            (name, found.predicted_answers[name], c)
-            for name, c in zip(names, COLOURS, strict=False)
-        ),
+        ("true, train", found.true_answers["train"], "#C8C8C8", False),
+        ("true, test", found.true_answers["test"], "#333333", False),
     ]
+    for name in names:
+        look = palette.of_row(name)
+        # Beyond ten methods, two rows may share a colour.
+        is_hollow = look.is_hollow or (look.colour, False) in [s[2:] for s in series]
+        series.append((name, found.predicted_answers[name], look.colour, is_hollow))
     kinds = found.true_answers["test"]
     figure, axes = panels(len(kinds), height=1.4, below=0.95, above=0.75)
     width = 0.84 / len(series)
@@ -102,9 +104,11 @@ def answers(found: Findings) -> Drawing | None:
                 places + (number - (len(series) - 1) / 2) * width,
                 [shares[kind][answer] for answer in shown],
                 width,
-                color=colour,
+                color="white" if is_hollow else colour,
+                edgecolor=colour,
+                linewidth=0.8 * is_hollow,
             )
-            for number, (_, shares, colour) in enumerate(series)
+            for number, (_, shares, colour, is_hollow) in enumerate(series)
         ]
         axis.set_xticks(
             places, [label(a, 12) for a in shown], rotation=35, ha="right", rotation_mode="anchor"

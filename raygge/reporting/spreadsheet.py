@@ -2,14 +2,16 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raygge.analysis.findings import Findings
+from raygge.reporting import conditions
 from raygge.reporting.document import one_line
 from raygge.results.row import Row
 
 _FIRST = ("name", "method", "role", "folder", "fingerprint", "oracle", "n", "failed", "unfinished")
+_WIDER = " with_questions"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -21,6 +23,7 @@ def render(folders: Sequence[Findings]) -> str:
         for row in rows
     ]
     columns = list(dict.fromkeys([*_FIRST, *(key for record in records for key in record)]))
+    columns.sort(key=_is_later)  # Older columns keep their places.
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_inert, columns))
@@ -36,6 +39,7 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
         "folder": found.name,
         "fingerprint": found.fingerprint,
         "oracle": str(found.oracle).lower(),
+        "data": conditions.data_name(found),
         "n": row["n"],
         "failed": len(row["failed"]),
         "unfinished": len(row["unfinished"]),
@@ -54,7 +58,16 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
             f"{metric} high": high,
             f"{metric} p_holm": difference["p_holm"],
         }
+        figures: Mapping[str, Any] = difference
+        if wider := figures.get("with_questions"):
+            low, high = wider["interval"] or (None, None)
+            figures = {"low": low, "high": high, "p_holm": wider["p_holm"]}
+            record |= {f"{metric} {key}{_WIDER}": value for key, value in figures.items()}
     return record | {f"{m} published": value for m, value in row.get("published", {}).items()}
+
+
+def _is_later(column: str) -> bool:
+    return column == "data" or column.endswith(_WIDER)
 
 
 def _inert(value: Any) -> Any:

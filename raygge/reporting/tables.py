@@ -1,106 +1,89 @@
-"""The tables of a report, as text cells."""
+"""A folder's section of a report, and the tables of its rows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
 
 from raygge.analysis.findings import Findings
-from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.verdicts import notes
 from raygge.data.splits import Metric
-from raygge.reporting.document import Section, Table, duration, setting
-from raygge.results.row import Row, TrialSummary
-from raygge.results.run import sign
+from raygge.reporting import conditions, intervals, search_tables, terms
+from raygge.reporting.choice import EVERYTHING, Choice
+from raygge.reporting.columns import ORACLE, Column, mean_column, mean_text, table
+from raygge.reporting.document import Section, Table, counted, duration, joined
+from raygge.reporting.finding import finding
+from raygge.results.row import Row
 
-Line = TypeVar("Line")
-Column = Callable[[Line], str]
-"""Gives a column's cell for one line, which may be a row, a trial or a point of a curve."""
-
-_SHOWN_TRIALS = 15
-_TITLES = {
-    "train": "Scores",
-    "tune": "Retrained on fresh seeds",
-    "ablate": "Ablation",
-    "compare": "Each method's winner, retrained on fresh seeds",
+_NAME = Column("", lambda row: row["name"])
+_ROWS = {
+    "tune": "The tuned row is the search's winner, trained again on fresh seeds.",
+    "compare": "Each row is the winner of its own search, trained again on fresh seeds.",
 }
-_GROUNDING_PARTS = ("cgr", "cgw")
-_ORACLE = "ORACLE (the search could see the test split): "
 
 
-def section(found: Findings) -> Section:
-    """A folder's part of a report, without its plots."""
-    fronts = [table for search in found.searches for table in _front(search, found)]
+def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
+    """Return a folder's part of a report, without its plots.
 
+    The choice narrows the tables. The finding and the notes are about every row.
+    """
+    shown = replace(found, results=choice.pick(found.results), controls=choice.pick(found.controls))
+    split = Metric.parse(found.headline).split
+    tables = [
+        *_scores(shown, split, choice.columns),
+        *_test_sets(shown),
+        *_differences(shown),
+        *_beside_accuracy(shown),
+        *_published(shown, split),
+        *(table for search in found.searches for table in search_tables.failed(search, found)),
+        *(table for search in found.searches for table in search_tables.front(search, found)),
+    ]
+    details = [*_grounding(shown, split), *trial_tables(found), *_curve(found)]
+    metrics = [metric for table in (*tables, *details) for metric in table.metrics]
+    name = f"{found.data_name}, " if found.data_name else "the data "
     return Section(
         title=found.name,
-        subtitle=f"raygge {found.kind}, on the data with fingerprint {found.data}",
-        tables=[
-            *_scores(found),
-            *_test_sets(found),
-            *_differences(found),
-            *_published(found),
-            *fronts,
-        ],
+        subtitle=f"raygge {found.kind}, on {name}with fingerprint {found.data}",
+        finding=finding(found),
+        tables=tables,
         notes=notes(found),
-        details=[*_breakdown(found), *_curve(found), *search_tables(found)],
+        terms=terms.explain(metrics, split, shown.controls if found.results else [])
+        + terms.STATISTICS * any(table.key == "differences" for table in tables),
+        details=details,
     )
 
 
-def overview(folders: Sequence[Findings]) -> Section:
-    """The rows of several folders side by side: one table for each dataset."""
-    by_data: dict[str, list[Findings]] = {}
-    for found in folders:
-        by_data.setdefault(found.data, []).append(found)
-    tables = []
-    for data, same in by_data.items():
-        if rows := [row for found in same for row in found.rows]:
-            means = _means(rows, ["val/accuracy"])
-            groups = [
-                [
-                    [f.name + " (ORACLE)" * f.oracle, *(c(row) for c in means.values())]
-                    for row in own
-                ]
-                for f in same
-                for own in (f.results, f.controls)
-                if own
-            ]
-            caption = "Mean ± sample sd, in percent."
-            tables.append(Table(f"Data {data}", ["folder", *means], groups, caption, 2))
-    warning = (
-        f"These folders used {len(by_data)} different datasets, so they have separate tables. "
-        "Do not compare a row of one with a row of another."
-    )
-    subtitle = f"{len(folders)} results folders"
-    return Section("Overview", subtitle, tables, [warning] * (len(by_data) > 1))
+def trial_tables(found: Findings) -> list[Table]:
+    """Return the best trials of each search, and its winner's settings."""
+    return [t for search in found.searches for t in search_tables.trials_and_winner(search, found)]
 
 
-def search_tables(found: Findings) -> list[Table]:
-    """The best trials of each search, and its winner's settings."""
-    return [table for search in found.searches for table in _search(search, found)]
+def papers_columns(rows: Sequence[Row], split: str) -> list[str]:
+    """Return the papers' metrics: all of `split`, each answer type, and in-domain accuracy."""
+    types = terms.answer_types(rows, split)
+    return _present(rows, [f"{split}/accuracy", *types * (len(types) > 1), terms.IN_DOMAIN])
 
 
-def _table(
-    title: str,
-    columns: dict[str, Column[Line]],
-    groups: Sequence[Sequence[Line]],
-    caption: str = "",
-    labels: int = 1,
-) -> Table:
-    cells = [[[cell(row) for cell in columns.values()] for row in rows] for rows in groups if rows]
-    return Table(title, list(columns), cells, caption, labels)
+def _present(rows: Sequence[Row], metrics: Sequence[str]) -> list[str]:
+    return [m for m in dict.fromkeys(metrics) if any(m in row["metrics"] for row in rows)]
 
 
-def _means(rows: Sequence[Row], first: Sequence[str], last: str = "test/accuracy") -> dict:
-    metrics = [m for m in dict.fromkeys([*first, last]) if any(m in r["metrics"] for r in rows)]
-    return {"": lambda row: row["name"], "n": _count} | {m: _mean_column(m) for m in metrics}
-
-
-def _mean_column(metric: str) -> Column[Mapping[str, Any]]:
-    def cell(row: Mapping[str, Any]) -> str:
-        if not (found := row["metrics"].get(metric)):
-            return "-"
-        return f"{found['mean']:.2f}" + ("" if found["sd"] is None else f" ± {found['sd']:.2f}")
-
-    return cell
+def _of_rows(
+    found: Findings, key: str, title: str, columns: Sequence[Column], *sentences: str
+) -> list[Table]:
+    """Return a table of rows and controls. It counts seeds in its caption if all have as many."""
+    if not columns or not found.rows:
+        return []
+    trained = [row for row in found.rows if row["seeds"] or row["failed"] or row["unfinished"]]
+    counts = {_count(row) for row in trained}
+    if len(counts) > 1 or any(row["failed"] or row["unfinished"] for row in trained):
+        columns, start = [Column("n", _count), *columns], "Mean ± sample sd over n seeds, in"
+    elif trained and (seeds := trained[0]["n"]) > 1:
+        start = f"Mean ± sample sd over {counted(seeds, 'seed')}, in"
+    else:
+        start = "One seed, in" if trained else "In"
+    rule = "Controls are below the rule." * bool(found.controls and found.results)
+    caption = " ".join(filter(None, [f"{start} percent.", *sentences, rule]))
+    groups = [found.results, found.controls]
+    return [table(key, ORACLE * found.oracle + title, [_NAME, *columns], groups, caption)]
 
 
 def _count(row: Row) -> str:
@@ -108,148 +91,116 @@ def _count(row: Row) -> str:
     return f"{row['n']} ({', '.join(others)})" if others else str(row["n"])
 
 
+def _means(metrics: Sequence[str], split: str) -> list[Column]:
+    return [mean_column(metric, terms.heading(metric, split)) for metric in metrics]
+
+
+def _scores(found: Findings, split: str, chosen: Sequence[str]) -> list[Table]:
+    if not any(row["seeds"] or row["failed"] or row["unfinished"] for row in found.rows):
+        return []
+    metrics = _present(found.rows, chosen) if chosen else papers_columns(found.rows, split)
+    title = f"{terms.in_words(found.headline).capitalize()} on {conditions.data_name(found)}"
+    recipe = [*conditions.recipe(found), *filter(None, [conditions.dev_share(found)])]
+    return _of_rows(
+        found,
+        "main",
+        title,
+        _means(metrics or [found.headline], split),
+        f"With {joined(recipe)}." * bool(recipe),
+        _ROWS.get(found.kind, "") * any("search" in row for row in found.results),
+    )
+
+
+def _test_sets(found: Findings) -> list[Table]:
+    metrics = (Metric.parse(name) for row in found.results for name in row["metrics"])
+    tables = []
+    for split in dict.fromkeys(m.split for m in metrics if m.is_test and m.split != "test"):
+        own = [m for m in papers_columns(found.rows, split) if m != terms.IN_DOMAIN]
+        more = _present(found.rows, [f"{split}/gain", *terms.grounding(split)])
+        tables += _of_rows(found, split, f"Scores on {split}", _means([*own, *more], split))
+    return tables
+
+
+def _differences(found: Findings) -> list[Table]:
+    metric = found.headline
+    rows = [row for row in found.results if metric in row["differences"]]
+    shown = {row["name"]: intervals.shown(row["differences"][metric]) for row in rows}
+    every = list(shown.values())
+
+    def ends(row: Row) -> str:
+        interval = shown[row["name"]]
+        text = "[{:+.2f}, {:+.2f}]".format(*interval.ends) if interval.ends else "-"
+        return text + " (seeds only)" * intervals.is_marked(interval, every)
+
+    columns = [
+        _NAME,
+        Column("pairs", lambda row: str(row["differences"][metric]["n"])),
+        Column("difference", lambda row: f"{row['differences'][metric]['mean']:+z.2f}"),
+        Column("95% interval", ends),
+        Column("Holm p", lambda row: _p(shown[row["name"]].p_holm)),
+    ]
+    title = f"{terms.in_words(metric).capitalize()} against {found.reference}"
+    caption = (
+        f"In points, paired by seed. {intervals.described(every)} Only p is corrected for the "
+        "number of rows that were trained."
+    )
+    title = ORACLE * found.oracle + title
+    return [table("differences", title, columns, [rows], caption)] if rows else []
+
+
+def _beside_accuracy(found: Findings) -> list[Table]:
+    """Return the figures that the papers' table has no place for."""
+    others = [m for m in found.objectives if m not in (found.headline, terms.IN_DOMAIN)]
+    metrics = _present(found.results, ["test/gain", *others, "dev/accuracy"])
+    columns, caption = [mean_column(metric, competes=False) for metric in metrics], ""
+    topics = ["gain over the prior curve"] * ("test/gain" in metrics)
+    topics += ["scores for selection"] * any(metric != "test/gain" for metric in metrics)
+    if found.kind == "compare" and found.results:
+        columns += [
+            Column("trials", lambda row: str(row["search"]["trials"]) if "search" in row else ""),
+            Column("compute", _compute),
+        ]
+        topics.append("cost")
+        caption = "Compute is the training time of a row's trials and seeds, added up."
+    return _of_rows(found, "gain", joined(topics).capitalize(), columns, caption)
+
+
 def _compute(row: Row) -> str:
     seconds = row["seconds"] + row.get("search", {}).get("seconds", 0)
     return duration(seconds) if seconds else ""
 
 
-def _scores(found: Findings) -> list[Table]:
-    if not found.results:
-        return []
-    columns = _means(found.rows, [*found.objectives, "val/accuracy"])
-    caption = "Mean ± sample sd over n seeds, in percent."
-    if any("test/gain" in row["metrics"] for row in found.results):
-        columns["test/gain"] = _mean_column("test/gain")
-        caption += " The gain is over the baseline less its prior, at the same val/accuracy."
-    caption += " Controls are below the rule." * bool(found.controls)
-    if found.kind == "compare":
-        columns["trials"] = lambda row: str(row["search"]["trials"]) if "search" in row else ""
-        columns["compute"] = _compute
-        caption += " Compute is the training time of a row's trials and seeds, added up."
-    title = _ORACLE * found.oracle + _TITLES[found.kind]
-    return [_table(title, columns, [found.results, found.controls], caption)]
-
-
-def _differences(found: Findings) -> list[Table]:
-    metric = found.headline
-    rows = [
-        {"name": row["name"], **row["differences"][metric]}
-        for row in found.results
-        if metric in row["differences"]
-    ]
-    columns: dict[str, Column[Any]] = {
-        "": lambda row: row["name"],
-        "pairs": lambda row: str(row["n"]),
-        "difference": lambda row: f"{row['mean']:+.2f}",
-        "95% interval": lambda row: (
-            "[{:+.2f}, {:+.2f}]".format(*row["interval"]) if row["interval"] else "-"
-        ),
-        "Holm p": lambda row: _p(row["p_holm"]),
-    }
-    title = f"{_ORACLE * found.oracle}{metric} against {found.reference}"
-    caption = "Paired by seed, in points. Only p is corrected for the number of rows."
-    return [_table(title, columns, [rows], caption)] if rows else []
-
-
-def _published(found: Findings) -> list[Table]:
-    rows = [row for row in found.results if row.get("published")]
-    if not rows:
+def _published(found: Findings, split: str) -> list[Table]:
+    if not (rows := [row for row in found.results if row.get("published")]):
         return []
 
-    def beside(metric: str) -> Column[Row]:
+    def beside(metric: str) -> Column:
         def cell(row: Row) -> str:
-            theirs = row["published"].get(metric)
-            return _mean_column(metric)(row) + ("" if theirs is None else f" ({theirs:.2f})")
+            ours, theirs = mean_text(row["metrics"].get(metric)), row["published"].get(metric)
+            return ours + ("" if theirs is None else f" ({theirs:.2f})")
 
-        return cell
+        return Column(terms.heading(metric, split), cell, metric)
 
     metrics = dict.fromkeys(metric for row in rows for metric in row["published"])
-    columns = {"": lambda row: row["name"]} | {metric: beside(metric) for metric in metrics}
-    caption = f"Source: {found.published_source}."
-    return [_table("Ours (published)", columns, [rows], caption)]
+    columns, caption = [_NAME, *map(beside, metrics)], f"Source: {found.published_source}."
+    return [table("published", "Ours (published)", columns, [rows], caption)]
 
 
-def _breakdown(found: Findings) -> list[Table]:
-    return _split_table(found, "test", "Test scores in detail")
-
-
-def _test_sets(found: Findings) -> list[Table]:
-    metrics = (Metric.parse(name) for row in found.results for name in row["metrics"])
-    splits = dict.fromkeys(m.split for m in metrics if m.is_test and m.split != "test")
-    return [table for split in splits for table in _split_table(found, split, f"Scores on {split}")]
-
-
-def _split_table(found: Findings, split: str, title: str) -> list[Table]:
-    parsed = map(Metric.parse, dict.fromkeys(m for row in found.results for m in row["metrics"]))
-    metrics = [
-        str(m) for m in parsed if m.split == split and not m.name.startswith(_GROUNDING_PARTS)
-    ]
-    if len(metrics) < 2:
-        return []
-    columns = _means(found.rows, metrics, last=f"{split}/accuracy")
-    columns = {name.removeprefix(f"{split}/"): column for name, column in columns.items()}
-    caption = "From the same checkpoints. The CSV file has every metric."
-    groups = [found.results, found.controls]
-    return [_table(_ORACLE * found.oracle + title, columns, groups, caption)]
+def _grounding(found: Findings, split: str) -> list[Table]:
+    metrics = _present(found.results, terms.grounding(split))
+    grounded = [row for row in found.controls if _present([row], metrics)]
+    columns = _means(metrics, split)
+    return _of_rows(replace(found, controls=grounded), "grounding", "Grounding", columns)
 
 
 def _curve(found: Findings) -> list[Table]:
     if not (points := found.prior_curve):
         return []
     metrics = [name for name in points[0]["metrics"] if Metric.parse(name).name == "accuracy"]
-    columns: dict[str, Column[Any]] = {"t": lambda point: f"{point['strength']:g}"}
-    columns |= {metric: _mean_column(metric) for metric in metrics}
+    columns = [Column("t", lambda point: f"{point['strength']:g}")]
+    columns += [mean_column(metric, competes=False) for metric in metrics]
     caption = "The baseline's own checkpoints, with t times the prior taken from their logits."
-    return [_table("The prior curve", columns, [points], caption)]
-
-
-def _trial_columns(search: SearchOutcome) -> dict[str, Column[TrialSummary]]:
-    def score(metric: str) -> Column[TrialSummary]:
-        return lambda t: f"{t['metrics'][metric]:.2f}" if metric in t["metrics"] else "-"
-
-    return {
-        "trial": lambda trial: str(trial["number"]),
-        "state": lambda trial: trial["state"],
-        "epochs": lambda trial: str(trial["epochs"]),
-        **{metric: score(metric) for metric in [*search.objectives, "val/accuracy"]},
-        "seconds": lambda trial: f"{trial['seconds']:.0f}",
-    }
-
-
-def _ranked(search: SearchOutcome) -> list[TrialSummary]:
-    better = sign(search.objectives[0])
-    return sorted(
-        search.trials, key=lambda t: (t["state"] != "complete", -better * (t["values"][0] or 0))
-    )
-
-
-def _prefix(search: SearchOutcome, found: Findings) -> str:
-    return _ORACLE * found.oracle + (f"{search.name}: " if found.kind == "compare" else "")
-
-
-def _search(search: SearchOutcome, found: Findings) -> list[Table]:
-    trials, prefix, best = _ranked(search), _prefix(search, found), search.best
-    more = len(trials) - _SHOWN_TRIALS
-    caption = f"And {more} more, in MLflow." * (more > 0)
-    shown, title = trials[:_SHOWN_TRIALS], f"{prefix}Trials, best first"
-    tables = [_table(title, _trial_columns(search), [shown], caption, 2)] if trials else []
-    if best and (chosen := best["params"] | best["inference"]):
-        cells = [[path, setting(value)] for path, value in chosen.items()]
-        title = f"{prefix}Trial {best['number']} is the {'winner' if found.finished else 'leader'}"
-        tables.append(Table(title, ["setting", "value"], [cells], labels=2))
-    return tables
-
-
-def _front(search: SearchOutcome, found: Findings) -> list[Table]:
-    front = [trial for trial in _ranked(search) if trial["number"] in search.pareto]
-    if len(search.objectives) < 2 or not front:
-        return []
-    caption = (
-        "No other trial is as good on every objective and better on one. The first objective "
-        "picks the winner."
-    )
-    title = f"{_prefix(search, found)}Pareto front"
-    return [_table(title, _trial_columns(search), [front], caption, 2)]
+    return [table("curve", "The prior curve", columns, [points], caption)]
 
 
 def _p(value: float | None) -> str:

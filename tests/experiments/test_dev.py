@@ -64,7 +64,7 @@ def test_every_output_states_the_rule(sweep, capsys):
     assert run_.data.tags["raygge.selection"] == rule
     assert run(["report", str(folder)]) == 0
     assert rule in " ".join(capsys.readouterr().out.split())
-    texts = [folder / "best.yaml", *(p for p in (folder / "report").iterdir() if p.is_file())]
+    texts = [folder / "best.yaml", *(folder / "report").glob("report.*")]
     assert {path.suffix for path in texts} >= {".yaml", ".md", ".html", ".tex", ".csv"}
     for path in texts:
         assert "highest dev/accuracy" in path.read_text(encoding="utf-8"), path

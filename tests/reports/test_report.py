@@ -14,11 +14,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from raygge import api
 from raygge.analysis.reading import read_findings
 from raygge.cli import run
 from raygge.reporting import html, latex, markdown, plots, row_plots, spreadsheet
 from raygge.reporting.document import one_line
 from raygge.reporting.files import write_report
+from raygge.reporting.palette import Palette
 from raygge.reporting.tables import section
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
@@ -35,6 +37,17 @@ def first_cell(page):
     return re.search(r"<td[^>]*>(.*?)</td>", page)[1]
 
 
+def typeset(sections, folder):
+    """The text of the compiled LaTeX, as it is laid out."""
+    require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
+    (folder / "report.tex").write_text(latex.render(sections), encoding="ascii")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:]
+    command = ["pdftotext", "-layout", "report.pdf", "-"]
+    return subprocess.check_output(command, cwd=folder, text=True)
+
+
 def copy_of(result, folder):
     return Path(shutil.copytree(result["directory"], folder, ignore=lambda *_: ["checkpoints"]))
 
@@ -44,12 +57,15 @@ def copy_of(result, folder):
 @example("![x](http://a.example) www.a.example __b__ &amp;")
 def test_a_name_stays_text_in_markdown_and_html(name):
     parts = [section(findings([row(name, [1, None])]))]
-    rendered = MarkdownIt().enable(["table", "strikethrough"]).render(markdown.render(parts))
-    for page in (rendered, html.render(parts)):
+    rendered = MarkdownIt().enable(["table", "strikethrough"]).render(markdown.render(parts, {}))
+    for page in (rendered, html.render(parts, {})):
         assert "<" not in first_cell(page)
         assert unescape(first_cell(page)).strip() == one_line(name).strip()
-        note = next(x for x in re.findall("<li>(.*)</li>", page) if "failed:" in x)
+        note = next(x for x in re.findall("<li>(.*)</li>", page) if "seed 2, failed:" in x)
         assert unescape(note).strip().startswith(one_line(name).strip())
+        assert f'"{one_line(name)}" has a test accuracy' in unescape(
+            re.search("<li>(.*)</li>", page)[1]
+        )
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+HQD", "-EM", "@x", "\t=1", '=A1,"b"'])
@@ -67,8 +83,8 @@ def test_names_and_answers_stay_text_in_plots():
         true_answers={"train": shares, "test": shares},
         predicted_answers={name: shares},
     )
-    assert len(plots.draw(found, "", pytest.fail, pdf=True)) == 3
-    legend = row_plots.validation_against_test(found).figure.legends[0]
+    assert len(plots.draw(found, Palette([found]), "", pytest.fail, pdf=True)) == 3
+    legend = row_plots.validation_against_test(found, Palette([found])).figure.legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["base", name]
 
 
@@ -99,7 +115,9 @@ def test_a_report_has_every_format_and_each_plot_as_png_and_pdf(comparison, tmp_
         assert (tmp_path / f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (tmp_path / f"plots/{name}.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert re.findall('(?:src|href)="(.{10})', page) == ["data:image"] * len(names)
+    assert re.findall('src="(.{10})', page) == ["data:image"] * len(names)
+    linked = {"report.tex", "report.csv", *(f"plots/{name}.pdf" for name in names)}
+    assert set(re.findall('href="(.*?)"', page)) == linked
     score = comparison["results"][1]["metrics"]["test/accuracy"]
     for suffix in ("md", "tex", "html"):
         assert f"{score['mean']:.2f}" in (tmp_path / f"report.{suffix}").read_text(encoding="utf-8")
@@ -121,10 +139,29 @@ def test_other_data_is_never_mixed_in_nor_counted_as_a_look(ablation, tmp_path, 
     (other / "setup.json").write_text(setup.replace(ablation["fingerprint"], "f00d"))
     assert read_findings(ResultsFolder(first)).test_looks == {"here": 6, "in_all": 12}
     assert run(["report", str(first), str(other), "--format", "md"]) == 0
-    out, err = capsys.readouterr()
-    assert "different datasets" in err
+    out = capsys.readouterr().out
     assert "2 different datasets" in out
-    assert re.findall("## Data (.*)", out) == [ablation["fingerprint"], "f00d"]
+    heading = next(line for line in out.splitlines() if line.startswith("|"))
+    assert re.findall(r"\((\w+)\)", heading) == [ablation["fingerprint"][:8], "f00d"]
+
+
+def test_rows_and_columns_are_chosen_by_flag_or_keyword(ablation, tmp_path, capsys):
+    given = ["report", ablation["directory"], "--format", "csv", "--out", str(tmp_path)]
+    assert run([*given, "--row", "twins"]) == run([*given, "--column", "test/othre"]) == 2
+    errors = capsys.readouterr().err
+    assert "unknown row 'twins'. Did you mean 'twin'?" in errors
+    assert "unknown column 'test/othre'. Did you mean 'test/other'?" in errors
+    with pytest.raises(api.InputError, match="unknown format 'tex'"):
+        api.report(ablation["directory"], format="tex", out=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+    chosen = {"row": ["twin", "inverted prior", "GGE-DQ"], "column": "test/other"}
+    result = api.report(ablation["directory"], format="latex", out=tmp_path, **chosen)
+    assert len(result["folders"][0]["results"]) == len(ablation["results"])
+    main = (tmp_path / "report.tex").read_text().split(r"\toprule")[1].split(r"\bottomrule")[0]
+    lines = [line.split(" & ") for line in main.splitlines() if " & " in line]
+    assert lines[0] == ["", r"Other \\"]
+    assert [name for name, _ in lines[1:]] == ["twin", "GGE-DQ", "inverted prior"]
 
 
 @pytest.mark.parametrize("damaged", ["outline.json", "records/x.json", "study.db"])
@@ -141,16 +178,50 @@ def test_a_folder_without_results_is_refused(tmp_path, capsys):
 
 
 def test_latex_compiles_and_shows_names_as_they_are(ablation, comparison, tmp_path):
-    require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
     characters = [chr(code) for code in (*range(0x250), *range(0x370, 0x400), 0x2212, 0x1F600)]
-    names = ["[a]", "*b", *("".join(characters[n : n + 40]) for n in range(0, len(characters), 40))]
+    names = [
+        "[a]",
+        "*b",
+        "a --flag",
+        *("".join(characters[n : n + 40]) for n in range(0, len(characters), 40)),
+    ]
     paths = [Path(result["directory"]) for result in (ablation, comparison)]
     folders = [read_findings(ResultsFolder(path)) for path in paths]
     folders.append(findings([row(name, [1, 2 + n]) for n, name in enumerate(names)]))
-    (tmp_path / "report.tex").write_text(latex.render([*map(section, folders)]), encoding="ascii")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:]
-    text = subprocess.check_output(["pdftotext", "report.pdf", "-"], cwd=tmp_path, text=True)
-    for shown in ("=1+1", "<b>50%", "input{a}", "[a]", "*b", "[U+4E2D]"):
+    text = typeset([*map(section, folders)], tmp_path)
+    for shown in ("=1+1", "<b>50%", "input{a}", "[a]", "*b", "a --flag", "[U+4E2D]"):
         assert shown in text
+
+
+@pytest.mark.parametrize("types", [3, 12])
+def test_latex_shows_every_cell_of_200_rows(tmp_path, types):
+    rows = [row(f"r{n}, loss=sxce, learning rate=0.001, biases=dq", [n, n + 1]) for n in range(200)]
+    for found in rows:
+        found["metrics"] |= {f"test/t{n}": {"mean": 700 + n, "sd": 1} for n in range(types)}
+    text = typeset([section(findings(rows))], tmp_path)
+    assert "Overfull" not in (tmp_path / "report.log").read_text(errors="replace")
+    assert all(re.search(rf"^ *r{n}, .* {n}\.50 ", text, re.MULTILINE) for n in range(200))
+    assert [text.count(f"{700 + n}.00") for n in range(types)] == [200] * types
+    assert ("further columns" in text) == (types > 3)
+
+
+def test_latex_has_distinct_labels_and_the_best_in_bold_but_no_advice():
+    remarks = [
+        "Val sees no shift. Add `--dev-from-test 0.05`. It has 9 questions.",
+        "The paper trained on all of train, and these runs did not: see --reproduce.",
+        '"a. B `--x`" is a name.',
+    ]
+    found = findings([row("a", [1, 3]), row("b", [5, 7])], kind="tune", remarks=remarks)
+    text = latex.render([section(found), section(found)])
+    labels = re.findall(r"\\label{(.*)}", text)
+    assert len(set(labels)) == len(labels) == text.count(r"\begin{table}")
+    assert labels[0] == "tab:example:main"
+    assert re.findall(r"\\textbf{([\d.]+)}", text) == ["6.00"] * 2
+    for kept in (
+        "Val sees no shift. It has 9 questions.",
+        "runs did not.",
+        "is a name.",
+        "untuned.",
+    ):
+        assert kept in text
+    assert not re.search("dev-from-test|reproduce|raygge compare", text)

@@ -21,7 +21,7 @@ def differences(*rows):
 def test_mean_and_sample_sd():
     found = row("a", [57, 58, 59])
     assert (found["n"], found["metrics"]["test/accuracy"]) == (3, {"mean": 58, "sd": 1})
-    assert section(findings([found])).tables[0].groups[0][0][1::2] == ["3", "58.00 ± 1.00"]
+    assert section(findings([found])).tables[0].groups[0][0][1] == "58.00 ± 1.00"
 
 
 def test_paired_difference_interval_and_holm():
@@ -60,7 +60,7 @@ def test_one_seed_gets_no_error_bar():
     rows = [row("base", [57]), row("a", [60])]
     assert rows[0]["metrics"]["test/accuracy"]["sd"] is None
     assert differences(*rows)[1] == {"n": 1, "mean": 3, "interval": None, "p": None, "p_holm": None}
-    assert section(findings(rows)).tables[0].groups[0][0][-1] == "57.00"
+    assert section(findings(rows)).tables[0].groups[0][0][1] == "57.00"
 
 
 def test_differences_without_spread_claim_no_significance():

@@ -1,0 +1,86 @@
+"""The tables of a search's trials."""
+
+from raygge.analysis.findings import Findings
+from raygge.analysis.searches import SearchOutcome
+from raygge.errors import some
+from raygge.reporting.columns import ORACLE, Column, table
+from raygge.reporting.document import Table, setting
+from raygge.reporting.failures import causes
+from raygge.results.row import TrialSummary
+from raygge.results.run import sign
+
+_SHOWN_TRIALS = 15
+
+
+def trials_and_winner(search: SearchOutcome, found: Findings) -> list[Table]:
+    """Return the best trials, and the settings of the very best."""
+    trials, best, tables = _ranked(search), search.best, []
+    if trials:
+        caption = f"The best {_SHOWN_TRIALS} of {len(trials)}." * (len(trials) > _SHOWN_TRIALS)
+        names = _names(search, found, "trials", "Trials, best first")
+        tables.append(table(*names, _columns(search), [trials[:_SHOWN_TRIALS]], caption, 2))
+    if best and (chosen := best["params"] | best["inference"]):
+        cells = [[path, setting(value)] for path, value in chosen.items()]
+        title = f"Trial {best['number']} is the {'winner' if found.finished else 'leader'}"
+        names = _names(search, found, "winner", title)
+        tables.append(Table(*names, ["setting", "value"], [cells], labels=2))
+    return tables
+
+
+def front(search: SearchOutcome, found: Findings) -> list[Table]:
+    """Return the Pareto front of a search with several objectives."""
+    trials = [trial for trial in _ranked(search) if trial["number"] in search.pareto]
+    if len(search.objectives) < 2 or not trials:
+        return []
+    caption = (
+        "No other trial is as good on every objective and better on one. The first objective "
+        "picks the winner."
+    )
+    names = _names(search, found, "pareto", "Pareto front")
+    return [table(*names, _columns(search), [trials], caption, 2)]
+
+
+def failed(search: SearchOutcome, found: Findings) -> list[Table]:
+    """Return a line for each cause of failed trials."""
+    if not (lines := causes(search)):
+        return []
+    columns = [
+        Column("cause", lambda cause: cause.text),
+        Column("trials", lambda cause: some(cause.trials, 10)),
+        Column("count", lambda cause: str(len(cause.trials))),
+    ]
+    title = f"{sum(len(cause.trials) for cause in lines)} of {len(search.trials)} trials failed"
+    return [table(*_names(search, found, "failed", title), columns, [lines], labels=2)]
+
+
+def _names(search: SearchOutcome, found: Findings, key: str, title: str) -> tuple[str, str]:
+    """Return a table's key and title. In a comparison, both name the search."""
+    if found.kind == "compare":
+        key, title = f"{key}-{search.name}", f"{search.name}: {title}"
+    return key, ORACLE * found.oracle + title
+
+
+def _columns(search: SearchOutcome) -> list[Column]:
+    def score(metric: str) -> Column:
+        def cell(trial: TrialSummary) -> str:
+            return f"{trial['metrics'][metric]:.2f}" if metric in trial["metrics"] else "-"
+
+        return Column(metric, cell, metric)
+
+    return [
+        Column("trial", lambda trial: str(trial["number"])),
+        Column("state", lambda trial: trial["state"]),
+        Column("epochs", lambda trial: str(trial["epochs"])),
+        *map(score, dict.fromkeys([*search.objectives, "val/accuracy"])),
+        Column("seconds", lambda trial: f"{trial['seconds']:.0f}"),
+    ]
+
+
+def _ranked(search: SearchOutcome) -> list[TrialSummary]:
+    better = sign(search.objectives[0])
+
+    def rank(trial: TrialSummary) -> tuple[bool, bool, float]:
+        value = trial["values"][0]
+        return trial["state"] != "complete", value is None, -better * (value or 0)
+
+    return sorted(search.trials, key=rank)
