@@ -3,10 +3,10 @@
 import functools
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
 from raygge.cluster import autoscaler, survey
+from raygge.cluster.checks import Check
 from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.first_worker import try_worker
 from raygge.cluster.job import SHARE_STORAGE
@@ -22,13 +22,6 @@ from raygge.transfers import free_bytes
 from raygge.versions import versions
 
 _RECENT_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    status: Literal["ok", "warning", "failed"]
-    detail: str
 
 
 class Preflight:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from raygge.cluster.aws import cluster_file, machines, prices, quotas, roles
-from raygge.cluster.aws.account import Account, AwsError, Check
+from raygge.cluster.aws.account import Account, AwsError
 from raygge.cluster.aws.bucket import check_bucket
 from raygge.cluster.aws.machines import Image, Instance, InstanceType
+from raygge.cluster.checks import Check
 from raygge.errors import InputError, RunError
 
 

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Callable
 
 from raygge.cluster import waiting
+from raygge.cluster.checks import Check
 from raygge.cluster.connection import connect, find_cluster
 from raygge.cluster.estimate import Footprint
-from raygge.cluster.preflight import Check, Preflight
+from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import ResourceRequest
 from raygge.errors import InputError, RunError, UnknownSettingError, UnsuitedDataError
 from raygge.experiments.request import Options, Request

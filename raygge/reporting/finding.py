@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from raygge.analysis.differences import estimate, paired
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.verdicts import beats_curve
@@ -89,10 +88,9 @@ def _against_controls(found: Findings, winner: Row) -> str:
     beaten, unclear, unbeaten = [], [], []
     for control in (row for row in found.controls if found.headline in row["metrics"]):
         text = f'"{control["name"]}" ({_mean(control, found):.2f})'
-        gaps = paired(winner, control, found.headline)
         if _mean(winner, found) <= _mean(control, found):
             unbeaten.append(text)
-        elif gaps and (ends := estimate(gaps)["interval"]) and ends[0] <= 0:
+        elif found.lead_is_unclear(winner, control):
             unclear.append(text)
         else:
             beaten.append(text)

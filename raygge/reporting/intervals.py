@@ -1,7 +1,10 @@
 """Which of a difference's two intervals a report shows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from raygge.analysis.differences import widest
+from raygge.results.row import Difference
 
 
 class Interval(NamedTuple):
@@ -15,11 +18,10 @@ class Interval(NamedTuple):
         return "seeds and test images" if self.has_questions else "seeds only"
 
 
-def shown(difference: Mapping[str, Any]) -> Interval:
+def shown(difference: Difference) -> Interval:
     """Return the interval over seeds and test images if there is one, and else that over seeds."""
-    if (wider := difference.get("with_questions")) and wider["interval"]:
-        return Interval(wider["interval"], wider["p_holm"], has_questions=True)
-    return Interval(difference["interval"], difference["p_holm"], has_questions=False)
+    found = widest(difference)
+    return Interval(found["interval"], found["p_holm"], has_questions=found is not difference)
 
 
 def described(intervals: Sequence[Interval]) -> str:

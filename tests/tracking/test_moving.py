@@ -16,9 +16,7 @@ SPACE = """
 base: {method: {name: "mine.py:Reweight"}, train: {epochs: 1}, backbone: {hidden_size: 8}}
 params: {train.learning_rate: {log: [1e-3, 1e-2]}}
 """
-NEEDS_ITS_NEIGHBOUR = (
-    "\nopen(__file__.replace('mine.py', 'beside.txt')).close()\n"
-)
+NEEDS_ITS_NEIGHBOUR = "\nopen(__file__.replace('mine.py', 'beside.txt')).close()\n"
 
 
 @pytest.fixture

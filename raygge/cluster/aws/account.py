@@ -1,18 +1,8 @@
 """This module signs in to an AWS account, and turns boto3's many errors into one."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from raygge.errors import InputError, RunError
-
-
-@dataclass(frozen=True)
-class Check:
-    """This is one finding about the account. Unless it is "ok", its detail names the cure."""
-
-    name: str
-    status: Literal["ok", "warning", "failed"]
-    detail: str
 
 
 class AwsError(RunError):

@@ -2,7 +2,8 @@
 
 import contextlib
 
-from raygge.cluster.aws.account import Account, AwsError, Check
+from raygge.cluster.aws.account import Account, AwsError
+from raygge.cluster.checks import Check
 
 
 def check_bucket(account: Account, name: str) -> Check:

@@ -2,8 +2,9 @@
 
 import contextlib
 
-from raygge.cluster.aws.account import Account, AwsError, Check
+from raygge.cluster.aws.account import Account, AwsError
 from raygge.cluster.aws.machines import InstanceType
+from raygge.cluster.checks import Check
 
 # AWS has one quota for each group of families, which the first letter of a type's name tells.
 _STANDARD_ON_DEMAND = "L-1216C47A"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from raygge.cluster.aws import policies
-from raygge.cluster.aws.account import Account, AwsError, Check
+from raygge.cluster.aws.account import Account, AwsError
 from raygge.cluster.aws.policies import Policy
+from raygge.cluster.checks import Check
 
 _SPOT_ROLE = "AWSServiceRoleForEC2Spot"
 _NAMES = {policies.WORKER: "worker role", policies.HEAD: "head role", _SPOT_ROLE: "spot role"}
