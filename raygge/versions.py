@@ -1,6 +1,8 @@
 """The versions of raygge and of the libraries that decide its results, on this machine."""
 
 import contextlib
+import functools
+import hashlib
 import subprocess
 from collections.abc import Iterable
 from importlib import metadata
@@ -16,6 +18,19 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
+
+
+@functools.cache
+def training_code() -> str:
+    """Return a hash of raygge's own source, as far as that turns settings and data into a model.
+
+    The version would not tell, since researchers edit their checkouts.
+    """
+    root, found = Path(__file__).parent, hashlib.sha256()
+    for package in ("methods", "backbones", "training", "data"):
+        for file in sorted((root / package).glob("*.py")):
+            found.update(file.read_bytes())
+    return found.hexdigest()[:12]
 
 
 def git_commit(folders: Iterable[Path]) -> str | None:

@@ -39,3 +39,10 @@ def tiny(tmp_path_factory):
     directory = tmp_path_factory.mktemp("tiny")
     generate(directory, {"train": 600, "val": 201, "test": 150})
     return Dataset(directory)
+
+
+@pytest.fixture
+def lab(tiny, tmp_path):
+    from tests.driver.simulation import Lab
+
+    return Lab(tiny, tmp_path / "runs")

@@ -45,6 +45,11 @@ class Findings:
     presets: list[str] = field(default_factory=list)
     settings: dict[str, Settings] = field(default_factory=dict)
     """The settings of each row and trained control, by its name."""
+    time_budget: float | None = None
+    out_of_time: list[str] = field(default_factory=list)
+    """The searches that the budget ended."""
+    sources: dict[str, int] = field(default_factory=dict)
+    """How many of the table's runs trained in each other folder, by its name."""
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
     """What the runs' predictions tell about the test questions."""
 
@@ -72,6 +77,11 @@ class Findings:
             if any(search.winner for search in self.searches):
                 return None
             first = self.searches[0]
+            if first.unmet:
+                return (
+                    f"{first.unmet} Raise --trials, or ask for less under another --name, where "
+                    "--from keeps these trials."
+                )
             failed = next((trial for trial in first.trials if trial["error"]), None)
             owner = f"{first.name}: " * (self.kind == "compare")
             cause = failed and f" The first cause, in trial {failed['number']}: {failed['error']}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from raygge.analysis.differences import with_differences
@@ -13,8 +14,8 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
 from raygge.errors import InputError
 from raygge.results.folder import ResultsFolder
-from raygge.results.manifest import Manifest
-from raygge.results.outline import Outline, PlannedRow
+from raygge.results.outline import PlannedRow, bare_outline
+from raygge.results.ranking import Rule
 from raygge.results.row import Row
 from raygge.results.run import Run, Shares
 
@@ -28,14 +29,15 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         raise InputError(f"{folder.path} holds no results of raygge's.")
     with folder:
         stored = {run.key: run for run in folder.runs()}
-        outline = folder.outline() or _bare_outline(manifest, list(stored.values()))
+        outline = folder.outline() or bare_outline(manifest, list(stored.values()))
         run_ids = _stored_run_ids(folder, stored) if run_ids is None else run_ids
         begun = folder.studies.names() if folder.has_studies else []
         searches = {
             name: SearchOutcome(
                 folder.studies.load(name),
-                [run for run in stored.values() if run.search == name],
+                stored,
                 outline.objectives,
+                Rule.of(manifest.setup, outline.finalists),
                 run_ids,
             )
             for name in outline.searches
@@ -75,6 +77,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     settings = outline.rows[0].settings if outline.rows else {}
     unfinished = any(row["unfinished"] for row in (*results, *controls))
     fingerprint = manifest.setup["data"]
+    keys = {key for row in (*results, *controls) for key in row.get("keys", ())}
     return Findings(
         name=folder.path.name,
         kind=manifest.kind,
@@ -99,27 +102,10 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         data_name=folder.provenance().data_name,
         presets=list(manifest.setup.get("presets", ())),
         settings={row.name: row.settings for row in (*outline.rows, *outline.controls)},
+        time_budget=outline.time_budget,
+        out_of_time=outline.out_of_time,
+        sources=Counter(source for key in sorted(keys) if (source := stored[key].source)),
         evidence=evidence,
-    )
-
-
-def _bare_outline(manifest: Manifest, runs: Sequence[Run]) -> Outline:
-    """Return what the runs alone tell: a single run has no outline, nor has an early snapshot."""
-    by_row: dict[str | None, list[Run]] = {}
-    for run in sorted(runs, key=lambda run: run.settings["seed"]):
-        if not run.search:
-            by_row.setdefault(run.parent, []).append(run)
-    rows = [
-        PlannedRow(
-            own[0].row, own[0].settings, [r.settings["seed"] for r in own], [r.key for r in own]
-        )
-        for own in by_row.values()
-    ]
-    return Outline(
-        rows,
-        objectives=manifest.setup.get("objectives", []),
-        searches=list(dict.fromkeys(run.search for run in runs if run.search)),
-        is_searching=not runs or any(run.search and not run.has_ended for run in runs),
     )
 
 
@@ -145,21 +131,22 @@ def _mean_shares(runs: Sequence[Run]) -> Shares:
 
 
 def _count_looks(folder: ResultsFolder, fingerprint: str) -> dict[str, int]:
-    here = in_all = _looks(folder, fingerprint)
+    """A run that was taken from a neighbour counts once in all."""
+    here, in_all = _looks(folder, fingerprint, with_reused=True), _looks(folder, fingerprint)
     for other in ResultsFolder.inside(folder.path.parent):
         if other.path != folder.path:
             # A neighbour that cannot be read is no reason to withhold this folder's results.
             with contextlib.suppress(InputError, OSError, KeyError, TypeError):
                 in_all += _looks(other, fingerprint)
-    return {"here": here, "in_all": in_all}
+    return {"here": here, "in_all": max(here, in_all)}
 
 
-def _looks(folder: ResultsFolder, fingerprint: str) -> int:
+def _looks(folder: ResultsFolder, fingerprint: str, with_reused: bool = False) -> int:
     """Count every scoring of test: replaced winners, dropped rows and each epoch of an oracle."""
     manifest = folder.manifest()
     if not manifest or manifest.setup["data"] != fingerprint:
         return 0
-    scores = [run.metrics for run in folder.seed_runs()]
+    scores = [run.metrics for run in folder.seed_runs() if not run.source or with_reused]
     if manifest.setup.get("oracle"):
         with folder:
             scores += [epoch["metrics"] for run in folder.trials() for epoch in run.history]

@@ -8,8 +8,9 @@ from typing import Any
 import optuna
 from optuna.distributions import FloatDistribution, IntDistribution
 
-from raygge.results.row import TrialSummary
-from raygge.results.run import Run, best_trial
+from raygge.results.ranking import Rule, shortfall
+from raygge.results.row import TrialSummary, summarize_trial
+from raygge.results.run import Run
 
 _FEWEST_FOR_IMPORTANCE = 3
 _EDGE = 0.03  # of a range's width
@@ -19,26 +20,48 @@ class SearchOutcome:
     def __init__(
         self,
         study: optuna.Study,
-        runs: Sequence[Run],
+        runs: Mapping[str, Run],
         objectives: Sequence[str],
+        rule: Rule,
         run_ids: Mapping[str, str],
     ) -> None:
-        """Summarise a study's `runs`. Its storage may close afterwards."""
-        self.name, self.objectives = study.study_name, list(objectives)
-        self.trials = [_summarize(run, objectives, run_ids) for run in runs]
+        """Summarise a study, whose trials are among `runs`. Its storage may close afterwards."""
+        self.name, self.objectives, self.rule = study.study_name, list(objectives), rule
+        self.runs = [run for run in runs.values() if run.search == self.name]
+        self.trials = [summarize_trial(run, objectives, rule, run_ids) for run in self.runs]
         self.complete = [trial for trial in self.trials if trial["state"] == "complete"]
         self.pareto = sorted(trial.number for trial in study.best_trials)
-        self.winner = best_trial(runs, objectives[0])
-        self._runs, self._directions = runs, study.directions
+        self.finalists = rule.standings(self.name, runs)
+        ranked = rule.ranked(self.name, runs)
+        self.winner = next(iter(ranked), None)
+        self._by_number = {trial["number"]: trial for trial in self.trials}
+        self.ranked = [self._by_number[run.number] for run in ranked]
+        """The trials that may win, with the winner first."""
+        self._directions = study.directions
         self._frozen = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
 
     def best_by(self, metric: str) -> TrialSummary | None:
-        best = best_trial(self._runs, metric)
-        return next(t for t in self.complete if t["number"] == best.number) if best else None
+        """Return the trial that this metric alone would pick."""
+        leaders = Rule(metric).leaders(self.name, self.runs)
+        return self._by_number[leaders[0].number] if leaders else None
 
     @property
     def best(self) -> TrialSummary | None:
-        return self.best_by(self.objectives[0])
+        return next(iter(self.ranked), None)
+
+    @property
+    def unmet(self) -> str | None:
+        """Why there is no winner, if trials are complete and none meets the requirements."""
+        if self.winner or not (missing := [t for t in self.complete if t["unmet"]]):
+            return None
+        requirements = self.rule.requirements
+        closest = min(missing, key=lambda trial: shortfall(requirements, trial["metrics"]))
+        metrics = dict.fromkeys(requirement.metric for requirement in requirements)
+        scores = " and ".join(f"{name} {closest['metrics'][name]:.2f}" for name in metrics)
+        return (
+            f"no trial meets {' and '.join(map(str, requirements))}. Of the {len(missing)} that "
+            f"are complete, trial {closest['number']} comes closest, with {scores}."
+        )
 
     @property
     def scores(self) -> dict[int, float]:
@@ -90,20 +113,8 @@ class SearchOutcome:
             "pareto": self.pareto,
             "val_accuracy_pick": pick and pick["number"],
             "trials": self.trials,
+            "finalists": [
+                {"number": f.trial.number, "mean": f.mean(self.rule.objective), "n": len(f.scores)}
+                for f in self.finalists
+            ],
         }
-
-
-def _summarize(run: Run, objectives: Sequence[str], run_ids: Mapping[str, str]) -> TrialSummary:
-    scores = {} if run.state == "failed" else run.latest
-    return {
-        "number": run.number,
-        "state": run.state,
-        "params": run.params,
-        "inference": run.chosen,
-        "values": [scores.get(name) for name in objectives],
-        "run_id": run_ids.get(run.key),
-        "epochs": len(run.history),
-        "seconds": run.seconds,
-        "metrics": {name: v for name, v in scores.items() if not name.startswith("train/")},
-        "error": run.error,
-    }

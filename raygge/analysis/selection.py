@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from raygge.config import Settings
 from raygge.data.splits import Metric
+from raygge.results.ranking import REPEATS, Rule
 from raygge.results.run import sign
 
 _SOURCES = {
@@ -13,13 +14,21 @@ _SOURCES = {
 }
 
 
-def selection_rule(objectives: Sequence[str], settings: Settings) -> str:
+def selection_rule(objectives: Sequence[str], settings: Settings, rule: Rule | None = None) -> str:
     """Describe how a command with these `objectives`, if any, picks among runs like `settings`."""
     by_epoch = settings.get("train.checkpoint_selection") == "best_val"
     epoch = f"epoch with the highest {settings['train.selection_metric']}" if by_epoch else None
     if objectives:
         best = "highest" if sign(objectives[0]) > 0 else "lowest"
-        parts = [f"The winner is the trial with the {best} {objectives[0]}."]
+        bounds = " and ".join(map(str, rule.requirements if rule else ()))
+        among = f", among those with {bounds}" * bool(bounds)
+        parts = [f"The winner is the trial with the {best} {objectives[0]}{among}."]
+        if rule and rule.finalists > 1:
+            among += "," * bool(among)
+            parts = [
+                f"The {rule.finalists} trials with the {best} {objectives[0]}{among} train on "
+                f"{REPEATS} more seeds, which the table does not use, and the best mean wins."
+            ]
         parts += [f"Each run keeps its {epoch}."] * by_epoch
     else:
         parts = [f"No search ran here, and each run keeps its {epoch or 'last epoch'}."]

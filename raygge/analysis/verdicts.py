@@ -1,5 +1,6 @@
 """What a reader must know before quoting a table, in words."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from raygge.analysis.differences import widest
@@ -25,6 +26,7 @@ def notes(found: Findings) -> list[str]:
         *(note for search in found.searches for note in _doubts(search, found)),
         *(note for search in found.searches for note in _selection(search, found)),
         *_budgets(found),
+        *_sources(found),
         *_looks(found),
         *found.remarks,
     ]
@@ -48,7 +50,9 @@ def _standing(found: Findings) -> Iterator[str]:
 
 def _failures(found: Findings) -> Iterator[str]:
     for search in found.searches if found.finished else ():
-        if search.trials and not search.complete:
+        if search.unmet:
+            yield f"There is no winner, as {search.unmet}"
+        elif search.trials and not search.complete:
             cause = (search.trials[0]["error"] or "").partition("\n")[0]
             yield f"{search.name} has no row, as none of its trials finished. The first: {cause}"
     # The prior-corrected control shares the baseline's runs.
@@ -116,12 +120,14 @@ def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
     if not (best := search.best):
         return
     owner, objective = f"{search.name}: " * (len(found.searches) > 1), search.objectives[0]
-    gaps = {n: abs(best["metrics"][objective] - score) for n, score in search.scores.items()}
-    del gaps[best["number"]]
+    scores = {finalist.trial.number: finalist.mean(objective) for finalist in search.finalists}
+    scores = scores or {trial["number"]: trial["metrics"][objective] for trial in search.ranked}
+    gaps = {n: abs(scores[best["number"]] - s) for n, s in scores.items() if n != best["number"]}
+    seeds = f"{len(search.finalists[0].scores)} seeds" if search.finalists else "one seed"
     if gaps and (gap := min(gaps.values())) < _NEAR_TIE:
         yield (
             f"{owner}Trial {best['number']} won in a near tie: it leads trial "
-            f"{min(gaps, key=gaps.__getitem__)} by {gap:.2f} in {objective}, on one seed. Another "
+            f"{min(gaps, key=gaps.__getitem__)} by {gap:.2f} in {objective}, on {seeds}. Another "
             "seed may rank them the other way."
         )
     if edges := [f"{path} ({end} end)" for path, end in search.edges().items()]:
@@ -169,11 +175,24 @@ def _selection(search: SearchOutcome, found: Findings) -> Iterator[str]:
 def _budgets(found: Findings) -> Iterator[str]:
     most = max((len(search.trials) for search in found.searches), default=0)
     for search in found.searches if found.finished else ():
-        if len(search.trials) < most:
+        if search.name in found.out_of_time:
+            owner = f"{search.name}'s" if found.kind == "compare" else "the"
+            yield f"The time budget ended {owner} search after {len(search.trials)} of its trials."
+        elif len(search.trials) < most and found.time_budget:
+            yield f"{search.name} had {len(search.trials)} trials, and did not use all of its time."
+        elif len(search.trials) < most:
             yield (
                 f"{search.name} had {len(search.trials)} of {most} trials, as its space has no "
                 "more settings."
             )
+
+
+def _sources(found: Findings) -> Iterator[str]:
+    trials = Counter(t["source"] for search in found.searches for t in search.trials if t["source"])
+    for what, counts in (("trials", trials), ("runs in the table", found.sources)):
+        if counts:
+            listed = some(f"{count} from {name}" for name, count in counts.items())
+            yield f"Some {what} had been trained before, and were taken over: {listed}."
 
 
 def _looks(found: Findings) -> Iterator[str]:

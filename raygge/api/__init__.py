@@ -6,6 +6,7 @@ may change in any release. docs/api.md has examples.
 
 from raygge.api.cloud import aws
 from raygge.api.commands import Options, ablate, compare, train, tune
+from raygge.api.folders import delete, list_results, status
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
 from raygge.api.reports import report
@@ -39,12 +40,15 @@ __all__ = [
     "binary_cross_entropy",
     "compare",
     "cross_entropy",
+    "delete",
     "evaluate_rows",
+    "list_results",
     "load_model",
     "load_predictions",
     "load_results",
     "load_trials",
     "report",
+    "status",
     "train",
     "tune",
 ]

@@ -65,12 +65,24 @@ def tune(
     seeds: int = 3,
     objective: str | Sequence[str] = (),
     oracle: bool = False,
+    require: str | Sequence[str] = (),
+    finalists: int = 0,
+    from_: Where | Sequence[Where] = (),
+    time_budget: str | float | None = None,
+    trial_timeout: str | float | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
-    """Sweep a space, then test the winner, the defaults and the baseline on fresh seeds."""
+    """Sweep a space, then test the winner, the defaults and the baseline on fresh seeds.
+
+    `from_` is `--from`. A time is a text with its unit, such as "2h", or a number of seconds.
+    """
+    from raygge.experiments.steering import Steering
     from raygge.experiments.tune import build
 
-    arguments = os.fspath(space), trials, seeds, as_list(objective), oracle
+    steering = Steering.parse(
+        time_budget, trial_timeout, finalists, as_list(require), as_list(from_)
+    )
+    arguments = os.fspath(space), trials, seeds, as_list(objective), oracle, steering
     return _launch(lambda request: build(request, *arguments), options)
 
 
@@ -96,12 +108,16 @@ def compare(
     trials: int | None = None,
     seeds: int = 3,
     objective: str | Sequence[str] = (),
+    time_budget: str | float | None = None,
+    trial_timeout: str | float | None = None,
     **options: Unpack[Options],
 ) -> dict[str, Any]:
     """Tune each space and the baseline on the same number of trials, and test each winner."""
     from raygge.experiments.compare import build
+    from raygge.experiments.steering import Steering
 
-    arguments = as_list(spaces), trials, seeds, as_list(objective)
+    steering = Steering.parse(time_budget, trial_timeout)
+    arguments = as_list(spaces), trials, seeds, as_list(objective), steering
     return _launch(lambda request: build(request, *arguments), options)
 
 

@@ -20,12 +20,14 @@ from raygge.cli import (
     aws,
     compare,
     data,
+    delete,
     doctor,
     evaluate,
     inspect,
     listing,
     predict,
     report,
+    status,
     train,
     tune,
     ui,
@@ -47,6 +49,7 @@ app.command(tune.tune)
 app.command(train.train)
 app.command(ablate.ablate)
 app.command(compare.compare)
+app.command(status.status)
 app.command(report.report)
 app.command(inspect.inspect)
 app.command(evaluate.evaluate)
@@ -56,6 +59,7 @@ app.command(ui.ui)
 app.command(doctor.doctor)
 app.command(aws.aws)
 app.command(listing.list_names, name="list")
+app.command(delete.delete)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from raygge.cli import tables
-from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
+from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json, TimeBudget, TrialTimeout
 from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import print_json
 
@@ -17,6 +17,8 @@ def compare(
     trials: int | None = None,
     seeds: int = 3,
     objective: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    time_budget: TimeBudget = None,
+    trial_timeout: TrialTimeout = None,
     dry_run: DryRun = False,
     as_json: Json = False,
     flags: Flags = DEFAULT_FLAGS,
@@ -33,12 +35,15 @@ def compare(
             a dev split, and else val/contrary.
     """
     options = flags.options()
+    from raygge.experiments.steering import Steering
+
+    steering = Steering.parse(time_budget, trial_timeout)
     from raygge.commands.launch import launch
     from raygge.experiments.compare import build
 
     with ProgressReporter() as progress:
         result = launch(
-            lambda request: build(request, space, trials, seeds, objective),
+            lambda request: build(request, space, trials, seeds, objective, steering),
             options,
             progress,
             progress.say,

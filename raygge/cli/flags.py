@@ -15,6 +15,12 @@ _HOW = Group("Hardware", sort_key=3)
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
 DryRun = Annotated[bool, Parameter(help="Check everything, print the plan and its cost, and stop.")]
+TimeBudget = Annotated[
+    str | None, Parameter(help="End within this time, such as 2h, with the retraining done.")
+]
+TrialTimeout = Annotated[
+    str | None, Parameter(help="Fail a run that finishes no epoch for this long, such as 30m.")
+]
 
 
 @Parameter(name="*")

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from raygge.cli import tables
-from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json
+from raygge.cli.flags import DEFAULT_FLAGS, DryRun, Flags, Json, TimeBudget, TrialTimeout
 from raygge.cli.progress import ProgressReporter
 from raygge.cli.terminal import print_json
 
@@ -17,6 +17,11 @@ def tune(
     seeds: int = 3,
     objective: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     oracle: bool = False,
+    require: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    finalists: int = 0,
+    earlier: Annotated[tuple[str, ...], Parameter(name="--from", show_default=False)] = (),
+    time_budget: TimeBudget = None,
+    trial_timeout: TrialTimeout = None,
     dry_run: DryRun = False,
     as_json: Json = False,
     flags: Flags = DEFAULT_FLAGS,
@@ -32,14 +37,20 @@ def tune(
         objective: The metric to optimise. Two give a Pareto front. The default is dev/accuracy
             where there is a dev split, and else val/contrary.
         oracle: Allow a test/ objective. Every output then says so.
+        require: A bound that the winner must keep, such as "val/accuracy>=45"; repeatable.
+        finalists: Train this many of the best trials on two more seeds, and pick on their means.
+        earlier: A results folder whose trials count as done where they fit this space; repeatable.
     """
     options = flags.options()
+    from raygge.experiments.steering import Steering
+
+    steering = Steering.parse(time_budget, trial_timeout, finalists, require, earlier)
     from raygge.commands.launch import launch
     from raygge.experiments.tune import build
 
     with ProgressReporter() as progress:
         result = launch(
-            lambda request: build(request, space, trials, seeds, objective, oracle),
+            lambda request: build(request, space, trials, seeds, objective, oracle, steering),
             options,
             progress,
             progress.say,

@@ -15,7 +15,14 @@ from raygge import distributed, plugins
 from raygge.analysis.answering import predictions_file
 from raygge.data.resident import keep_on_card
 from raygge.data.staging import DataSource, stage
-from raygge.driver.run_results import Completed, Failed, Progress, StorageFailed, WorkerUnfit
+from raygge.driver.run_results import (
+    Completed,
+    Failed,
+    Progress,
+    Started,
+    StorageFailed,
+    WorkerUnfit,
+)
 from raygge.errors import (
     DatasetError,
     DivergedError,
@@ -27,6 +34,7 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
 from raygge.results.run import Epoch, Run
 from raygge.storage import Location
+from raygge.training import first_stage
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
 from raygge.training.inference_search import choose_inference
@@ -42,6 +50,8 @@ class Job:
     run: Run
     data: DataSource
     checkpoints: Location
+    first_stage: Location | None
+    """Where runs that begin alike leave the checkpoint of their first stage for each other."""
     predictions: Location
     marker: Location
     """A file that the driver wrote. A node that cannot see it does not share the storage."""
@@ -50,12 +60,17 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, folder: ResultsFolder, data: DataSource, code: plugins.Sources) -> Self:
-        places = folder.checkpoints(run.key), folder.stored_predictions(run.key), folder.marker
-        return cls(run, data, *places, code)
+        shared = folder.checkpoints(key) if (key := first_stage.first_stage_key(run)) else None
+        places = folder.checkpoints(run.key), shared, folder.stored_predictions(run.key)
+        return cls(run, data, *places, folder.marker, code)
 
 
 def execute(
-    job: Job, node: str, device: torch.device, send: Callable[[Progress], None], gpus: float = 1
+    job: Job,
+    node: str,
+    device: torch.device,
+    send: Callable[[Started | Progress], None],
+    gpus: float = 1,
 ) -> Completed:
     """Train from the run's newest checkpoint, and pass each epoch to `send` once it is saved."""
     if job.marker.size() is None:
@@ -63,12 +78,17 @@ def execute(
     run, dataset = job.run, stage(job.data, node)
     keep_on_card(dataset, device, gpus)
     with plugins.provided(job.code), _local_folder(job.checkpoints) as (directory, push):
+        send(Started())
+        config = RunConfig.from_settings(run.settings)
+        if job.first_stage and directory:
+            first_stage.take(job.first_stage, config, directory)
 
         def report(history: list[Epoch]) -> None:
             push()
+            if job.first_stage and directory:
+                first_stage.offer(job.first_stage, config, directory, len(history))
             send(Progress(list(history)))
 
-        config = RunConfig.from_settings(run.settings)
         final = fit(config, dataset, directory, report=report, test=run.test, device=device)
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size
@@ -116,7 +136,7 @@ def crash(error: BaseException) -> Failed:
 def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[], None]]]:
     """Yield a folder for the loop's checkpoints, and a function that copies it to `location`."""
     if location.path or distributed.rank() > 0:
-        yield location.path, lambda: None
+        yield None if distributed.rank() > 0 else location.path, lambda: None
         return
     with tempfile.TemporaryDirectory(prefix="raygge-") as name:
         folder = Path(name)

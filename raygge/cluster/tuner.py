@@ -32,6 +32,7 @@ _TRIALS_PER_TUNER = 250
 def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Launch) -> None:
     """Return when the scheduler is finished. Each attempt at a run is one trial of Tune's."""
     allocation = launch.allocation
+    scheduler.pace.concurrency = allocation.concurrency
     if is_plain := allocation.workers == 1:
         resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
     else:
@@ -117,6 +118,12 @@ class _Adapter(tune.Callback):
                 key = self._keys.pop(trial.trial_id)
                 if trial.trial_id not in self._ending:
                     self._scheduler.on_result(key, _death_of(trial))
+            hung = self._scheduler.fail_hung_runs()
+            for trial in (trial for trial in active if self._keys.get(trial.trial_id) in hung):
+                self._ending.add(trial.trial_id)
+                # Tune's own stop waits for the trial's next report. Ray Train's workers end too.
+                if actor := trial.temporary_state.ray_actor:
+                    ray.kill(actor)
 
     @contextlib.contextmanager
     def _keeping_errors(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Carries out `train`, `tune`, `compare` or `ablate`, from its options to its JSON result."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,19 @@ from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
 from raygge.commands.dry_run import estimate, runs_in_process
 from raygge.commands.resuming import build_or_resume
+from raygge.commands.warm_start import earlier_trials
 from raygge.data.importing.reporting import Reporter
 from raygge.driver import driver
 from raygge.driver.callback import Callback
 from raygge.driver.housekeeping import CheckpointRetention, Snapshots
 from raygge.driver.outputs import Report, SingleModel, Winners
+from raygge.driver.reuse import EarlierTrial
 from raygge.driver.scheduler import Scheduler
+from raygge.driver.status_file import StatusFile
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Options, Request
 from raygge.files import read_text
+from raygge.reporting.document import duration
 from raygge.results.claim import claim
 from raygge.results.folder import ResultsFolder
 from raygge.results.provenance import Provenance
@@ -45,15 +49,17 @@ def launch(
         say: Where messages for the user go.
         dry_run: Return the plan and its cost, and start nothing.
     """
+    started = time.monotonic()
     ResourceRequest.of(options)  # A bad flag is refused before the data is opened.
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
     reporter = progress if isinstance(progress, Reporter) else Reporter()
     with build_or_resume(Request(options, reporter), build, say) as (request, experiment):
         for line in _introduction(experiment):
             say(line)
+        earlier = earlier_trials(experiment, request.folder(experiment.name), say)
         if dry_run:
             return estimate(experiment, request) | {"tracking_uri": str(tracker)}
-        return _run(experiment, request, tracker, progress, say)
+        return _run(experiment, request, tracker, progress, say, started, earlier)
 
 
 def _run(
@@ -62,6 +68,8 @@ def _run(
     tracker: TrackerAddress,
     progress: Callback,
     say: Callable[[str], None],
+    started: float,
+    earlier: Sequence[EarlierTrial],
 ) -> dict[str, Any]:
     options, resources = request.options, ResourceRequest.of(request.options)
     folder = request.folder(experiment.name)
@@ -75,12 +83,16 @@ def _run(
         from raygge.tracking.tracker import check_reachable
 
         check_reachable(tracker, say)
-        folder.save_provenance(_provenance(experiment, options, folder.provenance()))
+        folder.save_provenance(_provenance(experiment, options, folder, tracker))
         report = Report(folder, say)
         mlflow = MlflowCallback(tracker, folder, report.files, say)
         outputs = [Winners(folder, say), report]
         snapshots = [Snapshots(folder, lease, store, say)] if lease else []
+        scheduler = Scheduler(experiment, folder, say, started=started, earlier=earlier)
+        status = StatusFile(folder, scheduler, lambda: mlflow.run_ids)
+        status.save()
         callbacks = [
+            status,
             *snapshots,
             CheckpointRetention(folder, say),
             *([SingleModel(folder)] if experiment.is_single_run else outputs),
@@ -92,9 +104,9 @@ def _run(
             if runs_in_process(experiment, options)
             else TuneExecutor(experiment, folder, request, say)
         )
-        scheduler = Scheduler(experiment, folder, say)
         if not experiment.is_single_run:
             say(f"{experiment.name}: {_extent(scheduler)}.")
+        had_work = not scheduler.is_finished
         driver.run(scheduler, folder, executor, callbacks)
 
         result = {
@@ -105,17 +117,29 @@ def _run(
             **_outcome(scheduler, folder, dict(mlflow.run_ids)),
         }
         folder.save_result(result)
+        status.save()
+        budget = experiment.steering.time_budget
+        if budget and had_work and scheduler.elapsed() > budget:
+            say(
+                f"Warning: the work took {duration(scheduler.elapsed())}, over its budget. "
+                "Each search needs one whole trial, and the retraining is never cut short."
+            )
         for callback in snapshots:
             callback.try_to_save()
         return result
 
 
-def _provenance(experiment: Experiment, options: Options, before: Provenance) -> Provenance:
+def _provenance(
+    experiment: Experiment, options: Options, folder: ResultsFolder, tracker: TrackerAddress
+) -> Provenance:
+    before = folder.provenance()
     files = {key: (path.stem, read_text(path)) for key, path in experiment.files.items()}
     own = [plugins.whereabouts(name, text).parent for name, text in experiment.code.items()]
     commit, now = git_commit([*own, Path(), Path(__file__).parent]), time.time_ns() // 10**6
     commits = before.commits + [(now, commit)] * (commit != before.commit_at(now))
-    return Provenance(files, experiment.code, options.data, versions(), commits)
+    storage = str(folder.storage) if folder.has_separate_storage else None
+    places = storage, None if tracker.is_default else str(tracker)
+    return Provenance(files, experiment.code, options.data, versions(), commits, *places)
 
 
 def _introduction(experiment: Experiment) -> list[str]:

@@ -9,10 +9,11 @@ from pathlib import Path
 from raygge.analysis.findings import Findings
 from raygge.driver.callback import Callback
 from raygge.experiments.experiment import Experiment
-from raygge.results import snapshots
+from raygge.results import layout, snapshots
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import Lease
-from raygge.results.run import Run, best_trial
+from raygge.results.run import Run
+from raygge.training.first_stage import first_stage_key
 
 _SECONDS_BETWEEN_SNAPSHOTS = 2
 _SECONDS_AFTER_A_FAILURE = 30
@@ -21,7 +22,8 @@ _SECONDS_AFTER_A_FAILURE = 30
 class CheckpointRetention(Callback):
     """Deletes the checkpoints of failed runs, and of trials that have ended and are not the best.
 
-    A row's models always stay, because a later command may ask for that row or seed again.
+    A row's models always stay, because a later command may ask for that row or seed again. A shared
+    first stage stays while a leader has it, or a run that has not ended.
     """
 
     def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
@@ -41,16 +43,19 @@ class CheckpointRetention(Callback):
 
     def _delete(self, spare: str | None = None) -> None:
         runs = self._runs.values()
-        leaders = (
-            best_trial((run for run in runs if run.search == name), self._experiment.objectives[0])
-            for name in self._experiment.searches
-        )
-        spent = {run.key for run in runs if run.search and run.has_ended}
+        experiment, kept = self._experiment, list[Run]()
+        for name in experiment.searches:
+            kept += experiment.rule.leaders(name, runs)[: max(1, experiment.finalists)]
+        spent = {run.key for run in runs if (run.search or run.is_repeat) and run.has_ended}
         # A failed run that has scores was complete, and failed only on a test set added later.
         spent |= {run.key for run in runs if run.state == "failed" and not run.metrics}
-        spent -= {spare, *(run.key for run in leaders if run)}
+        spent -= {spare, *(run.key for run in kept)}
+        waiting = [run for run in runs if not run.has_ended and run.state != "abandoned"]
+        stages = {first_stage_key(run) for run in (*kept, *waiting)}
         try:
-            self._folder.delete_checkpoints(spent.intersection(self._folder.checkpoint_keys()))
+            stored = self._folder.checkpoint_keys()
+            spent |= set(filter(layout.STAGE_KEY.fullmatch, stored)) - stages
+            self._folder.delete_checkpoints(spent.intersection(stored))
         except OSError as error:
             self._say(f"Warning: could not delete old checkpoints, and will try again: {error}")
 

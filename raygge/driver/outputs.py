@@ -84,8 +84,8 @@ class Winners(Callback):
             _write_config(self._folder, file, best.final_settings, lines)
             if findings.kind == "tune" and not self._save_weights(best):
                 self._say(
-                    f"Warning: the winner's weights in {self._folder.storage} are gone or damaged. "
-                    f"`{command}` makes them again."
+                    f"Warning: the winner's weights in {self._folder.storage} were not kept, or "
+                    f"are damaged. `{command}` makes them again."
                 )
 
     def _save_weights(self, best: Run) -> bool:

@@ -16,10 +16,14 @@ from raygge.errors import InputError
 from raygge.experiments.experiment import Experiment
 from raygge.files import digest
 from raygge.results.outline import Outline, PlannedRow
+from raygge.results.ranking import REPEATS
 from raygge.results.run import Run
 from raygge.training.config import MAX_SEED, RunConfig
 from raygge.training.diagnostics import answer_shares
 from raygge.training.evaluation import is_scorable
+
+_FINALIST_SEEDS = 1000
+"""The finalists' seeds start this far after the master seed, so the table's stay the same."""
 
 
 class RowPlanner:
@@ -29,7 +33,7 @@ class RowPlanner:
         self._keys = {
             _identity(_with_defaults(run.settings), run.code): run.key
             for run in begun
-            if not run.search
+            if not run.search and not run.is_repeat
         }
 
     def outline(self, is_searching: bool) -> Outline:
@@ -46,7 +50,24 @@ class RowPlanner:
             remarks=list(experiment.remarks),
             selection=experiment.selection,
             dev_from_test=experiment.example.train.dev_from_test,
+            trials=experiment.trials,
+            finalists=experiment.finalists,
+            time_budget=experiment.steering.time_budget,
         )
+
+    def repeats(self, finalist: Run, used_seeds: set[int]) -> list[Run]:
+        """Return the runs that repeat a finalist on further seeds, and are never tested."""
+        seeds = fresh_seeds(self._experiment.master_seed + _FINALIST_SEEDS, REPEATS, used_seeds)
+        return [
+            Run(
+                key=f"run-{digest([finalist.key, seed], 12)}",
+                name=f"{finalist.name}, seed {seed}",
+                settings=_with_defaults(finalist.final_settings) | {"seed": seed},
+                test="never",
+                parent=finalist.key,
+            )
+            for seed in seeds
+        ]
 
     def plan(
         self, winners: Mapping[str, Run], used_seeds: set[int], is_searching: bool
@@ -55,7 +76,7 @@ class RowPlanner:
 
         Args:
             winners: The best trial of each search that has ended.
-            used_seeds: The seeds of all trials, on which no row may be tested.
+            used_seeds: The seeds of all trials and finalists, on which no row may be tested.
         """
         experiment, runs = self._experiment, dict[str, Run]()
         if experiment.is_single_run:

@@ -17,6 +17,11 @@ class Decision(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Started:
+    """The worker has its device and the data, and begins to train."""
+
+
+@dataclass(frozen=True)
 class Progress:
     """The worker has saved a checkpoint. It sends every epoch, so a lost message costs nothing."""
 
@@ -67,4 +72,4 @@ class StorageFailed:
         return cls(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
 
 
-RunResult = Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed
+RunResult = Started | Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed

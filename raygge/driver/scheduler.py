@@ -1,12 +1,17 @@
 """Decides which run starts next, and whether a running one continues, pauses or stops."""
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
+from raygge.driver.budget import TimeBudget
 from raygge.driver.callback import Callback
+from raygge.driver.pace import Pace
+from raygge.driver.rescoring import Rescoring
+from raygge.driver.reuse import EarlierTrial, Neighbours, copy_model
 from raygge.driver.rows import RowPlanner
 from raygge.driver.run_results import (
     Completed,
@@ -14,18 +19,18 @@ from raygge.driver.run_results import (
     Failed,
     Progress,
     RunResult,
+    Started,
     StorageFailed,
     WorkerLost,
     WorkerUnfit,
 )
+from raygge.driver.watchdog import Watchdog
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.results.run import Run, best_trial, search_key
+from raygge.results.run import Run, search_key
 from raygge.search.study import Search
-from raygge.training.checkpoint import is_intact
-from raygge.training.config import RunConfig
-from raygge.training.diagnostics import fingerprints_of_test_sets
+from raygge.versions import training_code
 
 ATTEMPTS = 5
 """A run gets this many attempts with no new epoch between them."""
@@ -46,9 +51,20 @@ class Scheduler:
         folder: ResultsFolder,
         say: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
+        *,
+        started: float | None = None,
+        earlier: Sequence[EarlierTrial] = (),
     ) -> None:
+        """Take up the folder's work.
+
+        Args:
+            started: When the command began, by `clock`. The default is now.
+            earlier: The trials of other sweeps that count as done in this one.
+        """
         self.experiment, self.say = experiment, say
         self._folder, self._clock = folder, clock
+        before = (folder.status() or {}).get("seconds") or 0
+        self._origin = (clock() if started is None else started) - before
         self._callbacks: Sequence[Callback] = ()
         self._runs = {run.key: run for run in folder.runs()}
         self.runs = MappingProxyType(self._runs)
@@ -57,9 +73,10 @@ class Scheduler:
         """The keys of the runs that are wanted and have not ended, in the order of their turns."""
         self._faults: Counter[str] = Counter()
         self._retry_at = 0.0
-        self._lengths: dict[str, int] = {}
-        self._settled: set[str] = set()
-        """The keys of the complete runs whose predictions need no more thought at this start."""
+        self._rescoring = Rescoring(experiment, folder)
+        self.pace = Pace(experiment, self.runs, clock)
+        self._budget = TimeBudget(experiment, self.runs, self.pace, self.elapsed, folder)
+        self._watchdog = Watchdog(self.runs, experiment.steering.trial_timeout, say, clock)
         for run in list(self._runs.values()):
             if run.state in ("running", "queued"):  # Its driver has stopped.
                 self._save(replace(run, state="paused"))
@@ -69,22 +86,46 @@ class Scheduler:
                 name,
                 space,
                 experiment.objectives,
+                requirements=experiment.steering.requirements,
                 trials=experiment.trials,
                 begun=self._trials(name),
             )
             for name, space in experiment.searches.items()
         }
+        self._adopt(earlier)
+        for search in self._searches.values():
+            if (waiting := search.untried - search.draws_left) > 0:
+                say(f"Note: --trials leaves no room for {waiting} of the enqueued settings.")
+        self._neighbours = Neighbours(folder, experiment.dataset.fingerprint)
         self._planner = RowPlanner(experiment, self._runs.values())
         self._planned_for: object = None
+        self.outline = self._planner.outline(is_searching=True)
+        """The table, as far as it is known."""
         self._settle()
 
     @property
     def is_finished(self) -> bool:
-        return not (self._open or self._has_more_trials or self._faults[_TABLE])
+        return not (self._open or self._drawing or self._faults[_TABLE])
 
     @property
-    def _has_more_trials(self) -> bool:
-        return any(search.has_more for search in self._searches.values())
+    def _drawing(self) -> list[str]:
+        """The searches that have trials left to draw, and the time for them."""
+        closed = self._budget.closed
+        return [name for name, s in self._searches.items() if s.has_more and name not in closed]
+
+    def elapsed(self) -> float:
+        """Return the seconds for which this driver and the earlier ones have been at work."""
+        return self._clock() - self._origin
+
+    def seconds_left(self) -> float | None:
+        """Return an estimate that supposes no pruning, or None before any epoch has ended."""
+        draws = {name: self._searches[name].draws_left for name in self._drawing}
+        left = self.pace.left([self._runs[key] for key in self._open], draws)
+        return left and (min(left, max(0, self._budget.left)) if draws else left)
+
+    def silences(self) -> dict[str, float]:
+        """Return the seconds since each training run was last heard of, by its key."""
+        return self._watchdog.silences()
 
     def start(self, callbacks: Sequence[Callback]) -> None:
         """Tell the callbacks of the runs so far, and of each change from now on."""
@@ -98,22 +139,32 @@ class Scheduler:
             return None
         if self._faults[_TABLE]:
             self._settle()
-        ready = self._ready()
-        searching = [name for name, search in self._searches.items() if search.has_more]
-        if ready:
+        if [name for name in self._drawing if self._budget.close_if_due(name)]:
+            self._settle()
+        if ready := self._ready():
             run = ready[0]
-        elif searching:
+        elif drawing := self._drawing:
             # Searches take turns, so that an interrupted comparison has been fair so far.
-            run = self._ask(min(searching, key=lambda name: self._searches[name].count))
+            turns = {n: (self._budget.used_by(n), self._searches[n].count) for n in drawing}
+            run = self._ask(min(drawing, key=turns.__getitem__))
         else:
             return None
+        if not run.history:
+            run = replace(run, training_code=training_code())
+        elif not run.metrics and run.training_code != training_code():
+            run = replace(run, training_code="mixed")
         self._save(run := replace(run, state="running"))
+        self.pace.on_suggest(run)
         self._settle()
         return run
 
     def on_result(self, key: str, result: RunResult) -> Decision:
         """Record what a running run's worker has sent, and return what the worker should do."""
         before = run = self._runs[key]
+        if isinstance(result, Started):
+            self.pace.on_start(run)
+            self._watchdog.on_result(run)
+            return Decision.CONTINUE
         if isinstance(result, Progress | Completed) and len(result.history) > len(run.history):
             # A run that fell back to an older checkpoint repeats epochs. Each is recorded once.
             run = replace(run, history=run.history + result.history[len(run.history) :])
@@ -134,13 +185,15 @@ class Scheduler:
             case StorageFailed():
                 self._retry_later(key, result)
                 run = replace(run, state="queued")
-        if run.state == "failed" and self._lacks_only_predictions(run):
+        if run.state == "failed" and self._rescoring.lacks_only_predictions(run):
             cause = (run.error or "").partition("\n")[0]
             self.say(f"Warning: {run.name} keeps its scores, but has no predictions: {cause}")
             run = replace(run, state="complete", error=None)
+        self._watchdog.on_result(run)
         self._save(run)
         if run.state == "running":
             return Decision.CONTINUE
+        self.pace.on_stop(run)
         self._settle()
         return Decision.PAUSE if run.state == "paused" else Decision.STOP
 
@@ -149,12 +202,34 @@ class Scheduler:
         for callback in self._callbacks:
             callback.on_step()
 
+    def fail_hung_runs(self) -> list[str]:
+        """Fail the runs that are past `--trial-timeout`. The executor must end their workers."""
+        hung = self._watchdog.hung()
+        for key, error in hung.items():
+            self.on_result(key, Failed(error))
+        return list(hung)
+
+    def _adopt(self, earlier: Sequence[EarlierTrial]) -> None:
+        """Add trials of other sweeps to the one search, with the weights of any that may win."""
+        experiment = self.experiment
+        for name, search in self._searches.items() if earlier else ():
+            for trial in earlier:
+                if run := search.adopt(trial.run, search_key(experiment.kind, name)):
+                    self._runs[run.key] = run
+            leaders = experiment.rule.leaders(name, self._runs.values())
+            for run in leaders[: max(1, experiment.finalists)]:
+                target = self._folder.final_checkpoint(run.key)
+                for trial in (t for t in earlier if t.run.settings == run.settings):
+                    with contextlib.suppress(OSError):  # The sweep's end says if they are missed.
+                        if target.size() is None:
+                            copy_model(trial.weights, target)
+
     def _save(self, run: Run) -> None:
         self._folder.save(run)
         self._runs[run.key] = run
         if run.has_ended:
             self._open.remove(run.key)
-            self._settled.add(run.key)
+            self._rescoring.settled.add(run.key)
             if run.search:
                 self._searches[run.search].tell(run)
         for callback in self._callbacks:
@@ -182,26 +257,33 @@ class Scheduler:
 
     def _has_trained(self, run: Run) -> bool:
         """Return whether a run has had its last epoch, so that only scoring is left."""
-        if run.key not in self._lengths:
-            self._lengths[run.key] = RunConfig.from_settings(run.settings).epochs
-        return len(run.history) >= self._lengths[run.key]
+        return len(run.history) >= self.pace.length(run)
 
     def _judged(self, run: Run, is_new_epoch: bool) -> Run:
         """Return the run, pruned or paused if its search has seen enough of it."""
         if not run.search or not is_new_epoch or self._has_trained(run):
             return run
         search = self._searches[run.search]
+        if self._is_too_late(run.search):
+            return replace(run, state="pruned")
         if search.asha:
             trials = [run if other.key == run.key else other for other in self._trials(run.search)]
             return replace(run, state="paused") if run.key in search.asha.held(trials) else run
         return replace(run, state="pruned") if search.should_prune(run) else run
 
+    def _is_too_late(self, search: str) -> bool:
+        """Return whether a search that has a winner must give up its unfinished trials."""
+        if not self._budget.is_spent or not self.experiment.rule.winner(search, self._runs):
+            return False
+        self._budget.close_if_due(search)
+        return True
+
     def _completed(self, run: Run, result: Completed) -> Run:
-        wanted = self.experiment.objectives if run.search else ()
+        wanted = self.experiment.judged if run.search else ()
         if missing := [name for name in wanted if name not in result.metrics]:
             return replace(run, state="failed", error=f"the run has no value for {missing[0]}.")
         diagnostics = result.diagnostics
-        if self._lacks_only_predictions(run) and "predictions" in diagnostics:
+        if self._rescoring.lacks_only_predictions(run) and "predictions" in diagnostics:
             # The table stays as it was, although an earlier release may have worked it out.
             diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
             return replace(run, state="complete", diagnostics=diagnostics)
@@ -230,22 +312,22 @@ class Scheduler:
 
     def _settle(self) -> None:
         """End the searches that can go no further, and queue the rows that are now known."""
-        for name, search in self._searches.items():
-            if search.asha and not search.has_more:
-                self._end_paused_trials(name)
-        if self._has_more_trials:
-            self._plan_rows(None)
+        drawing = self._drawing
+        for name in (name for name in self._searches if name not in drawing):
+            self._end_paused_trials(name)
+        if drawing:
+            self._plan_rows(None, busy=set(drawing))
             return
-        objectives = self.experiment.objectives
         if self._faults[_TABLE] and self._clock() < self._retry_at:
             return
-        leaders = {name: best_trial(self._trials(name), objectives[0]) for name in self._searches}
-        busy = {self._runs[key].search for key in self._open}
+        busy = {search for key in self._open if (search := self._runs[key].search)}
+        busy |= {name for name in self._searches if name not in busy and self._has_finals(name)}
+        leaders = {name: self.experiment.rule.winner(name, self._runs) for name in self._searches}
         # Fixed rows do not wait for the winners, so they fill the slots that the last trials leave.
         has_rows = self.experiment.seeds > 0 and (not leaders or any(leaders.values()))
         winners = {name: best for name, best in leaders.items() if best and name not in busy}
         try:
-            self._plan_rows(winners if has_rows else None)
+            self._plan_rows(winners if has_rows else None, busy)
             del self._faults[_TABLE]
         except DatasetError as error:  # The controls are scored here, on the driver.
             self._retry_later(_TABLE, StorageFailed.of(error))
@@ -253,63 +335,60 @@ class Scheduler:
     def _end_paused_trials(self, search: str) -> None:
         """Once no paused trial can earn a promotion, prune them all, unless none has completed."""
         trials, asha = self._trials(search), self._searches[search].asha
-        paused = [run for run in trials if not run.has_ended]
-        is_stuck = {run.state for run in paused} == {"paused"}
+        waiting = [run for run in trials if run.state in ("paused", "queued")]
+        if waiting and self._is_too_late(search):
+            for run in (run for run in waiting if not self._has_trained(run)):
+                self._save(replace(run, state="pruned"))
+            return
+        is_stuck = {run.state for run in trials if not run.has_ended} == {"paused"}
         if not asha or not is_stuck or any(run.search == search for run in self._ready()):
             return
         if any(run.state == "complete" for run in trials):
-            for run in paused:
+            for run in waiting:
                 self._save(replace(run, state="pruned"))
         else:
-            self._save(replace(asha.leader(paused), state="queued"))
+            self._save(replace(asha.leader(waiting), state="queued"))
 
-    def _plan_rows(self, winners: dict[str, Run] | None) -> None:
+    def _has_finals(self, search: str) -> bool:
+        """Queue the further seeds of an ended search's finalists, and return if any is left."""
+        finalists = self.experiment.rule.contenders(search, self._runs.values())
+        used = {run.settings["seed"] for run in self._runs.values() if run.search}
+        wanted = [run for trial in finalists for run in self._planner.repeats(trial, used)]
+        left = [run for new in wanted if not (run := self._runs.get(new.key, new)).has_ended]
+        for run in left:
+            self._queue(run)
+        return bool(left)
+
+    def _plan_rows(self, winners: dict[str, Run] | None, busy: set[str]) -> None:
         """Queue the table's runs and save its outline. Without `winners` it has no rows yet."""
-        unfinished = {self._runs[key].search for key in self._open}
-        is_searching = any(s.has_more or name in unfinished for name, s in self._searches.items())
-        if self._planned_for == (situation := (is_searching, winners and [*winners])):
+        closed = [*self._budget.closed]
+        if self._planned_for == (situation := (bool(busy), winners and [*winners], closed)):
             return
-        outline, wanted = self._planner.outline(is_searching), list[Run]()
+        outline, wanted = self._planner.outline(bool(busy)), list[Run]()
         if winners is not None:
-            used = {run.settings["seed"] for run in self._runs.values() if run.search}
-            outline, wanted = self._planner.plan(winners, used, is_searching)
+            used = {r.settings["seed"] for r in self._runs.values() if r.search or r.is_repeat}
+            outline, wanted = self._planner.plan(winners, used, bool(busy))
+        self.outline = replace(outline, out_of_time=closed)
+        if not self.experiment.is_single_run:
+            self._folder.save_outline(self.outline)
+            self._reuse([run for run in wanted if run.key not in self._runs])
         for run in (self._runs.get(new.key, new) for new in wanted):
-            if run.key not in self._open and self._needs_a_worker(run):
-                self._runs[run.key] = replace(run, state="queued", error=None)
-                self._open.append(run.key)
-        for run in [] if is_searching else list(self._runs.values()):
+            if run.key not in self._open and self._rescoring.needs_a_worker(run):
+                self._queue(run)
+        for run in [] if busy else list(self._runs.values()):
             if run.state == "paused" and run.key not in self._open:
                 self._save(replace(run, state="abandoned"))
-        if not self.experiment.is_single_run:
-            self._folder.save_outline(outline)
         self._planned_for = situation
 
-    def _needs_a_worker(self, run: Run) -> bool:
-        if run.state == "failed":  # Whoever repeats `train` may have found more memory.
-            return self.experiment.is_single_run
-        if run.state != "complete":
-            return True
-        # The worker of a complete run finds the finished model if there is one, and only scores it.
-        return not self._is_up_to_date(run) or self._can_get_predictions(run)
+    def _queue(self, run: Run) -> None:
+        if run.key not in self._open:
+            self._runs[run.key] = replace(run, state="queued", error=None)
+            self._open.append(run.key)
 
-    def _is_up_to_date(self, run: Run) -> bool:
-        """Return whether the scores of a run that has been complete still stand."""
-        test_sets = fingerprints_of_test_sets(self.experiment.dataset)
-        is_lost = self.experiment.is_single_run and not is_intact(self._folder.model)
-        return not is_lost and run.diagnostics.get("test_sets", {}) == test_sets
-
-    def _can_get_predictions(self, run: Run) -> bool:
-        """Return whether a complete run lacks its predictions, and has the model to make them."""
-        if not run.is_tested or run.key in self._settled:
-            return False
-        self._settled.add(run.key)
-        if self._folder.predictions(run):
-            return False
-        if self.experiment.is_single_run:  # Its model is at the top of the folder.
-            return True
-        model = self._folder.final_checkpoint(run.key)
-        return is_intact(model.path) if model.path else model.size() is not None
-
-    def _lacks_only_predictions(self, run: Run) -> bool:
-        """Return whether a run that is with a worker was complete in every other way."""
-        return run.is_tested and self._is_up_to_date(run)
+    def _reuse(self, wanted: Sequence[Run]) -> None:
+        taken = [twin for run in wanted if (twin := self._neighbours.take(run))]
+        for source, count in Counter(run.source for run in taken).items():
+            self.say(f"Reusing {count} of the table's runs, which {source} has trained already.")
+        for run in taken:
+            self._open.append(run.key)
+            self._save(run)

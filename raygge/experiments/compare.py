@@ -11,6 +11,7 @@ from raygge.experiments.checks import check_counts, check_search
 from raygge.experiments.experiment import Experiment, first_trial
 from raygge.experiments.request import Request, code_setup
 from raygge.experiments.shared_settings import applicable, check_used, is_class_setting
+from raygge.experiments.steering import UNSTEERED, Steering
 from raygge.search.space import Space
 from raygge.shipped import as_in_edition, find, shipped
 
@@ -21,6 +22,7 @@ def build(
     trials: int | None = None,
     seeds: int = 3,
     objectives: Sequence[str] = (),
+    steering: Steering = UNSTEERED,
 ) -> Experiment:
     check_counts(trials, seeds, fewest_seeds=1)
     paths = _paths(spaces)
@@ -58,6 +60,7 @@ def build(
             name: as_in_edition(paths.get(name, shipped()["baseline"]), request.edition)
             for name in searches
         },
+        steering=steering,
     )
 
 

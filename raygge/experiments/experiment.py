@@ -9,7 +9,9 @@ from typing import Any, Literal
 from raygge import plugins
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
+from raygge.experiments.steering import UNSTEERED, Steering
 from raygge.files import digest
+from raygge.results.ranking import REPEATS, Rule
 from raygge.search.space import Space
 from raygge.training.config import RunConfig
 
@@ -55,6 +57,7 @@ class Experiment:
     """The user's own code, as it was at the start. Later edits do not reach this work."""
     files: Mapping[str, Path] = field(default_factory=dict)
     """The YAML file behind each search by the search's name, or an ablation's under "study"."""
+    steering: Steering = UNSTEERED
 
     @property
     def is_single_run(self) -> bool:
@@ -63,6 +66,16 @@ class Experiment:
     @property
     def oracle(self) -> bool:
         return bool(self.setup.get("oracle"))
+
+    @cached_property
+    def rule(self) -> Rule:
+        """The rule that picks each search's winner."""
+        return Rule.of(self.setup, self.finalists)
+
+    @property
+    def judged(self) -> list[str]:
+        """The metrics that every complete trial must have."""
+        return [*self.objectives, *(found.metric for found in self.steering.requirements)]
 
     def winner_row(self, search: str, settings: Settings) -> str:
         """Return the name of the row that retrains a search's winner."""
@@ -73,8 +86,9 @@ class Experiment:
         """Typical runs, each with the most that there will be of its kind."""
         fixed = [*self.rows.values(), *self.controls.values()]
         distinct = {digest(config.settings(), 16): config for config in fixed}
+        each = self.trials + self.seeds + REPEATS * self.finalists
         return [
-            *((first_trial(s), self.trials + self.seeds) for s in self.searches.values()),
+            *((first_trial(s), each) for s in self.searches.values()),
             *((config, self.seeds) for config in distinct.values()),
         ]
 
@@ -90,7 +104,13 @@ class Experiment:
     @property
     def kept_models(self) -> int:
         """How many final models stay on disk. A winner is there twice."""
-        return self.most_runs - len(self.searches) * (self.trials - 2)
+        spent = self.trials - 2 + (REPEATS - 1) * self.finalists
+        return self.most_runs - len(self.searches) * spent
+
+    @property
+    def finalists(self) -> int:
+        """The most trials of a search that train on further seeds."""
+        return self.steering.finalists if self.steering.finalists > 1 else 0
 
     def largest(self) -> list[RunConfig]:
         """Return runs among which is the one that needs the most memory."""

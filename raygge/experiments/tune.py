@@ -4,10 +4,16 @@ from collections.abc import Sequence
 
 from raygge.analysis.selection import selection_rule
 from raygge.config import CLASS_PATHS
+from raygge.data.splits import Metric
+from raygge.data.views import held_out
+from raygge.errors import InputError
 from raygge.experiments.baselines import baseline_for
 from raygge.experiments.checks import check_counts, check_search
 from raygge.experiments.experiment import Experiment, first_trial, row_name
 from raygge.experiments.request import Request, code_setup
+from raygge.experiments.steering import UNSTEERED, Steering
+from raygge.results.ranking import Rule
+from raygge.search.objectives import check_requirements
 from raygge.shipped import as_in_edition, find
 
 _SEARCH = "search"
@@ -20,12 +26,18 @@ def build(
     seeds: int = 3,
     objectives: Sequence[str] = (),
     oracle: bool = False,
+    steering: Steering = UNSTEERED,
 ) -> Experiment:
     check_counts(trials, seeds, fewest_seeds=0)
     path = find("space", space)
     searched = request.space(path, request.overrides)
     first = first_trial(searched)
     objectives, remarks = check_search(request, [first], objectives, oracle)
+    check_requirements(steering.requirements, held_out(request.dataset, first.train.dev_from_test))
+    if steering.finalists > 1 and Metric.parse(objectives[0]).is_test:
+        raise InputError("--finalists chooses on validation only, so it cannot serve an oracle.")
+    if steering.requirements and searched.search.pruner != "none":
+        remarks.append("No trial is pruned, because a pruner cannot see the requirements.")
 
     rows = {}
     if seeds:
@@ -38,12 +50,14 @@ def build(
     setup = request.setup(
         space=searched.describe(), objectives=objectives, oracle=oracle, **code_setup(code)
     )
+    if steering.requirements:
+        setup["require"] = [*map(str, steering.requirements)]
     return Experiment(
         kind="tune",
         name=request.name(searched.name + "-oracle" * oracle, setup),
         setup=setup,
         dataset=request.dataset,
-        selection=selection_rule(objectives, first.settings()),
+        selection=selection_rule(objectives, first.settings(), Rule.of(setup, steering.finalists)),
         searches={_SEARCH: searched},
         trials=trials or searched.search.trials,
         objectives=objectives,
@@ -55,4 +69,5 @@ def build(
         remarks=remarks,
         code=code,
         files={_SEARCH: as_in_edition(path, request.edition)},
+        steering=steering,
     )

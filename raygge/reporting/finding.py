@@ -10,8 +10,8 @@ from raygge.errors import some
 from raygge.reporting import conditions, intervals
 from raygge.reporting.columns import mean_text
 from raygge.reporting.document import counted, joined, setting
-from raygge.reporting.failures import causes
 from raygge.reporting.terms import in_words
+from raygge.results.failures import causes
 from raygge.results.row import Row
 
 _SHOWN_SETTINGS = 24
@@ -55,6 +55,8 @@ def _headline(found: Findings, winner: Row | None) -> str:
     start = f"On {conditions.data_name(found)}{f' ({share})' * bool(share)}"
     start += f", with {joined(recipe)}" * bool(recipe)
     if not winner:
+        if unmet := next((search.unmet for search in found.searches if search.unmet), None):
+            return f"{start}, {unmet}"
         if found.kind == "tune" and any(search.best for search in found.searches):
             return f"{start}, the best trial has no score on fresh seeds."
         return f"{start}, no run has finished{' yet' * (not found.finished)}."
@@ -122,15 +124,15 @@ def _against_curve(found: Findings, winner: Row) -> str:
 
 
 def _failed_trials(search: SearchOutcome, found: Findings) -> str:
-    if not (reasons := causes(search)):
+    if not (reasons := causes(search.runs)):
         return ""
     owner = f' of "{search.name}"' * (found.kind == "compare")
-    count = sum(len(cause.trials) for cause in reasons)
+    count = sum(len(cause.runs) for cause in reasons)
     start = f"{count} of {counted(len(search.trials), 'trial')}{owner} failed"
     if len(reasons) == 1:
         return f'{start}, with the error "{reasons[0].text}".'
-    texts = [f'{len(cause.trials)} with "{cause.text}"' for cause in reasons[:_SHOWN_CAUSES]]
-    if rest := sum(len(cause.trials) for cause in reasons[_SHOWN_CAUSES:]):
+    texts = [f'{len(cause.runs)} with "{cause.text}"' for cause in reasons[:_SHOWN_CAUSES]]
+    if rest := sum(len(cause.runs) for cause in reasons[_SHOWN_CAUSES:]):
         texts.append(f"{rest} with other errors")
     return f"{start}: {joined(texts)}."
 
@@ -151,10 +153,14 @@ def _settings(found: Findings, winner: Row | None) -> Iterator[str]:
         if is_wanted and (best := search.best):
             owner = f' for "{search.name}"' * (found.kind == "compare")
             objective, chosen = search.objectives[0], best["params"] | best["inference"]
+            score = f"{objective} {best['metrics'][objective]:.2f}"
+            if finalists := search.finalists:
+                seeds = counted(len(finalists[0].scores), "seed")
+                score = f"a mean {objective} of {finalists[0].mean(objective):.2f} over {seeds}"
+                score += f", among {len(finalists)} finalists"
             yield (
                 f"Of {counted(len(search.trials), 'trial')}{owner}, trial {best['number']} "
-                f"{'won' if found.finished else 'leads'} with {objective} "
-                f"{best['metrics'][objective]:.2f}."
+                f"{'won' if found.finished else 'leads'} with {score}."
             ) + f" Its settings are {_listed(chosen)}." * bool(chosen)
     if found.searches or not winner or not (own := found.settings.get(winner["name"])):
         return

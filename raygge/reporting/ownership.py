@@ -57,6 +57,13 @@ class Ownership:
         if names:
             self._record(self.files - set(names))
 
+    def delete_all(self) -> None:
+        """Delete the whole report. A name in the list cannot reach outside its folder."""
+        inside = self._directory.resolve()
+        for file in (self._directory / name for name in (*self.files, _LIST)):
+            if file.parent.resolve().is_relative_to(inside):
+                file.unlink(missing_ok=True)
+
     def _record(self, names: set[str]) -> None:
         self.files = names
         write_text(self._directory / _LIST, "".join(f"{name}\n" for name in sorted(names)))

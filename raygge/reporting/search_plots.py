@@ -19,12 +19,16 @@ def history(search: SearchOutcome, colour: str) -> Drawing | None:
         return None
     objective = search.objectives[0]
     figure, axis = single()
-    numbers, values = list(search.scores), list(search.scores.values())
+    unmet = {t["number"]: t["metrics"][objective] for t in search.complete if t["unmet"]}
+    numbers = [number for number in search.scores if number not in unmet]
+    values = [t["metrics"][objective] for t in search.complete if not t["unmet"]]
     leading = list(itertools.accumulate(values, max if sign(objective) > 0 else min))
     axis.step(
         numbers, leading, where="post", color="black", linewidth=1, label="best so far", zorder=1
     )
     axis.scatter(numbers, values, color=colour, s=22, label="complete")
+    if unmet:
+        axis.scatter([*unmet], [*unmet.values()], color=GREY, s=22, marker="v", label="infeasible")
     pruned = [t for t in search.trials if t["state"] == "pruned" and objective in t["metrics"]]
     if pruned:
         xs, ys = [t["number"] for t in pruned], [t["metrics"][objective] for t in pruned]
@@ -36,7 +40,7 @@ def history(search: SearchOutcome, colour: str) -> Drawing | None:
     axis.set(xlabel="trial", ylabel=f"{objective} (%)")
     axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside upper center", ncols=4)
-    caption = "Trial 0 has the default settings. The best score is optimistic: it was picked."
+    caption = "The best score is optimistic, because it was picked."
     return Drawing("Search history", caption, figure)
 
 

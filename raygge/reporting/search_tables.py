@@ -5,7 +5,7 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.errors import some
 from raygge.reporting.columns import ORACLE, Column, table
 from raygge.reporting.document import Table, setting
-from raygge.reporting.failures import causes
+from raygge.results.failures import causes
 from raygge.results.row import TrialSummary
 from raygge.results.run import sign
 
@@ -17,6 +17,8 @@ def trials_and_winner(search: SearchOutcome, found: Findings) -> list[Table]:
     trials, best, tables = _ranked(search), search.best, []
     if trials:
         caption = f"The best {_SHOWN_TRIALS} of {len(trials)}." * (len(trials) > _SHOWN_TRIALS)
+        if search.finalists:
+            caption = f"The finalists come first, by their mean. {caption}".strip()
         names = _names(search, found, "trials", "Trials, best first")
         tables.append(table(*names, _columns(search), [trials[:_SHOWN_TRIALS]], caption, 2))
     if best and (chosen := best["params"] | best["inference"]):
@@ -42,14 +44,14 @@ def front(search: SearchOutcome, found: Findings) -> list[Table]:
 
 def failed(search: SearchOutcome, found: Findings) -> list[Table]:
     """Return a line for each cause of failed trials."""
-    if not (lines := causes(search)):
+    if not (lines := causes(search.runs)):
         return []
     columns = [
         Column("cause", lambda cause: cause.text),
-        Column("trials", lambda cause: some(cause.trials, 10)),
-        Column("count", lambda cause: str(len(cause.trials))),
+        Column("trials", lambda cause: some((run.number for run in cause.runs), 10)),
+        Column("count", lambda cause: str(len(cause.runs))),
     ]
-    title = f"{sum(len(cause.trials) for cause in lines)} of {len(search.trials)} trials failed"
+    title = f"{sum(len(cause.runs) for cause in lines)} of {len(search.trials)} trials failed"
     return [table(*_names(search, found, "failed", title), columns, [lines], labels=2)]
 
 
@@ -67,11 +69,15 @@ def _columns(search: SearchOutcome) -> list[Column]:
 
         return Column(metric, cell, metric)
 
+    means = {f.trial.number: f"{f.mean(search.rule.objective):.2f}" for f in search.finalists}
+    mean = Column("mean over seeds", lambda trial: means.get(trial["number"], ""))
+    required = (requirement.metric for requirement in search.rule.requirements)
     return [
         Column("trial", lambda trial: str(trial["number"])),
-        Column("state", lambda trial: trial["state"]),
+        Column("state", lambda trial: "infeasible" if trial["unmet"] else trial["state"]),
         Column("epochs", lambda trial: str(trial["epochs"])),
-        *map(score, dict.fromkeys([*search.objectives, "val/accuracy"])),
+        *[mean] * bool(means),
+        *map(score, dict.fromkeys([*search.objectives, *required, "val/accuracy"])),
         Column("seconds", lambda trial: f"{trial['seconds']:.0f}"),
     ]
 
@@ -83,4 +89,7 @@ def _ranked(search: SearchOutcome) -> list[TrialSummary]:
         value = trial["values"][0]
         return trial["state"] != "complete", value is None, -better * (value or 0)
 
-    return sorted(search.trials, key=rank)
+    may_win = {trial["number"] for trial in search.ranked}
+    return search.ranked + sorted(
+        (t for t in search.trials if t["number"] not in may_win), key=rank
+    )

@@ -132,7 +132,7 @@ def _check_trials(folder: ResultsFolder, was_restored: bool) -> None:
 def _discard(folder: ResultsFolder, keep_log: bool) -> None:
     """Delete what a start writes before its first run."""
     folder.close()
-    names = [layout.STUDY, layout.OUTLINE, layout.PROVENANCE, layout.CONFIG]
+    names = [layout.STUDY, layout.OUTLINE, layout.PROVENANCE, layout.CONFIG, layout.STATUS]
     for name in (*names, *[layout.RAY_LOG] * (not keep_log), layout.MANIFEST):
         (folder.path / name).unlink(missing_ok=True)
     folder.marker.delete()

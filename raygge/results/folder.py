@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from raygge.errors import DamagedFileError, InputError
 from raygge.files import check_format, write_json
-from raygge.results import layout, lock, outline
+from raygge.results import layout, lock, outline, status
 from raygge.results.manifest import Manifest
 from raygge.results.outline import Outline
 from raygge.results.predictions import StoredPredictions, checksum
 from raygge.results.provenance import Provenance
 from raygge.results.run import Run
+from raygge.results.status import Status
 from raygge.storage import Location
 
 if TYPE_CHECKING:
@@ -65,6 +66,11 @@ class ResultsFolder:
                 )
             found |= {folder.path: folder for folder in folders}
         return list(found.values())
+
+    def with_recorded_storage(self) -> Self:
+        """Return the folder with the storage that its last driver had."""
+        uri = self.provenance().storage
+        return type(self)(self.path, Location(uri)) if uri else self
 
     def __enter__(self) -> Self:
         return self
@@ -125,6 +131,10 @@ class ResultsFolder:
             read_record(path) for path in sorted(self.path.glob(f"{layout.RECORDS}/[!.]*.json"))
         ]
 
+    def seed_run(self, key: str) -> Run | None:
+        path = self.path / layout.RECORDS / f"{key}.json"
+        return read_record(path) if path.exists() else None
+
     def save(self, run: Run) -> None:
         if run.search:
             self.studies.save(run)
@@ -178,6 +188,15 @@ class ResultsFolder:
 
     def save_result(self, result: dict[str, Any]) -> None:
         write_json(self.path / layout.RESULT, result)
+
+    def status(self) -> Status | None:
+        """Return how far the work had come when its driver last said so."""
+        with contextlib.suppress(OSError):
+            return status.parse((self.path / layout.STATUS).read_bytes())
+        return None
+
+    def save_status(self, found: Status) -> None:
+        write_json(self.path / layout.STATUS, found)
 
     def predictions(self, run: Run) -> StoredPredictions | None:
         """Return a run's answers on test, unless they are absent, damaged or not its record's."""

@@ -36,16 +36,25 @@ LEASE = "driver.json"
 
 # In both. Workers write to the storage, and the folder takes a copy.
 PREDICTIONS = "predictions"
+# In both. The storage gets a copy with each snapshot.
+STATUS = "status.json"
 
 # In OUT.
 MLFLOW_STORE = "mlflow.db"
 
 TRIAL_KEY = re.compile(r"trial-\d+-[0-9a-f]{8}")
+STAGE_KEY = re.compile(r"stage-[0-9a-f]{12}")
+RUN_KEY = re.compile(rf"{TRIAL_KEY.pattern}|(run|stage)-[0-9a-f]{{12}}")
 EPOCH_FILE = re.compile(r"epoch-\d{5,}\.safetensors")
 _CHECKPOINT = rf"({EPOCH_FILE.pattern}|{re.escape(MODEL)})"
 PARTIAL_CHECKPOINT = re.compile(rf"\.{_CHECKPOINT}\.[0-9a-f]{{8}}\.partial")
 """The name of a checkpoint that was still being written when its worker died."""
 CHECKPOINT_FILE = re.compile(rf"{_CHECKPOINT}|{PARTIAL_CHECKPOINT.pattern}")
+
+
+def stage_key(identity: str) -> str:
+    """Return the name in `CHECKPOINTS` of a first stage that several runs share."""
+    return f"stage-{identity}"
 
 
 def predictions_file(key: str) -> str:

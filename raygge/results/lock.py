@@ -50,11 +50,15 @@ def is_locked(directory: Path) -> bool:
         return True
 
 
-def is_leased(storage: Location) -> bool:
-    """Return whether a driver has renewed its lease lately. This trusts the clocks, to a minute."""
+def is_leased(storage: Location, except_by: Path | None = None) -> bool:
+    """Return whether a driver has renewed its lease lately. This trusts the clocks, to a minute.
+
+    A lease of the folder `except_by` on this machine does not count, as its lock tells exactly.
+    """
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        beat: int = json.loads((storage / layout.LEASE).read() or "")["beat"]
-        return time.time() - beat / 1e9 < 60
+        lease = json.loads((storage / layout.LEASE).read() or "")
+        is_exempt = except_by is not None and lease["folder"] == _place_of(except_by)
+        return not is_exempt and bool(time.time() - lease["beat"] / 1e9 < 60)
     return False
 
 
@@ -69,7 +73,7 @@ class Lease:
         self._mine = {
             "token": uuid.uuid4().hex,
             "driver": _this_driver(),
-            "folder": f"{socket.gethostname()}:{directory}",
+            "folder": _place_of(directory),
         }
         self._taken_by: str | None = None
         self._stop = threading.Event()
@@ -123,6 +127,10 @@ class Lease:
     def _write(self) -> None:
         # The beat has a constant width, because a bucket's reader asks for the size first.
         self._file.write(json.dumps(self._mine | {"beat": time.time_ns()}).encode())
+
+
+def _place_of(directory: Path) -> str:
+    return f"{socket.gethostname()}:{directory}"
 
 
 def _this_driver() -> str:

@@ -1,6 +1,7 @@
 """The file that says which work a results folder holds."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -51,7 +52,8 @@ class Manifest:
         # The set-up goes through JSON, where tuples become lists.
         if changes := differences(self.setup, json.loads(json.dumps(setup))):
             listed = "".join(f"\n  {change}" for change in changes)
+            carry = f" With it, --from {shlex.quote(str(where))} keeps the trials that still fit."
             raise InputError(
                 f"{where} was started with another set-up. Go back to that, or choose another "
-                f"--name.{listed}"
+                f"--name.{carry * (kind == 'tune')}{listed}"
             )

@@ -1,12 +1,13 @@
 """Which runs make which rows, so that a report needs neither the dataset nor any YAML file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from raygge.config import Settings
+from raygge.results.manifest import Manifest
 from raygge.results.row import Row
-from raygge.results.run import Shares
+from raygge.results.run import Run, Shares
 
 FORMAT_VERSION = 2
 
@@ -14,6 +15,7 @@ _ROW_KEYS = ("name", "settings", "seeds", "keys", "search", "published")
 _OTHER_KEYS = (
     *("reference", "baseline", "objectives", "searches", "is_searching", "published_source"),
     *("remarks", "selection", "dev_from_test", "blind_controls", "true_answers"),
+    *("trials", "finalists", "time_budget", "out_of_time"),
 )
 
 
@@ -46,6 +48,12 @@ class Outline:
     dev_from_test: float = 0
     blind_controls: list[Row] = field(default_factory=list)
     true_answers: dict[str, Shares] = field(default_factory=dict)
+    trials: int = 0
+    """How many trials each search was asked for."""
+    finalists: int = 0
+    time_budget: float | None = None
+    out_of_time: list[str] = field(default_factory=list)
+    """The searches that the budget ended."""
 
     def to_record(self) -> dict[str, Any]:
         def stored(rows: list[PlannedRow]) -> list[dict[str, Any]]:
@@ -63,3 +71,23 @@ class Outline:
             for table in ("rows", "controls")
         )
         return cls(rows, controls, **{key: record[key] for key in _OTHER_KEYS if key in record})
+
+
+def bare_outline(manifest: Manifest, runs: Sequence[Run]) -> Outline:
+    """Return what the runs alone tell: a single run has no outline, nor has an early snapshot."""
+    by_row: dict[str | None, list[Run]] = {}
+    for run in sorted(runs, key=lambda run: run.settings["seed"]):
+        if not run.search and not run.is_repeat:
+            by_row.setdefault(run.parent, []).append(run)
+    rows = [
+        PlannedRow(
+            own[0].row, own[0].settings, [r.settings["seed"] for r in own], [r.key for r in own]
+        )
+        for own in by_row.values()
+    ]
+    return Outline(
+        rows,
+        objectives=manifest.setup.get("objectives", []),
+        searches=list(dict.fromkeys(run.search for run in runs if run.search)),
+        is_searching=not runs or any(run.search and not run.has_ended for run in runs),
+    )

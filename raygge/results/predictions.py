@@ -79,6 +79,7 @@ class StoredPredictions:
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
             raise DamagedFileError(f"{source} is damaged.") from None
         check_format(source, header.get("format_version"), FORMAT_VERSION)
+        self.content = content
         self.digests: dict[str, str] = header.get("splits", {})
         """The digest of each test set's questions, by the name of its split."""
         self.columns: list[str] = self._file.schema_arrow.names

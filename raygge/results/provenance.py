@@ -20,6 +20,10 @@ class Provenance:
     versions: dict[str, str] = field(default_factory=dict)
     commits: list[tuple[int, str | None]] = field(default_factory=list)
     """Each git commit under which the work ran, after its start in milliseconds since 1970."""
+    storage: str | None = None
+    """Where the checkpoints are, unless that is the folder itself."""
+    tracker: str | None = None
+    """MLflow's address without its secrets, unless that is the store beside the folder."""
 
     def commit_at(self, time: int) -> str | None:
         return next((commit for since, commit in reversed(self.commits) if since <= time), None)
@@ -39,6 +43,8 @@ class Provenance:
             "data": self.data,
             "versions": self.versions,
             "commits": self.commits,
+            "storage": self.storage,
+            "tracker": self.tracker,
         }
 
     @classmethod
@@ -48,5 +54,6 @@ class Provenance:
             record = json.loads(content)
             files = {key: (stem, text) for key, (stem, text) in record["files"].items()}
             commits = [(since, commit) for since, commit in record.get("commits", ())]
-            return cls(files, record["code"], record["data"], record["versions"], commits)
+            places = record.get("storage"), record.get("tracker")
+            return cls(files, record["code"], record["data"], record["versions"], commits, *places)
         return cls()

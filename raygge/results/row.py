@@ -1,9 +1,10 @@
 """The types of a table's rows and of trial summaries. They are stored and printed as they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
-from raygge.results.run import State
+from raygge.results.ranking import Rule
+from raygge.results.run import Run, State
 
 
 class MeanAndSd(TypedDict):
@@ -77,3 +78,27 @@ class TrialSummary(TypedDict):
     seconds: float
     metrics: dict[str, float]
     error: str | None
+    unmet: list[str]
+    """The requirements that keep a complete trial from winning."""
+    source: str | None
+    """The results folder in which it trained, if `--from` took it from there."""
+
+
+def summarize_trial(
+    run: Run, objectives: Sequence[str], rule: Rule, run_ids: Mapping[str, str]
+) -> TrialSummary:
+    scores = {} if run.state == "failed" else run.latest
+    return {
+        "number": run.number,
+        "state": run.state,
+        "params": run.params,
+        "inference": run.chosen,
+        "values": [scores.get(name) for name in objectives],
+        "run_id": run_ids.get(run.key),
+        "epochs": len(run.history),
+        "seconds": run.seconds,
+        "metrics": {name: v for name, v in scores.items() if not name.startswith("train/")},
+        "error": run.error,
+        "unmet": [*map(str, rule.unmet(run))],
+        "source": run.source,
+    }

@@ -1,8 +1,7 @@
 """The one record of a run, whether it is a trial or one seed of a table's row."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, NotRequired, Self, TypedDict
 
 from raygge.config import Settings
 
@@ -25,6 +24,7 @@ _STORED_FIELDS = (
     *("key", "name", "settings", "test", "parent", "state", "history", "metrics", "error"),
     *("diagnostics", "inference", "chosen"),
 )
+_ORIGIN = ("training_code", "source")
 
 
 class Epoch(TypedDict):
@@ -43,6 +43,8 @@ class InferenceSearch(TypedDict):
     objective: str
     sign: int
     """This is 1 if a higher objective is better, and -1 otherwise."""
+    require: NotRequired[list[str]]
+    """The requirements that a combination must meet before its objective counts."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,10 @@ class Run:
     """The settings that the worker tries on the trained model."""
     chosen: Settings = field(default_factory=dict)
     """The best of the `inference` settings, to which `metrics` belong."""
+    training_code: str | None = None
+    """A hash of raygge's own code that trained it, which the first release did not record."""
+    source: str | None = None
+    """The name of the results folder in which it trained, if that is another one."""
 
     search: str | None = None
     """For a trial, the name of its Optuna study."""
@@ -83,6 +89,11 @@ class Run:
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it repeats a finalist on a further seed. Its `parent` is then that trial."""
+        return not self.search and self.test == "never"
 
     @property
     def is_tested(self) -> bool:
@@ -123,13 +134,17 @@ class Run:
         """
         stored = {name: getattr(self, name) for name in _STORED_FIELDS}
         stored["state"] = self.state if self.has_ended else "running"
-        about = {"params": self.params} if self.search else {"row": self.row, "code": self.code}
+        about: dict[str, Any] = (
+            {"params": self.params} if self.search else {"row": self.row, "code": self.code}
+        )
+        about |= {name: getattr(self, name) for name in _ORIGIN}
         return {**about, "state": self.state, "run": stored}
 
     @classmethod
     def from_record(cls, record: Any, search: str | None = None, number: int = -1) -> Self:
         """Read what `to_record` gave in any release. A trial's study gives the other arguments."""
         stored = {name: record["run"][name] for name in _STORED_FIELDS}
+        stored |= {name: record.get(name) for name in _ORIGIN}
         if stored["state"] == "running":
             stored["state"] = record.get("state", "running")
         if search:
@@ -150,10 +165,3 @@ def search_key(kind: str, search: str) -> str | None:
 def sign(objective: str) -> int:
     """Return 1 if more is better. Only the grounding of wrong answers should be low."""
     return -1 if objective.rpartition("/")[2].startswith("cgw") else 1
-
-
-def best_trial(trials: Iterable[Run], objective: str) -> Run | None:
-    """Return the complete trial with the best `objective`, and the earliest one on a tie."""
-    complete = (run for run in trials if run.state == "complete" and objective in run.metrics)
-    better = sign(objective)
-    return max(complete, key=lambda r: (better * r.metrics[objective], -r.number), default=None)

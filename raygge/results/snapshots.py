@@ -23,7 +23,7 @@ from raygge.results.manifest import Manifest
 from raygge.results.provenance import Provenance
 from raygge.results.run import Run
 
-REWRITTEN = (layout.OUTLINE, layout.PROVENANCE, layout.RESULT)
+REWRITTEN = (layout.OUTLINE, layout.PROVENANCE, layout.RESULT, layout.STATUS)
 """Every start writes these afresh, so they matter only to a reader."""
 
 
@@ -47,6 +47,8 @@ def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0)
         if (size := study.stat().st_size if study.exists() else 0) < study_bytes:
             raise OSError(f"{folder.path / layout.STUDY} has shrunk, so the last snapshot stays")
         (folder.storage / layout.SNAPSHOT).upload(packed)
+    if layout.STATUS in files:  # It also lies beside the snapshot, where it is quick to fetch.
+        (folder.storage / layout.STATUS).write(files[layout.STATUS].read_bytes())
     return size
 
 

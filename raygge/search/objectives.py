@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.errors import InputError, unknown
+from raygge.results.ranking import Requirement
 from raygge.training.editions import EDITION
 from raygge.training.metrics import metric_names
 
@@ -27,22 +28,31 @@ def choose_objectives(
 ) -> list[str]:
     """Check the objectives. `oracle` is None for a command that never allows a test objective."""
     objectives = list(dict.fromkeys(given)) or [default_objective(dataset, edition)]
-    for name in objectives:
+    _check(objectives, dataset, oracle, "objective")
+    return objectives
+
+
+def check_requirements(requirements: Sequence[Requirement], dataset: Dataset) -> None:
+    """Refuse a requirement on a metric that trials lack. Not even an oracle's may be on test."""
+    _check([requirement.metric for requirement in requirements], dataset, None, "requirement")
+
+
+def _check(names: Sequence[str], dataset: Dataset, oracle: bool | None, role: str) -> None:
+    for name in names:
         metric = Metric.parse(name)
         if metric.is_test and not oracle:
             openly = "" if oracle is None else ", or add --oracle to do it openly"
             raise InputError(
-                f"the objective {name} would choose settings on the test split, so its test scores "
-                f"could not be defended. Use a val/ objective or --dev-from-test{openly}."
+                f"the {role} {name} would choose settings on the test split, so its test scores "
+                f"could not be defended. Use a val/ {role} or --dev-from-test{openly}."
             )
         if metric.split in _CURES and not dataset.sizes.get(metric.split):
             raise InputError(
-                f"the objective {name} needs a {metric.split} split, and this dataset's is empty. "
+                f"the {role} {name} needs a {metric.split} split, and this dataset's is empty. "
                 f"{_CURES[metric.split]}"
             )
         allowed = [split for split, size in dataset.sizes.items() if size and split != "train"]
         # A misspelt name is compared with those of validation, so that test is not even read.
         splits = [s for s in allowed if s == metric.split] or [s for s in allowed if s in _CURES]
         if name not in (known := [n for split in splits for n in metric_names(dataset, split)]):
-            raise unknown("objective", name, known)
-    return objectives
+            raise unknown(role, name, known)

@@ -1,4 +1,4 @@
-"""An Optuna sampler that starts from the defaults and never repeats a trial's settings."""
+"""An Optuna sampler that starts from given settings, and never repeats those of a trial."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from raygge.files import digest
 from raygge.search.ranges import Range
 from raygge.search.space import Params, Space
 
-_ATTEMPTS = {"tpe": 3, "random": 200}
+_ATTEMPTS = {"guided": 3, "random": 200}
 
 
 class FreshSampler(optuna.samplers.BaseSampler):
@@ -29,9 +29,17 @@ class FreshSampler(optuna.samplers.BaseSampler):
         self._grid = space.grid()
         self._next_in_grid: Params | None = None
         self._endless = False
+        self._first = [*space.enqueued, space.defaults()[0]]
 
     def remember(self, settings: Settings) -> None:
         self._seen.add(digest(settings, 16))
+
+    def has_seen(self, settings: Settings) -> bool:
+        return digest(settings, 16) in self._seen
+
+    def untried(self) -> int:
+        """Return how many of the space's enqueued settings no trial has."""
+        return sum(map(self._is_fresh, self._space.enqueued))
 
     def exhausted(self) -> bool:
         """Whether every valid combination has been tried."""
@@ -71,19 +79,24 @@ class FreshSampler(optuna.samplers.BaseSampler):
 
     def _candidates(self, study: optuna.Study, trial: FrozenTrial) -> Iterator[Params]:
         search = self._space.search
-        if trial.number == 0:
-            yield self._space.defaults()[0]
+        self._first = [*filter(self._is_fresh, self._first)]
+        yield from self._first
         if search.sampler != "grid":
             # Seeded by trial number, so that a resumed sweep does not replay its first draws.
             seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
-            if search.sampler == "tpe":
-                tpe = optuna.samplers.TPESampler(n_startup_trials=search.startup_trials, seed=seed)
-                yield from (self._draw(tpe, study, trial) for _ in range(_ATTEMPTS["tpe"]))
+            if search.sampler != "random":
+                guide = self._guide(seed)
+                yield from (self._draw(guide, study, trial) for _ in range(_ATTEMPTS["guided"]))
             uniform = optuna.samplers.RandomSampler(seed + 1 & 0xFFFFFFFF)
             yield from (self._draw(uniform, study, trial) for _ in range(_ATTEMPTS["random"]))
         if not self.exhausted() and self._next_in_grid is not None:
             yield self._next_in_grid
             yield from (params for params in self._space.grid() if params is not None)
+
+    def _guide(self, seed: int) -> optuna.samplers.BaseSampler:
+        """Return the sampler that learns from earlier trials."""
+        startup = self._space.search.startup_trials
+        return optuna.samplers.TPESampler(n_startup_trials=startup, seed=seed)
 
     def _draw(
         self, sampler: optuna.samplers.BaseSampler, study: optuna.Study, trial: FrozenTrial
@@ -100,6 +113,6 @@ class FreshSampler(optuna.samplers.BaseSampler):
 
     def _is_fresh(self, params: Params) -> bool:
         try:
-            return digest(self._space.config(params).settings(), 16) not in self._seen
+            return not self.has_seen(self._space.config(params).settings())
         except InputError:
             return False

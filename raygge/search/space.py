@@ -46,7 +46,7 @@ class Space:
         self._edition = edition
         content, generated = read_yaml(path), is_generated(data, edition)
         try:
-            base, ranges, inference, self.search = parse_space(content, presets, generated)
+            base, ranges, inference, self.search, enqueue = parse_space(content, presets, generated)
             self.base = anchor_classes(base, path.parent)
             ranges = {key: _anchored(key, found, path.parent) for key, found in ranges.items()}
             # An override pins a searched setting.
@@ -55,6 +55,11 @@ class Space:
             self._fixed = self.config({}).settings()
             self._check()
             self._check_inference()
+            self.enqueued = [
+                self._enqueued(number, anchor_classes(given, path.parent))
+                for number, given in enumerate(enqueue, 1)
+            ]
+            """The settings to try first. They are no part of the set-up."""
         except InputError as error:
             raise blame(error, path, overrides) from error.__cause__
 
@@ -89,19 +94,11 @@ class Space:
 
     def defaults(self) -> tuple[Params, list[str]]:
         """Return the presets' values, and the paths at which those had to move into range."""
-        params: Params = {}
-        moved = []
+        return self._fitted(lambda params, path: value_at(self.config(params).settings(), path))
 
-        def choose(path: str, found: Range) -> Any:
-            default = value_at(self.config(params).settings(), path)
-            # Compared after validation, since "1/3" and 0.333... are the same choice.
-            same = [x for x in found.choice or () if self._value(params, path, x) == default]
-            params[path] = same[0] if same else found.nearest(default)
-            if not same and params[path] != default:
-                moved.append(path)
-            return params[path]
-
-        return self.draw(choose), moved
+    def nearest(self, settings: Settings) -> tuple[Params, list[str]]:
+        """Return the draw that is nearest to a run's settings, and the paths that had to move."""
+        return self._fitted(lambda params, path: value_at(settings, path))
 
     def grid(self, params: Params | None = None, start: int = 0) -> Iterator[Params | None]:
         """Every combination in order, with None for each branch that has a continuous range."""
@@ -126,6 +123,46 @@ class Space:
             "inference": self._inference,
             "search": self.search.model_dump(exclude={"trials"}),
         }
+
+    def _fitted(self, wanted: Callable[[Params, str], Any]) -> tuple[Params, list[str]]:
+        """Draw the value that is `wanted` at each path, given those before it, or the nearest."""
+        params: Params = {}
+        moved = []
+
+        def choose(path: str, found: Range) -> Any:
+            value = wanted(params, path)
+            # Compared after validation, since "1/3" and 0.333... are the same choice.
+            same = [x for x in found.choice or () if self._value(params, path, x) == value]
+            params[path] = same[0] if same else found.nearest(value)
+            if not same and params[path] != value:
+                moved.append(path)
+            return params[path]
+
+        return self.draw(choose), moved
+
+    def _enqueued(self, number: int, given: Settings) -> Params:
+        """Return the draw that has the `given` values, and the defaults for the rest."""
+        given = {path: value for path, value in given.items() if path not in self.overrides}
+        try:
+            for path in given:
+                if not is_among(path, self.ranges):
+                    raise InputError(
+                        f"{path} is not searched. Give it a range under params."
+                        if path in self._fixed
+                        else str(unknown("setting", path, self.ranges))
+                    )
+            params, moved = self._fitted(
+                lambda drawn, path: value_at(self.config(drawn | given).settings(), path)
+            )
+            for path in given:
+                if is_among(path, moved):
+                    raise InputError(f"{path} = {given[path]!r} is outside its range under params.")
+                if not is_among(path, params):
+                    raise InputError(f"{path} is not searched here, because of its `when`.")
+            self.config(params)
+        except InputError as error:
+            raise reworded(error, f"enqueue, entry {number}: {error}") from error.__cause__
+        return params
 
     def _probed(self, paths: list[str]) -> list[RunConfig]:
         chosen = [

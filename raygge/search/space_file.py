@@ -33,6 +33,7 @@ class _Layer(Spec):
     params: dict[Any, Any] = Field(default_factory=dict)
     inference: dict[Any, Any] = Field(default_factory=dict)
     search: dict[Any, Any] = Field(default_factory=dict)
+    enqueue: list[dict[Any, Any]] | None = None
 
     @field_validator("base", "params", "inference", "search", mode="before")
     @classmethod
@@ -50,6 +51,7 @@ class Sections(NamedTuple):
     ranges: dict[str, Range]
     inference: dict[str, list[Any]]
     search: SearchConfig
+    enqueue: list[Settings]
 
 
 def parse_space(content: dict[str, Any], presets: Sequence[str], generated: bool) -> Sections:
@@ -73,14 +75,16 @@ def parse_space(content: dict[str, Any], presets: Sequence[str], generated: bool
     params: dict[str, Any] = {}
     inference: dict[str, Any] = {}
     search: dict[str, Any] = {}
+    enqueue: list[Settings] = []
     for layer in layers:
+        enqueue = enqueue if layer.enqueue is None else [*map(flatten, layer.enqueue)]
         base |= flatten(layer.base)
         params |= lower_keys(layer.params)
         inference |= flatten(layer.inference)
         search |= lower_keys(layer.search)
     ranges = {path: _range(path, value) for path, value in params.items() if value is not None}
     grid = {path: _values(path, value) for path, value in inference.items() if value is not None}
-    return Sections(base, ranges, grid, validate(SearchConfig, search, "search"))
+    return Sections(base, ranges, grid, validate(SearchConfig, search, "search"), enqueue)
 
 
 def _values(path: str, value: Any) -> list[Any]:

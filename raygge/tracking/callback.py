@@ -18,10 +18,11 @@ from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES
 from raygge.results.folder import ResultsFolder
 from raygge.results.outline import PlannedRow
-from raygge.results.run import Run, best_trial, search_key, top_key
+from raygge.results.ranking import Rule
+from raygge.results.run import Run, search_key, top_key
 from raygge.tracking import description
 from raygge.tracking.address import TrackerAddress, view_key
-from raygge.tracking.entries import ORDER, Entry, entry_of, span_of, trial_entry
+from raygge.tracking.entries import ORDER, Entry, Standing, entry_of, span_of, trial_entry
 from raygge.tracking.model import model_tag, save_model
 from raygge.tracking.tracker import Tracker
 from raygge.tracking.views import VIEW
@@ -67,8 +68,8 @@ class MlflowCallback(Callback):
         folder, manifest = self._folder, self._folder.manifest()
         assert manifest
         self._manifest, self._runs, self._provenance = manifest, runs, folder.provenance()
-        self._leaders = {search: self._leader(search) for search in self._searches}
         self._read_table()
+        self._standings = self._read_standings()
         entries = [*self._above(), *self._below()]
         if not any(run.state == "running" for run in runs.values()):
             entries = [*map(_stopped, entries)]  # An earlier driver left these open.
@@ -80,14 +81,14 @@ class MlflowCallback(Callback):
 
     def on_run_update(self, run: Run) -> None:
         changed = [run]
-        if run.search and run.state == "complete":
-            before, self._leaders[run.search] = self._leaders[run.search], self._leader(run.search)
-            changed += [before] if before else []
+        if run.has_ended and (run.search or run.is_repeat):
+            before, self._standings = self._standings, self._read_standings()
+            changed += [self._runs[key] for key, _ in before.items() ^ self._standings.items()]
         if run.has_ended or run.key not in self._open:
             self._record(self._above())
             if self._read_table():
                 self._record(self._below())
-        if run.parent and not run.search:
+        if run.parent and _is_seed(run):
             self._record([self._row(run.parent)])
         self._record(map(self._own, changed))
 
@@ -144,15 +145,23 @@ class MlflowCallback(Callback):
         return list(dict.fromkeys([*(outline.searches if outline else ()), *begun]))
 
     @property
-    def _objective(self) -> str:
-        return str(self._manifest.setup["objectives"][0])
+    def _rule(self) -> Rule:
+        return Rule.of(self._manifest.setup, self._finalists)
 
-    def _leader(self, search: str) -> Run | None:
-        return best_trial((r for r in self._runs.values() if r.search == search), self._objective)
+    def _read_standings(self) -> dict[str, Standing]:
+        """Return the standing of each search's finalists, or else of its leader, by key."""
+        found = {}
+        for search in self._searches:
+            if leader := self._rule.winner(search, self._runs):
+                found[leader.key] = Standing(0)
+            for place, finalist in enumerate(self._rule.standings(search, self._runs)):
+                found[finalist.trial.key] = Standing(place, finalist.mean(self._rule.objective))
+        return found
 
     def _read_table(self) -> bool:
         """Read which rows the table has now, and return whether they have changed."""
         outline, before = self._folder.outline(), self._table
+        self._finalists = outline.finalists if outline else 0
         self._table = [*outline.rows, *outline.controls] if outline else None
         return self._table != before
 
@@ -166,13 +175,15 @@ class MlflowCallback(Callback):
     def _below(self) -> list[Entry]:
         """Return the entries of the rows, and then of every trial and seed that has begun."""
         begun = [run for run in self._runs.values() if run.history or run.state != "queued"]
-        rows = dict.fromkeys(run.parent for run in begun if run.parent and not run.search)
+        rows = dict.fromkeys(run.parent for run in begun if run.parent and _is_seed(run))
         return [*map(self._row, rows), *map(self._own, begun)]
 
     def _own(self, run: Run) -> Entry:
         if run.search:
-            is_best = (leader := self._leaders[run.search]) is not None and leader.key == run.key
-            return trial_entry(run, self._objective, is_best).with_more(tags=self._view("trials"))
+            entry = trial_entry(run, self._rule, self._standings.get(run.key, Standing()))
+            return entry.with_more(tags=self._view("trials"))
+        if run.is_repeat:
+            return entry_of(run).with_more(tags={"raygge.role": "finalist"})
         if run.parent:
             return replace(entry_of(run), remark="earlier" * self._is_earlier(run))
         rule = selection_rule([], self._manifest.setup["settings"])
@@ -238,7 +249,7 @@ class MlflowCallback(Callback):
             params=params,
             tags={"raygge.role": role, ORDER: "0", **self._view("results")},
             artifacts=artifacts,
-            span=span_of(*self._runs.values()),
+            span=span_of(*(run for run in self._runs.values() if not run.source)),
             description=description.RUNNING,
         )
         groups = (
@@ -259,6 +270,11 @@ class MlflowCallback(Callback):
     def _code_files(self) -> dict[str, str]:
         tree = plugins.as_tree(self._provenance.code)
         return {f"code/{name}": text for name, text in tree.items()}
+
+
+def _is_seed(run: Run) -> bool:
+    """Return whether a run is one seed of a row."""
+    return not run.search and not run.is_repeat
 
 
 def _stopped(entry: Entry) -> Entry:

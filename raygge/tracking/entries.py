@@ -6,13 +6,15 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from raygge.results.ranking import Rule
 from raygge.results.run import Epoch, Run, sign
 from raygge.training.config_file import config_text
 
 OBJECTIVE = "objective"
 """The metric that ranks a trial. No other run has it."""
+FINALIST_MEAN = "finalist_mean"
 ORDER = "raygge.order"
 """The tag by which the saved views sort, since MLflow itself breaks ties the other way."""
 
@@ -73,7 +75,7 @@ def entry_of(run: Run) -> Entry:
     if may_change and not run.has_ended and len(history) >= settings["train.epochs"]:
         history = history[:-1]  # Its step is kept free for the final values.
     hosts = ", ".join(dict.fromkeys(epoch.get("host", "") for epoch in history))
-    notes = {"raygge.error": run.error, "raygge.hosts": hosts}
+    notes = {"raygge.error": run.error, "raygge.hosts": hosts, "raygge.source": run.source}
     notes |= {f"selected/{path}": param_text(value) for path, value in run.chosen.items()}
     return Entry(
         key=run.key,
@@ -89,8 +91,15 @@ def entry_of(run: Run) -> Entry:
     )
 
 
-def trial_entry(run: Run, objective: str, is_best: bool) -> Entry:
-    entry = entry_of(run)
+class Standing(NamedTuple):
+    """What a trial owes to the others: its place among the leaders, and a finalist's mean."""
+
+    place: int | None = None
+    mean: float | None = None
+
+
+def trial_entry(run: Run, rule: Rule, standing: Standing) -> Entry:
+    entry, objective, is_best = entry_of(run), rule.objective, standing.place == 0
     history = (
         epoch | {"metrics": epoch["metrics"] | _renamed(epoch["metrics"], objective)}
         for epoch in entry.history
@@ -101,9 +110,14 @@ def trial_entry(run: Run, objective: str, is_best: bool) -> Entry:
         "raygge.trial": str(run.number),
         "raygge.best": json.dumps(is_best),
         "raygge.objective": objective,
-        ORDER: _rank(run, objective),
+        ORDER: _rank(run, rule, standing),
     }
-    entry = replace(entry, history=tuple(history), remark="best" * is_best)
+    if unmet := rule.unmet(run):
+        tags["raygge.unmet"] = ", ".join(map(str, unmet))
+    if standing.mean is not None:
+        final[FINALIST_MEAN] = standing.mean
+    remark = "infeasible" if unmet else "best" * is_best
+    entry = replace(entry, history=tuple(history), remark=remark)
     return entry.with_more(metrics=final, tags=tags)
 
 
@@ -123,12 +137,15 @@ def _renamed(metrics: Mapping[str, float], objective: str) -> dict[str, float]:
     return {OBJECTIVE: metrics[objective]} if objective in metrics else {}
 
 
-def _rank(run: Run, objective: str) -> str:
-    """Return digits that sort as the terminal ranks, without regard to any other trial.
+def _rank(run: Run, rule: Rule, standing: Standing) -> str:
+    """Return digits that sort as the terminal ranks, and seldom change when another trial ends.
 
-    Complete trials come first, then the better objective, then the earlier trial.
+    Finalists come first, and then complete trials, by the better objective and the earlier number.
     """
-    group = {"complete": 0, "pruned": 2, "failed": 3}.get(run.state, 1)
+    if standing.mean is not None:
+        return f"0{standing.place:026}"
+    objective = rule.objective
+    group = {"complete": 2 if rule.unmet(run) else 1, "pruned": 4, "failed": 5}.get(run.state, 3)
     cost = -sign(objective) * run.latest[objective] if objective in run.latest else math.inf
     (bits,) = struct.unpack(">q", struct.pack(">d", cost + 0.0))
     ordered = bits + 2**63 if bits >= 0 else ~bits  # A float's bits sort backwards below zero.

@@ -33,7 +33,7 @@ def open_experiment(
         ):
             client.set_experiment_tag(number, name, view)
     if was != folder.path:
-        client.set_experiment_tag(number, _path_tag(manifest), str(folder.path))
+        client.set_experiment_tag(number, path_tag(manifest), str(folder.path))
     return number
 
 
@@ -41,9 +41,7 @@ def find_experiment(
     client: MlflowClient, folder: ResultsFolder, manifest: Manifest
 ) -> Experiment | None:
     """Return the experiment that has recorded this work, here or at a place that it has left."""
-    for experiment in client.search_experiments(
-        filter_string=f"tags.`{_path_tag(manifest)}` != ''"
-    ):
+    for experiment in client.search_experiments(filter_string=f"tags.`{path_tag(manifest)}` != ''"):
         was = _recorded_path(experiment, manifest)
         # A copy beside its original, under another name, gets an experiment of its own.
         if was is None or was.name == folder.path.name or not _holds(was, manifest):
@@ -91,12 +89,12 @@ def _named(client: MlflowClient, address: TrackerAddress, folder: ResultsFolder)
     return client.get_experiment(client.create_experiment(candidate, location, tags))
 
 
-def _path_tag(manifest: Manifest) -> str:
+def path_tag(manifest: Manifest) -> str:
     return f"mlflow.raygge.{manifest.id}"  # MLflow does not show a tag with this prefix.
 
 
 def _recorded_path(experiment: Experiment, manifest: Manifest) -> Path | None:
-    path = experiment.tags.get(_path_tag(manifest))
+    path = experiment.tags.get(path_tag(manifest))
     return Path(path) if path else None
 
 

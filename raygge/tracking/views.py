@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from raygge.results.manifest import Manifest
+from raygge.results.ranking import Requirement
 from raygge.tracking.address import view_key
-from raygge.tracking.entries import OBJECTIVE, ORDER
+from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, ORDER
 from raygge.tracking.names import acceptable
 
 VIEW = "raygge.view"
@@ -25,7 +26,10 @@ def saved_views(manifest: Manifest) -> dict[str, str]:
     origin = [f"attributes.`{name}`" for name in ("Dataset", "Source", "Version", "Models")]
     views = [_view(manifest, "results", "Results", [*scores, *origin])]
     if searched := _searched(manifest)[:_MOST_COLUMNS]:
-        columns = [f"metrics.`{OBJECTIVE}`", *(f"params.`{path}`" for path in searched)]
+        required = map(Requirement.parse, manifest.setup.get("require", ()))
+        scores = [FINALIST_MEAN, OBJECTIVE, *(requirement.metric for requirement in required)]
+        columns = [f"metrics.`{name}`" for name in dict.fromkeys(scores)]
+        columns += [f"params.`{path}`" for path in searched]
         views.append(_view(manifest, "trials", "Trials", columns, **_parallel_chart(searched)))
     return dict(views)
 

@@ -1,6 +1,6 @@
 """Runs a method over a split. Workers share the questions, and each is counted once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,6 @@ def scored_splits(dataset: Dataset, *, test: bool) -> list[str]:
     return [split for split in wanted if is_scorable(dataset, split)]
 
 
-@torch.no_grad()
 def predict_split(
     method: Method,
     dataset: Dataset,
@@ -49,30 +48,45 @@ def predict_split(
     With `offsets` (question types, S, C), each of the S is added to the scores in turn, and the
     answers are (N, S) and have no confidence.
     """
-    weight = next(method.parameters())
+    return predict_together([method], dataset, split, batch_size, offsets)[0]
+
+
+@torch.no_grad()
+def predict_together(
+    methods: Sequence[Method],
+    dataset: Dataset,
+    split: str,
+    batch_size: int,
+    offsets: torch.Tensor | None = None,
+) -> list[Predictions]:
+    """Return each method's `predict_split`. All of them get each batch, as one object, in turn."""
+    weight = next(methods[0].parameters())
     loader = Loader(dataset, split, weight.device, weight.dtype)
     size = dataset.sizes[split]
     rows = np.arange(size)[distributed.shard(size)]
     # A worker with no questions still needs the shapes, so it predicts one and drops it.
     batches = np.split(rows, range(batch_size, len(rows), batch_size)) if len(rows) else [[0]]
-    method.eval()
-    answers, maps, confidence = [], [], []
+    parts: list[list[list[torch.Tensor]]] = [[[], [], []] for _ in methods]
+    for method in methods:
+        method.eval()
     for batch in batches:
-        scores, attention = method.predict(loader.inputs(np.asarray(batch)))
-        if offsets is not None:
-            types = torch.from_numpy(loader.split.question_types[batch]).long()
-            scores = scores[:, None] + offsets[types]
-        else:
-            confidence.append(_confidence(scores))
-        answers.append(scores.argmax(-1).where(scores.amax(-1).isfinite(), -1))
-        if attention is not None:
-            maps.append(attention)
+        inputs = loader.inputs(np.asarray(batch))
+        for method, (answers, maps, confidence) in zip(methods, parts, strict=True):
+            scores, attention = method.predict(inputs)
+            if offsets is not None:
+                types = torch.from_numpy(loader.split.question_types[batch]).long()
+                scores = scores[:, None] + offsets[types]
+            else:
+                confidence.append(_confidence(scores))
+            answers.append(scores.argmax(-1).where(scores.amax(-1).isfinite(), -1))
+            if attention is not None:
+                maps.append(attention)
 
-    def join(parts: list[torch.Tensor]) -> np.ndarray:
-        return distributed.gather(torch.cat(parts)[: len(rows)], size).cpu().numpy()
+    def join(own: list[torch.Tensor]) -> np.ndarray:
+        return distributed.gather(torch.cat(own)[: len(rows)], size).cpu().numpy()
 
-    found = Predictions(join(answers), *(join(own) if own else None for own in (maps, confidence)))
-    if (found.answers < 0).any():
+    found = [Predictions(join(own[0]), *(join(p) if p else None for p in own[1:])) for own in parts]
+    if any((own.answers < 0).any() for own in found):
         raise DivergedError(f"training diverged: the scores on {split} are not finite.")
     return found
 

@@ -1,16 +1,24 @@
 """Chooses the settings that only prediction reads, from one trained model and never on test."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
+from raygge.backbones.base import Backbone, Output
 from raygge.config import Settings
+from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
+from raygge.methods import Method
+from raygge.results.ranking import Requirement, shortfall
 from raygge.results.run import InferenceSearch, TestAccess
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.evaluation import evaluate, scored_splits
+from raygge.training.evaluation import predict_together, score, scored_splits
+from raygge.training.grounding import GroundingConfig
 
 
 def choose_inference(
@@ -23,17 +31,68 @@ def choose_inference(
     """The best combination, and the model's scores with it. Its own values win a tie."""
     assert final.metrics is not None
 
-    def scores(choice: Settings, splits: list[str]) -> dict[str, float]:
-        config = RunConfig.from_settings(final.settings | choice)
-        method = final.rebuilt(config, device)
-        return evaluate(method, dataset, splits, config.train.batch_size)
-
     grid, splits = search["grid"], scored_splits(dataset, test=test != "never")
-    judged = [split for split in splits if split == Metric.parse(search["objective"]).split]
+    requirements = [*map(Requirement.parse, search.get("require", ()))]
+    metrics = [search["objective"], *(requirement.metric for requirement in requirements)]
+    judged = [split for split in splits if split in (Metric.parse(m).split for m in metrics)]
+
+    def merit(found: dict[str, float]) -> tuple[float, float]:
+        return -shortfall(requirements, found), search["sign"] * found.get(search["objective"], 0)
+
     own = {path: final.settings[path] for path in grid}
     choices = (dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values()))
-    tried = [(own, final.metrics), *((c, scores(c, judged)) for c in choices if c != own)]
-    best, found = max(tried, key=lambda each: search["sign"] * each[1].get(search["objective"], 0))
+    others = [choice for choice in choices if choice != own]
+    tried = zip(others, _scores(final, others, dataset, judged, device), strict=True)
+    best, found = max([(own, final.metrics), *tried], key=lambda each: merit(each[1]))
     if best is not own:
-        found |= scores(best, [split for split in splits if split not in judged])
+        rest = [split for split in splits if split not in judged]
+        found |= _scores(final, [best], dataset, rest, device)[0]
     return best, final.metrics | found
+
+
+def _scores(
+    final: Checkpoint,
+    choices: list[Settings],
+    dataset: Dataset,
+    splits: list[str],
+    device: torch.device,
+) -> list[dict[str, float]]:
+    """Return the metrics of each choice. They share their weights, and one pass of the backbone."""
+    methods: list[Method] = []
+    found: list[dict[str, float]] = [{} for _ in choices]
+    for choice in choices if splits else ():
+        method = final.rebuilt(RunConfig.from_settings(final.settings | choice), device)
+        if methods:
+            method.load_state_dict(methods[0].state_dict(), assign=True)
+            method.backbone = methods[0].backbone
+        methods.append(method)
+    if not methods:
+        return found
+    with _answering_once(methods[0].backbone):
+        for split in splits:
+            predicted = predict_together(
+                methods, dataset, split, final.settings["train.batch_size"]
+            )
+            for metrics, own in zip(found, predicted, strict=True):
+                metrics |= score(dataset, split, own, GroundingConfig())
+    return found
+
+
+@contextlib.contextmanager
+def _answering_once(backbone: Backbone) -> Iterator[None]:
+    """Make the backbone repeat its last output, for as long as it gets the very same inputs."""
+    forward, last = backbone.forward, list[Any]()
+
+    def remembering(inputs: Inputs, *others: Any, **named: Any) -> Output:
+        if others or named:
+            return forward(inputs, *others, **named)
+        if not last or last[0] is not inputs:
+            last[:] = inputs, forward(inputs)
+        # A method may change what it gets in place.
+        return Output._make(part if part is None else part.clone() for part in last[1])
+
+    vars(backbone)["forward"] = remembering
+    try:
+        yield
+    finally:
+        del vars(backbone)["forward"]

@@ -5,12 +5,15 @@ import math
 import random
 from collections import Counter
 
+from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
 from raygge.driver.housekeeping import CheckpointRetention
-from raygge.driver.run_results import Completed, Decision, Progress
+from raygge.driver.run_results import Completed, Decision, Progress, Started
 from raygge.driver.scheduler import Scheduler
+from raygge.driver.status_file import StatusFile
 from raygge.experiments import tune
 from raygge.experiments.request import Options, Request
+from raygge.experiments.steering import Steering
 from raygge.results import layout
 from raygge.results.claim import claim
 
@@ -49,21 +52,28 @@ class Lab:
         self.trained = Counter()
         """How often each (key, epoch) was trained."""
 
-    def sweep(self, text, trials, objectives=("val/robust",), seeds=0, method="gge", epochs=4):
+    def sweep(
+        self, text, trials, objectives=("val/robust",), seeds=0, method="gge", epochs=4, **steering
+    ):
         base = f"base: {{method: {{name: {method}}}, train: {{epochs: {epochs}}}}}\n"
         (path := self.request.out / "space.yaml").write_text(base + text)
-        return tune.build(self.request, str(path), trials, seeds, objectives)
+        return tune.build(
+            self.request, str(path), trials, seeds, objectives, False, Steering.parse(**steering)
+        )
 
     @contextlib.contextmanager
     def scheduler(self, experiment):
         with claim(self.folder, experiment.kind, experiment.setup, self.messages.append):
-            yield Scheduler(experiment, self.folder, self.messages.append, lambda: self.now)
+            say = self.messages.append
+            earlier = earlier_trials(experiment, self.folder, say)
+            yield Scheduler(experiment, self.folder, say, lambda: self.now, earlier=earlier)
 
     def run(self, experiment, callbacks=(), **options):
         """Run to the end, and return the runs that the folder then holds."""
         with self.scheduler(experiment) as scheduler:
             retention = CheckpointRetention(self.folder, self.messages.append)
-            driver.run(scheduler, self.folder, Workers(self, **options), [retention, *callbacks])
+            callbacks = [StatusFile(self.folder, scheduler, dict), retention, *callbacks]
+            driver.run(scheduler, self.folder, Workers(self, **options), callbacks)
         return self.runs()
 
     def runs(self):
@@ -82,7 +92,7 @@ class Workers:
         return contextlib.nullcontext()
 
     def run(self, scheduler):
-        active = {}
+        active, scheduler.pace.concurrency = {}, self._concurrency
         while not scheduler.is_finished:
             self._lab.now += 1
             assert self._lab.now < 100_000, "the scheduler is stuck"
@@ -100,6 +110,7 @@ class Workers:
         """As `fit` does, save each epoch before reporting it, and report again after resuming."""
         folder = self._lab.folder.checkpoints(run.key).path
         folder.mkdir(parents=True, exist_ok=True)
+        yield Started()
         if not (folder / layout.MODEL).exists():
             if saved := len(list(folder.iterdir())):
                 yield Progress(history(run, saved))

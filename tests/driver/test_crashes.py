@@ -8,15 +8,14 @@ import pytest
 
 from raygge.driver.run_results import StorageFailed, WorkerLost
 from raygge.results.folder import ResultsFolder
-from raygge.results.run import best_trial
 from raygge.results.studies import OPTUNA_STATES
-from tests.driver.simulation import RATE, Lab, history
+from tests.driver.simulation import RATE, Lab, history, peak
 
 # Every write that the driver makes, each of which may be its last or be cut off.
 WRITES = [
     *((ResultsFolder, name) for name in ("save", "save_outline", "delete_checkpoints")),
-    *((optuna.Study, name) for name in ("ask", "tell")),
-    *((optuna.Trial, name) for name in ("suggest_float", "report")),
+    *((optuna.Study, name) for name in ("ask", "tell", "add_trial")),
+    *((optuna.Trial, name) for name in ("suggest_float", "report", "set_constraint")),
 ]
 TRIALS, SEEDS = 5, 2
 
@@ -70,6 +69,23 @@ def test_one_run_at_a_time_gives_exactly_the_runs_of_an_unbroken_sweep(
     assert lab.folder.checkpoint_keys() == unbroken.folder.checkpoint_keys()
 
 
+def test_a_steered_sweep_also_gives_the_runs_of_an_unbroken_one(lab, tiny, tmp_path, monkeypatch):
+    earlier, unbroken = Lab(tiny, tmp_path / "earlier"), Lab(tiny, tmp_path / "unbroken")
+    earlier.run(earlier.sweep(RATE, 3))
+    steering = {"finalists": 2, "require": ["val/accuracy>=0.0002"]}
+    space = RATE + "enqueue: [{train.learning_rate: 0.002}]"
+    experiment = lab.sweep(space, 6, seeds=1, earlier=[str(earlier.folder.path)], **steering)
+
+    runs, crashes = run_with_crashes(lab, experiment, random.Random(0), monkeypatch)
+
+    assert crashes >= 3
+    assert [run.source for run in runs if run.search] == ["work"] * 3 + [None] * 3
+    assert sum(run.is_repeat for run in runs) == 4
+    assert runs == unbroken.run(experiment)
+    assert lab.trained == unbroken.trained
+    assert lab.folder.outline() == unbroken.folder.outline()
+
+
 @pytest.mark.parametrize(("seed", "pruner"), [*enumerate(["none", "median", "hyperband", "asha"])])
 def test_several_at_a_time_with_lost_workers_leave_a_whole_sweep(lab, monkeypatch, seed, pruner):
     rng = random.Random(seed)
@@ -91,7 +107,10 @@ def test_several_at_a_time_with_lost_workers_leave_a_whole_sweep(lab, monkeypatc
     assert all(run.history == history(run, len(run.history)) for run in runs)
     assert lab.trained == {(r.key, n + 1): 1 for r in runs for n in range(len(r.history))}
 
-    winner, rows = best_trial(trials, "val/robust"), lab.folder.outline().rows
+    winner, rows = (
+        max((t for t in trials if t.state == "complete"), key=peak),
+        lab.folder.outline().rows,
+    )
     assert rows[0].settings == winner.settings
     assert {key for row in rows for key in row.keys} == {run.key for run in seeds}
     assert set(lab.folder.checkpoint_keys()) == {winner.key, *(run.key for run in seeds)}

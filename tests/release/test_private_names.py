@@ -70,6 +70,7 @@ def test_tunes_trials_and_trains_backend_have_what_we_read():
     assert all(
         hasattr(Trial, n) for n in ("pickled_error_file", "error_file", "is_finished", "PENDING")
     )
+    assert "self.temporary_state.ray_actor = " in inspect.getsource(Trial.set_ray_actor)
     arguments = inspect.signature(TorchConfig().backend_cls.on_start).parameters
     assert list(arguments) == ["self", "worker_group", "backend_config"]
 

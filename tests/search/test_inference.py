@@ -1,12 +1,14 @@
 """Settings that are chosen from one trained model."""
 
 import itertools
+import math
 import re
 from pathlib import Path
 
 import pytest
 import torch
 
+from raygge.backbones.updn import UpDn
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
@@ -51,6 +53,16 @@ def test_the_choice_is_what_retraining_each_combination_would_find(tiny, sign):
     assert metrics == retrained[choices.index(chosen)]
     assert sign * metrics["val/robust"] == max(sign * each["val/robust"] for each in retrained)
     assert "test" not in fresh._splits
+
+
+def test_the_backbone_reads_each_batch_once_for_the_whole_grid(tiny, monkeypatch):
+    final, calls = train(tiny), []
+    monkeypatch.setattr(
+        UpDn, "fuse", lambda *given, fuse=UpDn.fuse: calls.append(1) or fuse(*given)
+    )
+    search = {"grid": {ALPHA: [0.1, 0.3, 0.7, 0.9]}, "objective": "val/robust", "sign": 1}
+    choose_inference(search, final, tiny, "never", CPU)
+    assert len(calls) == math.ceil(tiny.sizes["val"] / final.settings["train.batch_size"])
 
 
 def test_the_runs_own_values_win_a_tie(tiny):

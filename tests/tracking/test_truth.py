@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
 from raygge.driver.run_results import Failed
-from raygge.results.run import Run, best_trial
+from raygge.results.ranking import Rule
+from raygge.results.run import Run
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress, first_view, view_key
 from raygge.tracking.callback import MlflowCallback
-from raygge.tracking.entries import ORDER, trial_entry
+from raygge.tracking.entries import ORDER, Standing, trial_entry
 from raygge.tracking.server import serve
 from raygge.versions import git_commit
 from raygge.yaml_files import read_yaml
@@ -106,8 +107,9 @@ def test_the_order_is_the_terminals_with_ties_and_in_either_direction(outcomes, 
         Run(f"{n}", "", {}, "never", state=state, metrics={objective: value}, number=n)
         for n, (state, value) in enumerate(outcomes)
     ]
-    for run in sorted(left, key=lambda run: trial_entry(run, objective, False).tags[ORDER]):
-        assert best_trial(left, objective) in (run, None)
+    rule = Rule(objective)
+    for run in sorted(left, key=lambda run: trial_entry(run, rule, Standing()).tags[ORDER]):
+        assert rule.leaders(None, left)[:1] in ([run], [])
         left.remove(run)
 
 
@@ -229,3 +231,23 @@ def test_a_remote_server_gets_the_views_and_keeps_a_renamed_folders_runs(review,
         printed = raygge_here("ui", tmp_path / "renamed", "--tracking-uri", url).stdout
         assert f"{url}/#/experiments/{review.mlflow.experiment_id}/runs" in printed
         assert first_view(review.lab.folder.manifest()) in printed
+
+
+def test_finalists_lead_by_their_means_and_an_infeasible_trial_says_so(review, monkeypatch):
+    def scores(run, epoch=0, plain=simulation.scores):
+        found = plain(run, epoch)
+        return found | {"val/robust": found["val/robust"] + 5 * (run.number == 1)}
+
+    monkeypatch.setattr(simulation, "scores", scores)
+    rates = ", ".join(f"{{train.learning_rate: {rate}}}" for rate in (0.001, 0.004, 0.002, 0.1))
+    found = review.run(f"{RATE}enqueue: [{rates}]", 4, finalists=2, require=["val/accuracy>0.001"])
+    shown = review.view("trials")
+    names = ["trial-2 (best)", "trial-1", "trial-3", "trial-0 (infeasible)"]
+    assert [run.info.run_name for run in shown] == names
+    means = [finalist["mean"] for finalist in found.searches[0].describe()["finalists"]]
+    assert [run.data.metrics.get("finalist_mean") for run in shown] == [*means, None, None]
+    repeats = [run for run in review.all().values() if run.data.tags["raygge.role"] == "finalist"]
+    assert sorted(run.data.tags["mlflow.parentRunId"] for run in repeats) == sorted(
+        [run.info.run_id for run in shown[:2]] * 2
+    )
+    assert not [run for run in repeats if "objective" in run.data.metrics]

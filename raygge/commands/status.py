@@ -1,0 +1,65 @@
+"""`raygge status` and `raygge list`: what results folders hold, read without a lock."""
+
+from pathlib import Path
+
+from raygge.errors import InputError
+from raygge.results import layout, status
+from raygge.results.folder import ResultsFolder
+from raygge.results.lock import is_leased, is_locked
+from raygge.results.outline import bare_outline
+from raygge.results.status import Status
+from raygge.storage import Location
+
+
+def status_of(given: str) -> Status:
+    """Return the status of a results folder, or of the newest among those that `given` holds.
+
+    Work that is running comes before any that is not.
+    """
+    place = Location.parse(given, "the folder")
+    if found := _read(place) or next(iter(statuses_in(place)), None):
+        if found["state"] == "damaged":
+            raise InputError(found["error"])
+        return found
+    if is_leased(place):
+        raise InputError(f"the driver of {given} is starting, and has saved nothing there yet.")
+    if (place / layout.SNAPSHOT).size() is not None:
+        raise InputError(f"an earlier release made {given}. Fetch it first, with `raygge report`.")
+    raise InputError(
+        f"{given} holds no results. Name a folder that tune, ablate, compare or train made, such "
+        "as runs/NAME or s3://BUCKET/raygge/NAME."
+    )
+
+
+def statuses_in(place: Location) -> list[Status]:
+    """Return the status of each results folder in an `--out` or a `--storage`, newest first."""
+    if place.path and not place.path.is_dir():
+        return []
+    inside = (place / name for name in place.names() if not name.startswith("."))
+    found = [own for own in map(_read, inside) if own]
+    return sorted(found, key=lambda own: (own["state"] != "running", -own["updated"]))
+
+
+def _read(place: Location) -> Status | None:
+    about = {"name": place.name, "directory": str(place)}
+    if place.path and not place.path.is_dir():
+        return None
+    if place.path and (place.path / layout.MANIFEST).is_file():
+        try:
+            return about | _of_folder(place.path)
+        except (InputError, OSError) as error:
+            return about | {"state": "damaged", "error": str(error), "updated": 0}
+    found = status.parse((place / layout.STATUS).read())
+    return found and about | status.as_of_now(found, is_leased(place))
+
+
+def _of_folder(path: Path) -> Status:
+    folder = ResultsFolder(path)
+    if (found := folder.status()) is None:  # It is then worked out, which takes a few seconds.
+        with folder:
+            manifest, runs = folder.manifest(), folder.runs()
+        assert manifest
+        outline = folder.outline() or bare_outline(manifest, runs)
+        found = status.describe(manifest, outline, {run.key: run for run in runs}, {})
+        found["updated"] = folder.last_started
+    return status.as_of_now(found, is_locked(path))

@@ -1,0 +1,109 @@
+"""`--time-budget` and `--trial-timeout`, on the simulation's clock."""
+
+from collections import Counter
+
+import pytest
+
+from raygge.analysis.reading import read_findings
+from raygge.analysis.verdicts import notes
+from raygge.driver.callback import Callback
+from raygge.driver.run_results import Progress, Started
+from raygge.errors import InputError
+from raygge.experiments import compare
+from raygge.experiments.steering import Steering
+from tests.driver.simulation import RATE, history
+
+
+def trials(runs):
+    return [run for run in runs if run.search]
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"), [("90s", 90), ("30m", 1800), ("1.5h", 5400), ("1d 12H", 129600), (7, 7)]
+)
+def test_a_time_has_units(given, seconds):
+    assert Steering.parse(time_budget=given).time_budget == seconds
+
+
+@pytest.mark.parametrize("given", ["30", "", "0s", "-1h", "2 weeks", "1:30", float("nan")])
+def test_any_other_time_is_refused(given):
+    with pytest.raises(InputError, match=r"--trial-timeout.*s, m, h or d"):
+        Steering.parse(trial_timeout=given)
+
+
+@pytest.mark.parametrize(
+    ("concurrency", "pruner", "finalists"),
+    [(1, "none", 0), (3, "none", 0), (1, "asha", 0), (2, "median", 0), (1, "none", 2)],
+)
+def test_a_sweep_ends_within_its_budget_with_its_retraining_done(
+    lab, concurrency, pruner, finalists
+):
+    space = RATE + f"search: {{pruner: {pruner}}}"
+    experiment = lab.sweep(space, 1000, seeds=2, time_budget=160, finalists=finalists)
+    runs = lab.run(experiment, concurrency=concurrency)
+    found = read_findings(lab.folder)
+    assert 100 < lab.now <= 160
+    assert [row["n"] for row in found.results] == [2, 2, 2]
+    assert f"The time budget ended the search after {len(trials(runs))} of its trials." in notes(
+        found
+    )
+
+
+def test_the_budget_counts_every_start_and_only_a_larger_one_reopens_the_search(lab):
+    class Dies(Callback):
+        def on_step(self):
+            if lab.now == 50:
+                raise KeyboardInterrupt
+
+    experiment = lab.sweep(RATE, 1000, seeds=1, time_budget=100)
+    with pytest.raises(KeyboardInterrupt):
+        lab.run(experiment, [Dies()])
+    lab.now += 1000  # No driver is at work meanwhile.
+    runs = lab.run(experiment)
+    assert 1070 < lab.now <= 1100
+    assert lab.run(experiment) == runs
+    assert len(trials(lab.run(lab.sweep(RATE, 1000, seeds=1, time_budget=200)))) > len(trials(runs))
+
+
+def test_a_budget_that_is_too_small_still_gives_a_winner(lab):
+    runs = lab.run(lab.sweep(RATE, 1000, seeds=1, time_budget=1))
+    assert len(trials(runs)) == 1
+    assert {run.state for run in runs} == {"complete"}
+
+
+def test_each_method_of_a_comparison_gets_the_same_time(lab):
+    for name, epochs in (("gge", 3), ("rubi", 12)):
+        base = f"base: {{method: {{name: {name}}}, train: {{epochs: {epochs}}}}}\n"
+        (lab.request.out / f"{name}.yaml").write_text(base + RATE)
+    spaces = [str(lab.request.out / f"{name}.yaml") for name in ("gge", "rubi")]
+    experiment = compare.build(lab.request, spaces, 1000, 1, ["val/robust"], Steering.parse(260))
+    seconds = Counter()
+    for run in trials(lab.run(experiment)):
+        seconds[run.search] += run.seconds + 2  # to start and to be scored
+    assert lab.now <= 260
+    assert len(seconds) == 3
+    assert min(seconds.values()) > 40
+    assert max(seconds.values()) - min(seconds.values()) <= 14  # one of the longest trials
+
+
+def test_only_a_run_that_has_begun_and_falls_silent_times_out(lab):
+    with lab.scheduler(lab.sweep(RATE, 3, trial_timeout="1m")) as scheduler:
+        hung, slow, _waiting = iter(scheduler.suggest, None)
+        for run in (hung, slow):
+            scheduler.on_result(run.key, Started())
+        lab.now += 59
+        scheduler.on_result(slow.key, Progress(history(slow, 1)))
+        assert scheduler.fail_hung_runs() == []
+        lab.now += 59
+        assert scheduler.fail_hung_runs() == [hung.key]
+        assert [run.state for run in scheduler.runs.values()] == ["failed", "running", "running"]
+    assert "--trial-timeout" in lab.runs()[0].error
+
+
+def test_a_long_silence_is_reported_without_a_timeout_and_ever_less_often(lab):
+    with lab.scheduler(lab.sweep(RATE, 1)) as scheduler:
+        scheduler.on_result(scheduler.suggest().key, Started())
+        for lab.now in range(0, 1500, 10):
+            assert scheduler.fail_hung_runs() == []
+    assert len(lab.messages) == 3
+    assert all("may be hung" in text and "--trial-timeout" in text for text in lab.messages)
