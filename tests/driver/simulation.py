@@ -94,12 +94,12 @@ class Workers:
     def run(self, scheduler):
         active, scheduler.pace.concurrency = {}, self._concurrency
         while not scheduler.is_finished:
-            self._lab.now += 1
-            assert self._lab.now < 100_000, "the scheduler is stuck"
             scheduler.on_step()
             while len(active) < self._concurrency and (run := scheduler.suggest()):
                 assert run.key not in active
                 active[run.key] = self._train(run)
+            self._lab.now += 1
+            assert self._lab.now < 100_000, "the scheduler is stuck"
             if active:
                 key = self._rng.choice(sorted(active))
                 result = self._fault() or next(active[key])

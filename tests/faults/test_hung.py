@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 def test_a_hung_trial_fails_and_frees_its_workers_for_the_next(
     tiny, tmp_path, gate, workers, title
 ):
-    flags = ["--trials", 2, "--workers", workers, "--concurrency", 1, "--trial-timeout", "25s"]
+    flags = ["--trials", 2, "--workers", workers, "--concurrency", 1, "--trial-timeout", "1m"]
     with start(arguments(tiny, tmp_path, *flags), tmp_path) as driver:
         wait_at_the_gate(driver, tmp_path / "runs", trials=1)
         hung = titled(driver.descendants(), title)

@@ -66,14 +66,15 @@ def test_the_printed_link_opens_on_the_winner_also_after_a_move(page, tiny, tmp_
     printed = raygge_here("tune", "--space", "hqd_em", "--set", "train.epochs=2", *flags).stdout
     best = json.loads((tmp_path / "runs/demo/result.json").read_text())["best"]
     assert f"{best['values'][0]:.2f}" in printed
-    result_here("train", "--set", "train.epochs=1", *small(tiny, tmp_path / "runs"))  # a newer one
+    newer = ["train", "--method", "baseline", "--set", "train.epochs=1"]
+    result_here(*newer, *small(tiny, tmp_path / "runs"))
     command = shlex.split(printed.splitlines()[-1])
     with reviewing(page, command[command.index("ui") :], tmp_path):
         expect_the_winner_first(page, best)
         for number in range(4):
             expect(page.get_by_role("link", name=f"trial-{number}")).to_be_visible()
         page.screenshot(path=tmp_path / "opened.png")
-        page.locator("[data-testid=experiment-runs-mode-switch] label").nth(1).click()
+        page.locator("label:has(input[value=CHART])").click()
         expect(page.locator(".parcoords .dimension").first).to_be_attached()
         page.screenshot(path=tmp_path / "parallel.png")
 
