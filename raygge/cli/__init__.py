@@ -69,15 +69,12 @@ def run(arguments: Sequence[str]) -> int:
     try:
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
         command(*bound.args, **bound.kwargs)
-    except InputError as error:
-        print_error(error)
-        return 2
-    except cyclopts.CycloptsError as error:
+    except (InputError, cyclopts.CycloptsError) as error:
         # The message may quote an address that was given in the wrong place.
-        for argument in arguments:
-            if "://" in (value := _flag_and_value(argument)[1]):
-                TrackerAddress(value)  # `hide_secrets` knows every address that has been made
-        print_error(InputError(hide_secrets(str(error))))
+        values = (_flag_and_value(argument)[1] for argument in arguments)
+        # `hide_secrets` knows every address that has been made.
+        given = [TrackerAddress(v) for v in values if re.match(r"(?!s3:|gs:)[^=\s]+://", v)]
+        print_error(InputError(hide_secrets(str(error)) if given else str(error)))
         return 2
     except (RunError, OSError) as error:
         print_error(RunError(hide_secrets(str(error))))

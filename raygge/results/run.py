@@ -137,7 +137,7 @@ class Run:
         about: dict[str, Any] = (
             {"params": self.params} if self.search else {"row": self.row, "code": self.code}
         )
-        about |= {name: getattr(self, name) for name in _ORIGIN}
+        about |= {name: getattr(self, name) for name in _ORIGIN if getattr(self, name)}
         return {**about, "state": self.state, "run": stored}
 
     @classmethod

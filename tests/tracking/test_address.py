@@ -121,9 +121,11 @@ def test_the_resume_line_keeps_every_other_argument(monkeypatch, capsys):
     assert resume_message(monkeypatch, capsys, *local).endswith(f"{shlex.join(local)}\n")
 
 
-@pytest.mark.parametrize("flag", [[], ["--port"], ["--tracking-url"]])
-def test_a_misplaced_address_is_not_echoed(flag, capsys):
-    assert cli.run(["ui", *flag, "http://ada:Zebra/ Quilt@HOST"]) == 2
+@pytest.mark.parametrize(
+    "command", ["ui", "ui --port", "ui --tracking-url", "report", "status", "delete"]
+)
+def test_a_misplaced_address_is_not_echoed(command, capsys):
+    assert cli.run([*command.split(), "http://ada:Zebra/ Quilt@HOST"]) == 2
     assert not leaks(capsys.readouterr().err)
 
 
