@@ -58,11 +58,11 @@ class Model:
         """A line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
-        dataset, names = self._open(data), self.answers
-        answers = self._trained.predict(dataset, split).answers
+        dataset = self._open(data)
+        answers = self._trained.answers(dataset, split)
         both = zip(dataset.questions(split), answers, strict=True)
         return pandas.DataFrame(
-            [(question.id, question.image, question.text, names[n]) for question, n in both],
+            [(question.id, question.image, question.text, answer) for question, answer in both],
             columns=["question_id", "image", "question", "answer"],
         )
 

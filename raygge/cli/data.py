@@ -30,7 +30,7 @@ def import_(
     keep: Texts = (),
     features: Paths = (),
     images: Path | None = None,
-    image_model: str = "facebook/dinov2-small",
+    image_model: str | None = None,
     dtype: Literal["float32", "float16"] = "float32",
     drop_missing: bool = False,
     hints: Paths = (),
@@ -51,7 +51,8 @@ def import_(
     Run the same command again to resume an interrupted import.
 
     Args:
-        train: Training questions and annotations: JSON, JSON Lines or CSV, compressed or not.
+        train: Training questions and annotations: JSON, JSON Lines, CSV, Parquet or Arrow. A
+            file or folder that holds several splits gives each to its own.
         out: The folder for the dataset.
         val: The dataset's own validation questions. Without them, val is carved from train.
         dev: Validation questions with shifted priors, on which a search then chooses.
@@ -60,10 +61,13 @@ def import_(
             Without --train, it is added to the dataset in --out.
         test_ids: The ids that become test, from --train and --test pooled. Rebuilds VQA-CP.
         field: FIELD=NAME, for a key or column with an unusual name, as in question=prompt.
+            NAME may be a path such as groups.local, or a column's number if there is no header.
         keep: More keys or columns of each question to store, for `raygge inspect --by`.
-        features: Region features: TSV or HDF5 files, or folders of .pth, .npz or .npy files.
-        images: A folder of images, from which to extract a 6 x 6 grid of features.
-        image_model: The model for --images: a name on the Hugging Face hub, or a folder.
+        features: Region features: TSV or HDF5 files, folders of .pth, .npz or .npy files, or
+            COCO's instances_*.json.
+        images: A folder or Parquet file of images, from which to extract a 6 x 6 grid of features.
+        image_model: The model for --images, and for images inside the question files: a name on
+            the Hugging Face hub, or a folder. The default is facebook/dinov2-small.
         dtype: How features are stored. float16 halves their size.
         drop_missing: Leave out the questions whose image is absent or unusable.
         hints: Pickle or JSON files that give each question's relevance of each region.

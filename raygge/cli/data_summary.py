@@ -30,6 +30,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         output.print(
             f"{regions} regions of {summary['feature_size']} {summary['dtype']} features, "
             f"{'with' if summary['boxes'] else 'without'} boxes"
+            + (f", in {summary['region_classes']:,} classes" if summary["region_classes"] else "")
         )
     else:
         output.print("Text only: no features")

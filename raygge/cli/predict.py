@@ -1,10 +1,8 @@
 """`raygge predict`."""
 
-import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
@@ -27,6 +25,7 @@ def predict(
     data: Data = None,
     split: str = "test",
     out: Path | None = None,
+    format: Literal["vqa", "gqa", "vizwiz"] | None = None,
     question: str | None = None,
     image: str | None = None,
     top: int = 5,
@@ -41,6 +40,8 @@ def predict(
         checkpoint: A .safetensors file, or the folder of a run or of a sweep.
         split: The questions to answer: train, val, dev, test or test/NAME.
         out: The result file, or a folder for it. The default is results.json.
+        format: The benchmark whose scorer will read the file. The default is VQA's layout, with
+            the question ids as the data wrote them.
         question: Answer only this question.
         image: Its image: a file, or the id of an image in --data.
         top: How many answers to print for it.
@@ -49,8 +50,10 @@ def predict(
     """
     if question is None and (image or draw):
         raise InputError("--image and --draw go with --question.")
-    if question is not None and out:
-        raise InputError("--out is for a whole split. For one question, use --json.")
+    if question is not None and (out or format):
+        raise InputError(
+            f"{'--out' if out else '--format'} is for a whole split. For one question, use --json."
+        )
     if top < 1:
         raise InputError(f"--top must be 1 or more, not {top}.")
     from raygge.training.trained import TrainedModel
@@ -58,7 +61,7 @@ def predict(
     model = TrainedModel(checkpoint, code)
     inputs = _inputs(checkpoint, data, code)
     if question is None:
-        result = _write_results(model, data, split, out or Path(), inputs)
+        result = _write_results(model, data, split, format, out or Path(), inputs)
     else:
         file = Path(image) if image and Path(image).is_file() else None
         picture = _picture(model, image, file, data, image_model) if model.needs_images else None
@@ -90,10 +93,11 @@ def _inputs(checkpoint: Path, data: str | None, code: Sequence[str]) -> list[Pat
 def _result_file(out: Path, inputs: Sequence[Path]) -> Path:
     """Return where to write. A file that --out does not name must be an earlier result file."""
     from raygge.data.outputs import named_output
+    from raygge.data.result_files import holds_results
 
     is_named = not out.is_dir() and bool(out.suffix or out.exists())
     path = out if is_named else out / _RESULT_FILE
-    if named_output("--out", path, inputs).exists() and not (is_named or _holds_results(path)):
+    if named_output("--out", path, inputs).exists() and not (is_named or holds_results(path)):
         raise InputError(
             f"{path.absolute()} is not a file of answers. Choose another --out, or name this file "
             "with --out to replace it."
@@ -101,31 +105,20 @@ def _result_file(out: Path, inputs: Sequence[Path]) -> Path:
     return path
 
 
-def _holds_results(path: Path) -> bool:
-    try:
-        entries = json.loads(path.read_bytes())
-    except ValueError:
-        return False
-    return isinstance(entries, list) and all(
-        isinstance(entry, dict) and entry.keys() == {"question_id", "answer"} for entry in entries
-    )
-
-
 def _write_results(
-    model: "TrainedModel", data: str | None, split: str, out: Path, inputs: Sequence[Path]
+    model: "TrainedModel",
+    data: str | None,
+    split: str,
+    form: str | None,
+    out: Path,
+    inputs: Sequence[Path],
 ) -> dict[str, Any]:
     from raygge.commands.scoring import open_for
+    from raygge.data.result_files import result_entries
 
     dataset = open_for(model, data, say, Bars())
     path = _result_file(out, [*inputs, *dataset.paths()])
-    answers = model.predict(dataset, split).answers
-    ids = [question.id for question in dataset.questions(split)]
-    # The evaluation server compares ids as numbers.
-    numbered = all(re.fullmatch("0|[1-9][0-9]*", text) for text in ids)
-    entries = [
-        {"question_id": int(text) if numbered else text, "answer": dataset.vocabulary.answers[n]}
-        for text, n in zip(ids, answers, strict=True)
-    ]
+    entries = result_entries(dataset, split, model.answers(dataset, split), form, say)
     write_json(path.resolve(), entries)
     return {"file": str(path.absolute()), "questions": len(entries)}
 
@@ -138,7 +131,7 @@ def _picture(
     image_model: str | None,
 ) -> "Picture":
     from raygge.commands.scoring import open_for
-    from raygge.data.importing.names import ImageIndex, image_key
+    from raygge.data.importing.names import ImageIndex
     from raygge.training.trained import Picture
 
     if image is None:
@@ -149,8 +142,8 @@ def _picture(
         raise InputError(f"there is no image file at {image}. For an image's id, add --data.")
     # A file stands for the stored features of the image with its name.
     dataset = open_for(model, data, say, Bars())
-    index = ImageIndex((image_key(name), row) for row, name in enumerate(dataset.image_ids))
-    if len(rows := index.find(image_key(image))) != 1:
+    index = ImageIndex((name, row) for row, name in enumerate(dataset.image_ids))
+    if len(rows := index.find(image)) != 1:
         raise InputError(
             f"{image} names {'several images' if rows else 'no image'} of the dataset, whose ids "
             f"are {some(dataset.image_ids)}."
@@ -158,8 +151,11 @@ def _picture(
     images = dataset.images
     assert images
     regions = slice(*images.offsets[rows[0] : rows[0] + 2])
+    boxes, classes = images.boxes, dataset.region_classes()
     return Picture(
-        images.features[regions], None if images.boxes is None else images.boxes[regions]
+        images.features[regions],
+        None if boxes is None else boxes[regions],
+        None if classes is None else classes[regions].tolist(),
     )
 
 
@@ -189,5 +185,6 @@ def _answer(
         "answers": [{"answer": text, "score": score} for text, score in reply.answers],
         "attention": None if reply.attention is None else reply.attention.tolist(),
         "boxes": None if boxes is None else boxes.tolist(),
+        "classes": picture.classes if picture else None,
         "drawing": str(draw.absolute()) if draw else None,
     }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,9 @@ import h5py
 import numpy as np
 
 from raygge.data import store
-from raygge.data.encoding import SparseRows, Split, Vocabulary, positions
+from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions
 from raygge.data.images import Images
-from raygge.data.records import Question
+from raygge.data.records import Question, Written
 from raygge.data.splits import ROLES, in_order
 from raygge.data.store_file import StoreFile, reading
 from raygge.errors import DatasetError
@@ -104,7 +105,7 @@ class Dataset:
         arrays = self.split(split)
         stored = self._array(f"{self._group(split)}/records")
         records = {name: json.loads(content.tobytes()) for name, content in stored.items()}
-        kept = records.get("kept", {}).items()
+        kept, scores = records.get("kept", {}).items(), records.get("scores")
         return [
             Question(
                 id=records["id"][row],
@@ -114,10 +115,44 @@ class Dataset:
                 answer_type=self.answer_types[arrays.answer_types[row]],
                 answers=tuple(records["answers"][row]),
                 best_answer=records["best_answer"][row],
+                scores=tuple(scores[row]) if scores else (),
                 kept=tuple([(name, own[row]) for name, own in kept if own[row] is not None]),
             )
             for row in range(len(arrays))
         ]
+
+    def answer_spellings(self) -> dict[str, str]:
+        """Return how train most often writes each answer that the vocabulary spells otherwise."""
+        records = "splits/train/records"
+        given = Counter(self._json(f"{records}/best_answer"))
+        if self._has(f"{records}/scores"):
+            given.update(answer for own in self._json(f"{records}/answers") for answer in own)
+        labeller = Labeller(self.vocabulary)
+        # The commonest comes last, and so it stands.
+        found = {labeller.label(a): a for a, _ in reversed(given.most_common()) if a}
+        return {label: a for label, a in found.items() if label != a and label in labeller.ids}
+
+    def spelt_answers(self, others: Mapping[str, str] | None = None) -> list[str]:
+        """Return the vocabulary's answers as train spells them, or failing that as `others` do."""
+        spellings = {**(others or {}), **self.answer_spellings()}
+        return [spellings.get(answer, answer) for answer in self.vocabulary.answers]
+
+    def written(self, split: str) -> Written | None:
+        """Return how the files wrote the ids of `split`, unless the store does not record it."""
+        text = self.file.read(lambda file: file.attrs.get("written"))
+        ours = Written(**json.loads(text)) if text else None
+        if (other := self._test_set(split)) and (theirs := other.written("test")):
+            return Written((ours.images if ours else {}) | theirs.images, theirs.text_ids)
+        return ours
+
+    def region_classes(self, split: str = "train") -> np.ndarray | None:
+        """Return the class name of each region of `images_of(split)`, if they were imported."""
+        if not self._has("images/classes"):
+            return None
+        ours = np.array(self._json("names/classes"), object)[self._array("images/classes")]
+        if not ((other := self._test_set(split)) and other.images):
+            return ours
+        return None if (theirs := other.region_classes()) is None else np.append(ours, theirs)
 
     def is_intact(self) -> bool:
         """Return whether the content still matches the fingerprint. This reads the whole file."""

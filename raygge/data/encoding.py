@@ -1,5 +1,6 @@
 """Vocabularies, and questions turned into arrays with them."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raygge.data.records import Question
-from raygge.data.text import normalize_answer, tokenize
+from raygge.data.text import lower_case, needs_its_marks, normalize_answer, tokenize
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,63 @@ def collect_words(questions: Iterable[Question]) -> list[str]:
     return list(dict.fromkeys(word for question in questions for word in tokenize(question.text)))
 
 
-def collect_answers(train: Iterable[Question], min_answer_count: int) -> list[str]:
-    """The normalised best answers of enough questions, in order of first appearance."""
-    counts = Counter(normalize_answer(q.best_answer) for q in train if q.best_answer is not None)
+def collect_answers(
+    train: Iterable[Question], min_answer_count: int, *, keep_marks: bool = False
+) -> list[str]:
+    """Return the normalised best answers of enough questions, in order of first appearance.
+
+    Where the data gives soft scores, every answer that has one counts. With `keep_marks`, an
+    answer that normalising would ruin only loses its capitals.
+    """
+
+    @functools.cache
+    def form(answer: str) -> str:
+        is_kept = keep_marks and needs_its_marks(answer)
+        return lower_case(answer) if is_kept else normalize_answer(answer)
+
+    counts = Counter(
+        form(answer)
+        for question in train
+        if question.best_answer is not None
+        for answer in (question.answers if question.scores else [question.best_answer])
+    )
     return [answer for answer, count in counts.items() if count >= min_answer_count]
+
+
+class Labeller:
+    """Scores a question's answers against a vocabulary."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.ids = positions(vocabulary.answers)
+        self._normalizes = vocabulary.normalize_annotator_answers
+        self._labels: dict[str, str] = {}
+
+    def label(self, answer: str) -> str:
+        """Return the form under which the vocabulary has `answer`, if it has it at all."""
+        if answer not in self._labels:
+            is_kept = lower_case(answer) in self.ids and needs_its_marks(answer)
+            self._labels[answer] = lower_case(answer) if is_kept else normalize_answer(answer)
+        return self._labels[answer]
+
+    def scores(self, question: Question) -> Mapping[int, float]:
+        if question.scores:
+            # They are sorted so that the highest stands where two answers have one label.
+            pairs = sorted(zip(question.scores, map(self.label, question.answers), strict=True))
+            return {self.ids[a]: score for score, a in pairs if score and a in self.ids}
+        if len(question.answers) == 1:
+            return self.votes(question)
+        counts = self.votes(question) if self._normalizes else self._count(question.answers)
+        return {answer: min(1, 3 * n / 10) for answer, n in counts.items()}
+
+    def votes(self, question: Question) -> Mapping[int, float]:
+        """Return how many annotators gave each answer. Given scores stand in for their number."""
+        if question.scores:
+            return self.scores(question)
+        return self._count(map(self.label, question.answers))
+
+    def _count(self, answers: Iterable[str]) -> Counter[int]:
+        ids = self.ids
+        return Counter([ids[answer] for answer in answers if answer in ids])
 
 
 @dataclass(frozen=True)
@@ -138,19 +192,10 @@ def encode(
     answer_types: Sequence[str],
 ) -> Split:
     tokens, lengths = encode_text([question.text for question in questions], vocabulary)
-    answer_ids = positions(vocabulary.answers)
+    labeller = Labeller(vocabulary)
 
     def index(values: Iterable[str], names: Sequence[str]) -> np.ndarray:
         return np.fromiter(map(positions(names).__getitem__, values), np.int32, len(questions))
-
-    def count(answers: Iterable[str]) -> Counter[int]:
-        return Counter(answer_ids[answer] for answer in answers if answer in answer_ids)
-
-    def scores(question: Question) -> dict[int, float]:
-        single = len(question.answers) == 1
-        normalize = single or vocabulary.normalize_annotator_answers
-        counts = count(map(normalize_answer, question.answers) if normalize else question.answers)
-        return {answer: 1 if single else min(1, 3 * n / 10) for answer, n in counts.items()}
 
     return Split(
         tokens=tokens,
@@ -159,8 +204,8 @@ def encode(
         images=index((q.image for q in questions), images),
         question_types=index((q.question_type for q in questions), question_types),
         answer_types=index((q.answer_type for q in questions), answer_types),
-        labels=SparseRows.from_dicts(map(scores, questions)),
-        votes=SparseRows.from_dicts(count(map(normalize_answer, q.answers)) for q in questions),
+        labels=SparseRows.from_dicts(map(labeller.scores, questions)),
+        votes=SparseRows.from_dicts(map(labeller.votes, questions)),
     )
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import Vocabulary
+from raygge.errors import UnsuitedDataError
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class DataInfo:
     @classmethod
     def of(cls, dataset: Dataset) -> "DataInfo":
         train, images, embeddings = dataset.split("train"), dataset.images, dataset.embeddings
+        if not len(train.labels.values):
+            raise UnsuitedDataError(
+                f"no training question of {dataset.path.parent} has an answer that scores, so "
+                "nothing can be learnt. Import it again with --normalize-annotator-answers, or "
+                "with a lower --min-answer-count."
+            )
         hints = dataset.hints("train")
         shape = len(dataset.question_types), len(dataset.vocabulary.answers)
         scores = train.labels.sum_by(train.question_types, shape)

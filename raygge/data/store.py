@@ -10,11 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from raygge.data.encoding import Split, Vocabulary, encode
-from raygge.data.records import ImageStream, Question
+from raygge.data.encoding import Split, Vocabulary, encode, positions
+from raygge.data.records import ImageStream, Question, Written
 from raygge.files import atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "dataset.h5"
 TEST_SETS = "test_sets"
 """The folder beside a store in which each further test set has a store of its own."""
@@ -90,15 +90,23 @@ def write_unsealed(
             _write_images(file.create_group("images"), images)
 
 
-def seal(path: Path, source: Mapping[str, Any]) -> None:
+def seal(path: Path, source: Mapping[str, Any], written: Written | None = None) -> None:
     # The long read is done without write access, so a kill during it cannot hurt the file.
     with h5py.File(path, "r", locking=False) as file:
         digest = fingerprint(file)
     with h5py.File(path, "r+", locking=False) as file:
         file.attrs["source"] = json.dumps(source)
         file.attrs["fingerprint"] = digest
-        # Version 2 adds only `dev`, so earlier releases can still read any other store.
-        file.attrs["format_version"] = FORMAT_VERSION if "splits/dev" in file else 1
+        if written:
+            file.attrs["written"] = json.dumps(vars(written), separators=(",", ":"))
+        file.attrs["format_version"] = _version(file)
+
+
+def _version(file: h5py.File) -> int:
+    """Return the lowest version that can hold the store, so that earlier releases read most."""
+    if any("records/scores" in split for split in file["splits"].values()):
+        return 3
+    return 2 if "splits/dev" in file else 1
 
 
 def fingerprint(file: h5py.File, blank: Collection[str] = ()) -> str:
@@ -131,6 +139,8 @@ def _write_split(group: h5py.Group, questions: Sequence[Question], split: Split)
                 group[f"{name}/{part}"] = array
     for name in ("id", "text", "answers", "best_answer"):
         _write_json(group, f"records/{name}", [getattr(question, name) for question in questions])
+    if any(question.scores for question in questions):
+        _write_json(group, "records/scores", [question.scores for question in questions])
     if names := sorted({name for question in questions for name, _ in question.kept}):
         kept = [dict(question.kept) for question in questions]
         _write_json(group, "records/kept", {n: [own.get(n) for own in kept] for n in names})
@@ -152,6 +162,9 @@ def _write_images(group: h5py.Group, images: ImageStream) -> None:
     offsets = np.concatenate([[0], np.cumsum(images.counts)]).astype(np.int64)
     total = int(offsets[-1])
     group["offsets"] = offsets
+    if images.classes:
+        _write_json(group.file, "names/classes", names := sorted(set(images.classes)))
+        group["classes"] = np.fromiter(map(positions(names).get, images.classes), np.int32, total)
     features = _reserve(group, "features", (total, images.feature_size), images.dtype)
     boxes = _reserve(group, "boxes", (total, 4), "float32") if images.has_boxes else None
     if images.blocks is None:

@@ -23,6 +23,7 @@ from raygge.storage import Location
 T = TypeVar("T")
 
 _ATTEMPTS = 3
+_HEADER = ("format_version", "fingerprint")
 
 
 class Stamp(NamedTuple):
@@ -44,7 +45,7 @@ class StoreFile:
         """Open `path`. A `fingerprint` is what it must hold, and did hold at `stamp`."""
         self.path, self.fingerprint = path, fingerprint
         self.stamp = stamp or self._look()
-        attributes = self.read(lambda file: dict(file.attrs))
+        attributes = self.read(lambda file: {n: file.attrs[n] for n in _HEADER if n in file.attrs})
         version = np.asarray(attributes.get("format_version")).item()
         check_format(self.place, version, store.FORMAT_VERSION)
         with reading(self.place):

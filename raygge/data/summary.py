@@ -1,14 +1,15 @@
 """What `raygge data info` reports. Shares and scores are in percent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from raygge.data.dataset import Dataset
+from raygge.data.encoding import Labeller
 from raygge.data.records import Question
-from raygge.data.text import normalize_answer, tokenize
+from raygge.data.text import tokenize
 from raygge.data.views import held_out
 
 Priors = Mapping[str, Counter[str]]
@@ -18,7 +19,8 @@ Priors = Mapping[str, Counter[str]]
 def summarize(dataset: Dataset) -> dict[str, Any]:
     dataset = held_out(dataset)
     questions = {name: dataset.questions(name) for name in dataset.sizes}
-    priors = {name: answer_priors(found) for name, found in questions.items()}
+    label, classes = Labeller(dataset.vocabulary).label, dataset.region_classes()
+    priors = {name: answer_priors(found, label) for name, found in questions.items()}
     images, embeddings = dataset.images, dataset.embeddings
     return {
         "directory": str(dataset.path.parent),
@@ -34,19 +36,20 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "feature_size": images.features.shape[1] if images else 0,
         "dtype": str(images.features.dtype) if images else None,
         "boxes": images is not None and images.boxes is not None,
+        "region_classes": 0 if classes is None else len(set(classes) - {""}),
         "embedding_size": None if embeddings is None else embeddings.shape[1],
         "nouns": dataset.has_nouns,
-        "shared": _shared(questions["train"] + questions["val"], questions["test"]),
+        "shared": _shared(questions["train"] + questions["val"], questions["test"], label),
         "priors": _commonest_priors(priors["train"], priors["test"]),
         "source": dataset.source,
     }
 
 
-def answer_priors(questions: Sequence[Question]) -> Priors:
+def answer_priors(questions: Sequence[Question], label: Callable[[str], str]) -> Priors:
     priors: dict[str, Counter[str]] = defaultdict(Counter)
     for question in questions:
         if question.best_answer is not None:
-            priors[question.question_type][normalize_answer(question.best_answer)] += 1
+            priors[question.question_type][label(question.best_answer)] += 1
     return dict(priors)
 
 
@@ -87,13 +90,15 @@ def _split_summary(dataset: Dataset, name: str, priors: Priors, train: Priors) -
     }
 
 
-def _shared(train: Sequence[Question], test: Sequence[Question]) -> dict[str, Any]:
+def _shared(
+    train: Sequence[Question], test: Sequence[Question], label: Callable[[str], str]
+) -> dict[str, Any]:
     """What test repeats from train and validation."""
 
     def record(question: Question) -> tuple[str, ...]:
         return (
             question.image,
-            normalize_answer(question.best_answer or ""),
+            label(question.best_answer or ""),
             *tokenize(question.text),
         )
 

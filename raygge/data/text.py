@@ -19,6 +19,7 @@ _TOKEN_RULES = (
 )
 _DIGIT_COMMA = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
+_SIGN = re.compile(r"(?<!\S)([-+]|[<>]=? ?)\.?\d|\w[-+]+$")
 
 
 def tokenize(question: str) -> list[str]:
@@ -49,3 +50,13 @@ def normalize_words(answer: str) -> str:
 def normalize_answer(answer: str) -> str:
     """The form in which answers enter the vocabulary. It may be empty."""
     return normalize_words(normalize_punctuation(answer))
+
+
+def needs_its_marks(answer: str) -> bool:
+    """Return whether normalising would drop a sign, as of "-5" or "B+", or leave nothing of "A"."""
+    return bool(_SIGN.search(answer)) or not normalize_answer(answer)
+
+
+def lower_case(answer: str) -> str:
+    """Return the form in which an answer that needs its marks enters a vocabulary."""
+    return " ".join(answer.lower().split())

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from raygge.config import Settings, Spec, flatten, validate
 from raygge.errors import InputError, unknown
 from raygge.files import check_format
+from raygge.search.other_sweepers import refuse_other_sweepers
 from raygge.search.ranges import Range
 from raygge.training.presets import PRESETS
 
@@ -57,6 +58,7 @@ class Sections(NamedTuple):
 def parse_space(content: dict[str, Any], presets: Sequence[str], generated: bool) -> Sections:
     """Return what applies under `presets`, on real or on `generated` data."""
     content = lower_keys(content)
+    refuse_other_sweepers(content)
     check_format("the space", content.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     file = validate(_File, content)
     blocks = {}

@@ -51,6 +51,8 @@ class Checkpoint:
     """The scores of `weights`, once the run has ended."""
     trained_on: Tensor | None = None
     """The `overlap.train_hashes` of the run. Only final models have them, and not older ones."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """The `answer_spellings` of its dataset. These too are only in newer final models."""
 
     def method(self, code: Sequence[str] = ()) -> Method:
         """The trained method, in eval mode on the CPU.
@@ -87,6 +89,7 @@ class Checkpoint:
             "fingerprint": self.fingerprint,
             "history": self.history,
             "metrics": self.metrics,
+            "spellings": self.spellings,
         }
         parts = {
             "weights": self.weights,
@@ -130,6 +133,7 @@ class Checkpoint:
             selected=section(tensors, "selected"),
             metrics=header["metrics"],
             trained_on=tensors.get("trained_on.questions"),
+            spellings=header.get("spellings", {}),
         )
 
 

@@ -107,6 +107,7 @@ def fit(
         selected={},
         metrics=metrics,
         trained_on=torch.tensor(train_hashes(dataset)),
+        spellings=dataset.answer_spellings(),
     )
     if directory:
         checkpoint.keep(final, directory)

@@ -33,8 +33,9 @@ def scorecard(
     soft = arrays.labels.at(found.answers)
     forms = {"": soft}
     # Leaving one annotator out means nothing where there is only one.
-    if all(len(question.answers) > 1 for question in questions):
-        texts = (dataset.vocabulary.answers[answer] for answer in found.answers)
+    if all(question.has_annotators for question in questions):
+        # These are the texts that `predict` writes for the official evaluator.
+        texts = map(dataset.spelt_answers().__getitem__, found.answers)
         forms["official/"] = np.array(
             [official_score(t, q.answers, evaluator) for t, q in zip(texts, questions, strict=True)]
         )

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Picture(NamedTuple):
     features: np.ndarray  # (K, D)
     boxes: np.ndarray | None = None  # (K, 4) as fractions of the image
+    classes: list[str] | None = None
 
 
 class Reply(NamedTuple):
@@ -39,6 +40,7 @@ class TrainedModel:
         saved = checkpoint.find(path)
         self.data, self.fingerprint = saved.data, saved.fingerprint
         self.settings, self._trained_on = saved.settings, saved.trained_on
+        self._spellings = saved.spellings
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.method = saved.method(code).to(self._device)
         self.needs_images = self.method.needs_images
@@ -78,6 +80,11 @@ class TrainedModel:
             raise InputError(f"the {split} split of {view.path.parent} is empty.")
         return predict_split(self.method, view, split, self.settings["train.batch_size"])
 
+    def answers(self, view: Dataset, split: str) -> list[str]:
+        """Return the answer to each question, spelt as this data or the model's own spells it."""
+        names = view.spelt_answers(self._spellings)
+        return [names[answer] for answer in self.predict(view, split).answers]
+
     def look_at(self, path: Path, image_model: str | None = None) -> Picture:
         """The features of an image file, made as those of the training data were."""
         if (name := image_model or self.data.image_model) is None:
@@ -99,7 +106,7 @@ class TrainedModel:
         if not (words := tokenize(question)):
             raise InputError("the question is empty.")
         self._check(picture, "the input")
-        features, boxes = picture or Picture(np.zeros((0, 0)))
+        features, boxes, _ = picture or Picture(np.zeros((0, 0)))
         weight = next(self.method.parameters())
 
         def batch_of_one(array: np.ndarray) -> torch.Tensor:
@@ -112,8 +119,9 @@ class TrainedModel:
         scores, attention = self.method.predict(inputs)
         # Stable, so that the first is the arg-max that a split's prediction takes.
         best = scores[0].argsort(descending=True, stable=True)[:top].tolist()
+        found = [(vocabulary.answers[answer], float(scores[0, answer])) for answer in best]
         return Reply(
-            [(vocabulary.answers[answer], float(scores[0, answer])) for answer in best],
+            [(self._spellings.get(answer, answer), score) for answer, score in found],
             None if attention is None else attention[0].cpu().numpy(),
             sorted(set(words).difference(vocabulary.words)),
         )

@@ -76,7 +76,7 @@ FORMS = {
     "other usual names": json.dumps(
         renamed(lambda key: {"question_id": "qid", "image_id": "img_id"}.get(key, key))
     ),
-    "ids as text": edited(question_id=" 0{} ".format, image_id="{}.0".format),
+    "ids as text": edited(question_id=" {} ".format, image_id="0{}.0".format),
     "file names": edited(image_id="COCO_val2014_{:012}.JPG".format),
     "answers as numbers": edited(answer=lambda a: {"2": 2, "3": 3.0, "yes": True}.get(a, a)),
     "spaces and case": edited(

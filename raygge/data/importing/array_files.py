@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from raygge.data.importing.boxes import BOX_NAMES, SIZE_IS_UNKNOWN, Size, as_fractions, lacks_size
-from raygge.data.importing.names import image_key
+from raygge.data.importing.names import image_key, image_name
 from raygge.data.importing.pickles import load_pickle
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Regions, Source
@@ -36,7 +36,7 @@ class ArrayFileSource(Source):
         self._files: list[tuple[str, Path]] = []
 
     def add(self, path: Path, folder: Path) -> None:
-        self._files.append((image_key(path.relative_to(folder).as_posix()), path))
+        self._files.append((image_name(path.relative_to(folder).as_posix()), path))
 
     def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
         files = [(key, path, _npy_shape(path)) for key, path in self._files if is_wanted(key)]
@@ -45,14 +45,14 @@ class ArrayFileSource(Source):
         for key, path, shape in files:
             # An unreadable file among boxes is damage to its image, not a rival for its features.
             if path.parent in box_folders and (shape is None or shape[1:] == (4,)):
-                box_files[key.rpartition("/")[2]].append(path)
+                box_files[image_key(key).rpartition("/")[2]].append(path)
             else:
                 wanted.append((key, path))
         guessed = None
         with reporter.step("Scanning feature files", len(wanted)) as advance:
             for key, path in wanted:
                 advance(1)
-                partners = box_files.get(key.rpartition("/")[2], [])
+                partners = box_files.get(image_key(key).rpartition("/")[2], [])
                 if len(partners) > 1:
                     partners = [p for p in partners if p.parent.name == path.parent.name]
                 box_path = partners[0] if partners else None

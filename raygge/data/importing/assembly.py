@@ -9,17 +9,17 @@ import numpy as np
 
 from raygge import __version__
 from raygge.data import store
-from raygge.data.encoding import Vocabulary, collect_answers, collect_words
+from raygge.data.encoding import Vocabulary, collect_words
 from raygge.data.importing.draft import Draft
 from raygge.data.importing.features import Located
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.splitting import ValBy, carve_validation, note_shortfall
-from raygge.data.records import ImageStream, Question
-from raygge.data.text import normalize_answer, tokenize
+from raygge.data.importing.vocabularies import note_poor_fit, with_answers
+from raygge.data.records import ImageStream, Question, Written
+from raygge.data.splits import in_order
 from raygge.errors import InputError, some
 
 _BYTES_PER_QUESTION = 400  # VQA v2 takes about half of this
-_SAMPLE_SIZE = 2000
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,9 @@ class Contents:
     mark_nouns: Callable[[Sequence[Question], int], np.ndarray] | None
     """Gives the noun mask of these questions, for this many tokens."""
     origin: Mapping[str, Any]
+    written: Written | None
+    names_the_best: bool
+    """Whether the data gives a best answer beside its annotators', as VQA's does."""
 
 
 def assemble(contents: Contents, options: Options, draft: Draft, reporter: Reporter) -> None:
@@ -70,14 +73,13 @@ def assemble(contents: Contents, options: Options, draft: Draft, reporter: Repor
         train, val = contents.splits["train"], contents.splits.get("val")
         if val is None:
             train, val = carve_validation(train, options.val_fraction, options.val_by, options.seed)
-        if options.min_answer_count is None:
-            is_single = all(len(question.answers) == 1 for question in train)
-            options = dataclasses.replace(options, min_answer_count=1 if is_single else 9)
-        vocabulary = _vocabulary(train, everything, options)
+        vocabulary, options = _vocabulary(contents, train, options, reporter)
     if options.val_by == "groups" and "val" not in contents.splits:
         note_shortfall((train, val), options.val_fraction, "validation", reporter)
-    _note_poor_fit(train, vocabulary, reporter)
     splits = {**contents.splits, "train": train, "val": val}
+    # The order decides how a text-only set numbers its images, and so its fingerprint.
+    splits = {name: splits[name] for name in in_order(splits)}
+    note_poor_fit(splits, vocabulary, reporter)
     embeddings = contents.embed(vocabulary.words) if contents.embed else None
     nouns = None
     if mark := contents.mark_nouns:
@@ -93,46 +95,42 @@ def assemble(contents: Contents, options: Options, draft: Draft, reporter: Repor
             hints=dict.fromkeys(splits, contents.hints) if contents.hints else None,
             nouns=nouns,
         )
-    draft.finish(images, {"raygge": __version__, **contents.origin, **dataclasses.asdict(options)})
+    source = {"raygge": __version__, **contents.origin, **dataclasses.asdict(options)}
+    draft.finish(images, source, contents.written and contents.written.about(everything))
+
+
+def image_layout(
+    images: Mapping[str, Located], shared: Sequence[str], has_boxes: bool, dtype: str
+) -> ImageStream:
+    """Lay out `images`, and after them the `shared` ones, whose regions another store holds."""
+    entries = [located.entry for located in images.values()]
+    counts = [entry.regions for entry in entries] + [0] * len(shared)
+    has_classes = all(entry.classes for entry in entries)
+    classes = [name for entry in entries for name in entry.classes] if has_classes else None
+    size = entries[0].feature_size
+    return ImageStream([*images, *shared], counts, size, has_boxes, None, dtype, classes)
 
 
 def _layout(images: Mapping[str, Located], dtype: str, reporter: Reporter) -> ImageStream:
-    entries = [located.entry for located in images.values()]
     boxless = [image for image, located in images.items() if not located.entry.has_boxes]
-    if 0 < len(boxless) < len(images):
-        reporter.note(f"No boxes are stored, because these images have none: {some(boxless)}.")
-    counts = [entry.regions for entry in entries]
-    return ImageStream(list(images), counts, entries[0].feature_size, not boxless, None, dtype)
+    unnamed = [image for image, located in images.items() if not located.entry.classes]
+    for kind, lacking in (("boxes", boxless), ("class names", unnamed)):
+        if 0 < len(lacking) < len(images):
+            reporter.note(f"No {kind} are stored, because these images have none: {some(lacking)}.")
+    return image_layout(images, (), not boxless, dtype)
 
 
-def _vocabulary(train: list[Question], everything: list[Question], options: Options) -> Vocabulary:
-    answers = collect_answers(train, options.min_answer_count or 1)
-    if not answers:
-        raise InputError(
-            f"no answer belongs to {options.min_answer_count} of the {len(train):,} training "
-            "questions. Lower --min-answer-count."
-        )
-    return Vocabulary(
-        collect_words(everything if options.question_vocab_splits == "all" else train),
-        answers,
-        options.max_question_length,
-        options.normalize_annotator_answers,
+def _vocabulary(
+    contents: Contents, train: list[Question], options: Options, reporter: Reporter
+) -> tuple[Vocabulary, Options]:
+    """Return the vocabulary, and `options` with what the data has decided."""
+    everything = (question for questions in contents.splits.values() for question in questions)
+    words = collect_words(everything if options.question_vocab_splits == "all" else train)
+    empty = Vocabulary(words, [], options.max_question_length, options.normalize_annotator_answers)
+    is_annotated = any(question.has_annotators for question in train)
+    count = options.min_answer_count or (9 if is_annotated else 1)
+    found = with_answers(empty, train, count, is_annotated and contents.names_the_best, reporter)
+    normalizes = found.normalize_annotator_answers
+    return found, dataclasses.replace(
+        options, min_answer_count=count, normalize_annotator_answers=normalizes
     )
-
-
-def _note_poor_fit(train: list[Question], vocabulary: Vocabulary, reporter: Reporter) -> None:
-    """VQA's conventions suit VQA's files. Say so where they would quietly ruin others."""
-    sample = train[:: max(1, len(train) // _SAMPLE_SIZE)]
-    if 10 * sum(len(tokenize(question.text)) == 1 for question in sample) > len(sample):
-        reporter.note(
-            "Many questions are a single token. Words are split at spaces, so segment languages "
-            "such as Chinese first."
-        )
-    known = set(vocabulary.answers)
-    given = [answer for q in sample if len(q.answers) > 1 for answer in q.answers]
-    lost = [answer for answer in given if answer not in known and normalize_answer(answer) in known]
-    if not vocabulary.normalize_annotator_answers and 20 * len(lost) > len(given):
-        reporter.note(
-            f"About {len(lost) / len(given):.0%} of the annotators' answers, such as {lost[0]!r}, "
-            "score nothing as written. --normalize-annotator-answers would count them."
-        )

@@ -26,6 +26,7 @@ from raygge.data.importing.features import DamagedImagesError, Located
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Regions, Source
 from raygge.data.outputs import check_not_read
+from raygge.data.records import Written
 from raygge.errors import InputError
 from raygge.files import atomic, put_in_place
 
@@ -56,13 +57,15 @@ class Draft:
                 "with --dtype float16."
             )
 
-    def finish(self, images: Mapping[str, Located], source: Mapping[str, Any]) -> None:
+    def finish(
+        self, images: Mapping[str, Located], source: Mapping[str, Any], written: Written | None
+    ) -> None:
         """Fill the outline with the features of `images`, and move it into place."""
         path = self._adopt_outline()
         if images:
             self._fill(path, images)
         with self._reporter.step("Fingerprinting"):
-            store.seal(path, source)
+            store.seal(path, source, written)
         put_in_place(path, self._directory / store.FILE_NAME)
 
     def _adopt_outline(self) -> Path:

@@ -10,18 +10,17 @@ from pathlib import Path
 from raygge import __version__
 from raygge.data import store
 from raygge.data.dataset import Dataset
+from raygge.data.importing.assembly import image_layout
 from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Located
 from raygge.data.importing.fields import Fields
 from raygge.data.importing.id_lists import read_ids
-from raygge.data.importing.kept_fields import merged
-from raygge.data.importing.names import ImageIndex, image_key
+from raygge.data.importing.names import ImageIndex, match_ids
 from raygge.data.importing.question_types import NO_TYPE, fill_question_types
 from raygge.data.importing.questions import QuestionReader
 from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.streams import files_at
-from raygge.data.importing.tables import read_records
-from raygge.data.records import ImageStream, Question
+from raygge.data.importing.tables import question_files, read_records
+from raygge.data.records import ImageStream, Question, Written, merged
 from raygge.data.splits import check_test_set_name
 from raygge.errors import InputError, some
 
@@ -37,7 +36,7 @@ def parse_test_sets(flags: Sequence[str]) -> dict[str, list[Path]]:
         if not file:
             raise InputError(f"--test-set {flag!r}: write NAME=FILE, as in tail=tail.json.")
         check_test_set_name(name)
-        files_at(path := Path(file).expanduser())
+        question_files(path := Path(file).expanduser())
         found[name].append(path)
     return dict(found)
 
@@ -48,26 +47,35 @@ def read_test_set(
     fields: Fields,
     reader: QuestionReader,
     reporter: Reporter,
-) -> list[Question]:
-    """Read questions of its own, or a part of `test` given as questions or as ids."""
+    text_ids: bool,
+) -> tuple[list[Question], Written]:
+    """Read questions of its own, or a part of `test` given as questions or as ids.
+
+    `text_ids` tells whether the ids of `test` were texts.
+    """
     if any(_holds_questions(path, fields) for path in paths):
         by_text = {(question.image, question.text): question for question in test}
         by_id = {(question.id, question.image, question.text): question for question in test}
         found = []
-        for own in reader.read(paths):
+        for own in reader.read(paths, "test"):
             twin = by_id.get((own.id, own.image, own.text)) or by_text.get((own.image, own.text))
-            if twin and (not own.answers or own.answers == twin.answers):
+            if twin and (
+                not own.answers or (own.answers, own.scores) == (twin.answers, twin.scores)
+            ):
                 own = dataclasses.replace(twin, id=own.id, kept=merged(twin.kept, own.kept))
             found.append(own)
+        text_ids = reader.has_text_ids
     else:
         known = {question.id for question in test}
         listed = dict.fromkeys(key for path in paths for key in read_ids(path, known, fields))
-        if absent := [key for key in listed if key not in known]:
+        chosen = match_ids(listed, known, some(paths))
+        if absent := [key for key in listed if key not in chosen]:
             raise InputError(
                 f"{len(absent):,} of the {len(listed):,} ids in {some(paths)} belong to no test "
                 f"question: {some(absent)}. List ids from --test, or give whole questions."
             )
-        if not (found := [question for question in test if question.id in listed]):
+        wanted = set(chosen.values())
+        if not (found := [question for question in test if question.id in wanted]):
             raise InputError(f"found neither questions nor question ids in {some(paths)}.")
         reporter.note(
             f"{some(paths)}: read as the ids of {len(found):,} test questions. If it holds "
@@ -78,13 +86,14 @@ def read_test_set(
             f"{len(unlabelled):,} of the {len(found):,} questions of {some(paths)} have no answer: "
             f"{some(unlabelled)}. Give their annotations in another --test-set of the same name."
         )
-    return found
+    return found, Written(reader.images.written, text_ids)
 
 
 def add_test_set(
     dataset: Dataset,
     name: str,
     questions: Sequence[Question],
+    written: Written,
     aliases: Mapping[str, str],
     locate: Locate,
     overwrite: bool,
@@ -117,14 +126,15 @@ def add_test_set(
                 reporter.note(f"Left out {dropped:,} of {len(questions):,} questions of {name}.")
             questions = kept
         store.write_unsealed(draft.outline, {"test": questions}, dataset.vocabulary, images=layout)
-        draft.finish(new, {"raygge": __version__, "extends": dataset.fingerprint})
+        source = {"raygge": __version__, "extends": dataset.fingerprint}
+        draft.finish(new, source, written.about(questions))
 
 
 def _holds_questions(path: Path, fields: Fields) -> bool:
-    for file in files_at(path):
+    for file in question_files(path):
         with contextlib.suppress(InputError):  # a bare list of ids has no records
-            for _, record in read_records(file, fields):
-                if "question" in fields.among(tuple(record)):
+            for found in read_records(file, fields):
+                if "question" in fields.among(tuple(found.record)):
                     return True
                 break
     return False
@@ -135,7 +145,7 @@ def _with_known_names(
 ) -> list[Question]:
     """Images take the dataset's names for them, and each question a type that has a prior."""
     known, stored = set(dataset.question_types), set(dataset.image_ids)
-    index = ImageIndex((image_key(image), image) for image in dataset.image_ids)
+    index = ImageIndex((image, image) for image in dataset.image_ids)
 
     def renamed(question: Question) -> Question:
         image, kind = question.image, question.question_type
@@ -172,6 +182,4 @@ def _layout(dataset: Dataset, new: Mapping[str, Located], shared: Sequence[str])
                 f"the dataset's regions have {size} features{' and a box' * has_boxes}, unlike "
                 f"those of image {image} in {entry.path}. Use features of the same kind."
             )
-    counts = [located.entry.regions for located in new.values()] + [0] * len(shared)
-    dtype = dataset.images.features.dtype.name
-    return ImageStream([*new, *shared], counts, size, has_boxes, None, dtype)
+    return image_layout(new, shared, has_boxes, dataset.images.features.dtype.name)

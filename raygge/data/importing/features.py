@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raygge.data.importing.names import ImageIndex
+from raygge.data.importing.names import ImageIndex, image_key
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Source
 from raygge.errors import InputError, some
@@ -55,11 +55,8 @@ def locate(
     found, damaged, missing, repeated = {}, {}, [], []
     for image, (name, alias) in names.items():
         matches = index.find(name) or index.find(alias)
-        if len({match.entry.key for match in matches}) > 1:
-            raise InputError(
-                f"image {image} could be any of {some(match.entry.path for match in matches)}. "
-                "Give the folder that holds the right one, or put its folder in the records."
-            )
+        if len(matches) > 1:
+            _check_same(image, matches)
         sound = [match for match in matches if not match.entry.damage]
         if sound:
             found[image] = sound[0]
@@ -86,6 +83,18 @@ def locate(
     _check_distinct(found, aliases)
     _check_sizes(found)
     return found
+
+
+def _check_same(image: str, matches: Sequence[Located]) -> None:
+    """Two sources may spell one image differently, but two spellings in one are two images."""
+    spellings = {(match.source, match.entry.key) for match in matches}
+    keys, sources = {image_key(key) for _, key in spellings}, {source for source, _ in spellings}
+    if len(keys) > 1 or len(spellings) > len(sources):
+        cases = some(f"{match.entry.key} in {match.entry.path}" for match in matches)
+        raise InputError(
+            f"image {image} could be any of {cases}. Give the folder that holds the right one, put "
+            "its folder in the records, or rename those that differ only in zeros or capitals."
+        )
 
 
 def _check_distinct(found: Mapping[str, Located], aliases: Mapping[str, str]) -> None:

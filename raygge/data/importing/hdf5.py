@@ -10,7 +10,7 @@ import numpy as np
 
 from raygge.data.importing.boxes import BOX_NAMES, SIZE_IS_UNKNOWN, Size, as_fractions, lacks_size
 from raygge.data.importing.mappings import read_values
-from raygge.data.importing.names import id_key, image_key
+from raygge.data.importing.names import id_key, image_name
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Regions, Source
 from raygge.data.importing.streams import File
@@ -67,14 +67,14 @@ class Hdf5Source(Source):
 
     def _rows(self, layout: "_Layout") -> list[tuple[str, int]]:
         if self.index is None and layout.ids is not None:
-            return [(image_key(name), row) for row, name in enumerate(layout.ids[:].tolist())]
+            return [(image_name(name), row) for row, name in enumerate(layout.ids[:].tolist())]
         index = self.index or self._index_beside()
         values = read_values(index)
         if len(values) == 1 and isinstance(values[0], list):
-            values = [{image_key(name): row for row, name in enumerate(values[0])}]
+            values = [{image_name(name): row for row, name in enumerate(values[0])}]
         if not all(isinstance(value, dict) for value in values):
             raise InputError(f'{index} should map image ids to rows, as in {{"9": 0}}.')
-        rows = [(image_key(key), id_key(row)) for value in values for key, row in value.items()]
+        rows = [(image_name(key), id_key(row)) for value in values for key, row in value.items()]
         uses = Counter(row for _, row in rows)
         if wrong := [
             k for k, r in rows if not r.isdecimal() or int(r) >= len(layout) or uses[r] > 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from raygge.data.importing.features import Located
 from raygge.data.importing.mappings import read_values
-from raygge.data.importing.names import id_key
+from raygge.data.importing.names import id_text, match_ids
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.streams import File, files_at
 from raygge.data.records import Question
@@ -27,7 +27,8 @@ def read_hints(
     for file in (file for path in paths for file in files_at(path)):
         with reporter.step(f"Reading {file.name}"):
             given = _entries(file)
-            found = _check(file, [(key, hint) for key, hint in given if key in regions], regions)
+            owners = match_ids(dict(given), regions, file)
+            found = _check(file, [(owners[k], hint) for k, hint in given if k in owners], regions)
         if not found:
             raise InputError(
                 f"{file} has a hint for none of the questions. Its ids are "
@@ -52,7 +53,7 @@ def _entries(file: File) -> list[tuple[str, object]]:
     values = read_values(file)
     if not all(isinstance(value, dict) for value in values):
         raise InputError(f'{file} should map question ids to hints, as in {{"17": [0, 0.5, 1]}}.')
-    return [(id_key(key), hint) for value in values for key, hint in value.items()]
+    return [(id_text(key), hint) for value in values for key, hint in value.items()]
 
 
 def _check(

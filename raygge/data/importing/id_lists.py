@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from raygge.data.importing.arrow_files import arrow_records, is_arrow
 from raygge.data.importing.fields import Fields
 from raygge.data.importing.mappings import is_mapping, read_values
-from raygge.data.importing.names import id_key
+from raygge.data.importing.names import id_text, match_ids
 from raygge.data.importing.splitting import Parts, partition
 from raygge.data.importing.streams import File, files_at
 from raygge.data.records import Question
@@ -21,7 +22,8 @@ from raygge.errors import InputError, some
 def split_by_ids(questions: Sequence[Question], path: Path, fields: Fields) -> Parts:
     known = {question.id for question in questions}
     listed = dict.fromkeys(read_ids(path, known, fields))
-    if absent := [key for key in listed if key not in known]:
+    chosen = match_ids(listed, known, path)
+    if absent := [key for key in listed if key not in chosen]:
         raise InputError(
             f"{len(absent):,} of the {len(listed):,} ids in {path} belong to no question: "
             f"{some(absent)}. Pass both the train and the val files of the release that the list "
@@ -30,7 +32,8 @@ def split_by_ids(questions: Sequence[Question], path: Path, fields: Fields) -> P
     if not 0 < len(listed) < len(known):
         amount = "every question, which leaves none for train" if listed else "no question ids"
         raise InputError(f"{path} lists {amount}. Give the ids of the test questions.")
-    return partition(questions, lambda question: question.id in listed)
+    test_ids = set(chosen.values())
+    return partition(questions, lambda question: question.id in test_ids)
 
 
 def read_ids(path: Path, known: set[str], fields: Fields) -> Iterator[str]:
@@ -40,17 +43,21 @@ def read_ids(path: Path, known: set[str], fields: Fields) -> Iterator[str]:
 
 
 def _ids(file: File, known: set[str], fields: Fields) -> Iterator[str]:
-    if not is_mapping(file):
+    if is_arrow(file):
+        values: list[Any] = [[record for record, _ in arrow_records(file, fields)]]
+    elif is_mapping(file):
+        values = read_values(file)
+    else:
         yield from _text_ids(file.read_text(), known, fields)
         return
-    for value in read_values(file):
+    for value in values:
         for item in _items(value, fields):
             if isinstance(item, dict):
-                item = item.get(fields.among(tuple(map(str, item))).get("question_id"))
+                item = fields.values(item).get("question_id")
             if not isinstance(item, int | float | str | bytes):
                 raise InputError(f"{file} should be a list of question ids, or be keyed by them.")
             try:
-                yield id_key(item)
+                yield id_text(item)
             except InputError as error:
                 raise InputError(f"{file}: {error}") from None
 
@@ -61,7 +68,7 @@ def _items(value: Any, fields: Fields) -> list[Any]:
         return value.ravel().tolist()
     if not isinstance(value, dict):
         return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
-    lists = [v for key, v in value.items() if isinstance(v, list) and not id_key(key).isdecimal()]
+    lists = [v for key, v in value.items() if isinstance(v, list) and not id_text(key).isdecimal()]
     if len(lists) == 1:
         return lists[0]
     return [value] if "question_id" in fields.among(tuple(map(str, value))) else list(value)
@@ -76,7 +83,7 @@ def _text_ids(text: str, known: set[str], fields: Fields) -> Iterator[str]:
         rows = [[text]]
     column, started, numbered = None, False, all(map(str.isdecimal, known))
     for row in rows:
-        cells = [id_key(cell) for cell in row]
+        cells = [id_text(cell) for cell in row]
         if column is not None:
             cells = cells[column : column + 1]
         elif not started and (name := fields.among(tuple(cells)).get("question_id")):
@@ -87,4 +94,4 @@ def _text_ids(text: str, known: set[str], fields: Fields) -> Iterator[str]:
         looks_like_ids = all(map(str.isdecimal, words)) or (len(words) == 1 and not numbered)
         started = started or any(cell in known for cell in cells) or bool(words and looks_like_ids)
         if started:
-            yield from map(id_key, words)
+            yield from map(id_text, words)

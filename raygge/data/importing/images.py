@@ -1,17 +1,23 @@
 """Grid features from raw images, by a pretrained vision model."""
 
+import abc
+import io
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 
+from raygge.data.importing.arrow_files import Inside, arrow_records, read_images
+from raygge.data.importing.fields import Fields
 from raygge.data.importing.names import IMAGE_SUFFIXES, image_key
+from raygge.data.importing.question_images import QuestionImages
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Regions, Source
-from raygge.data.importing.streams import files_under
+from raygge.data.importing.streams import File, files_under
 from raygge.errors import InputError
 
 try:
@@ -26,6 +32,8 @@ except ImportError as error:
 
 SIDE, GRID = 224, 6
 _BATCH_SIZE = 16
+# A model with one of these settings returns tokens that it has learnt, which stand for no place.
+_LEARNT_TOKENS = ("num_queries", "num_detection_tokens", "is_encoder_decoder")
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 CELLS = np.array(
     [[x, y, x + 1, y + 1] for y in range(GRID) for x in range(GRID)], np.float32
@@ -40,6 +48,10 @@ class GridEncoder:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            vision = getattr(config, "vision_config", config)
+            if any(getattr(vision, setting, None) for setting in _LEARNT_TOKENS):
+                raise ValueError("it is a detector or a decoder, whose outputs are not a grid.")
             model = transformers.AutoModel.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=False
             )
@@ -48,7 +60,8 @@ class GridEncoder:
         except (OSError, ValueError, ImportError) as error:
             raise InputError(
                 f"cannot load the image model {name!r}: {str(error).strip().splitlines()[0]} "
-                "Give --image-model a name on the Hugging Face hub, or a folder that holds a model."
+                "Give --image-model a vision transformer or a convolutional network, as a name on "
+                "the Hugging Face hub or as a folder."
             ) from None
         self._model = getattr(model, "vision_model", model).to(self._device).eval()
         self._mean, self._std = (
@@ -79,16 +92,36 @@ class GridEncoder:
         return torch.nn.functional.adaptive_avg_pool2d(states, GRID).flatten(2).mT.cpu().numpy()
 
 
-class ImageSource(Source):
+class _GridSource(Source):
+    def __init__(self, model: str, reporter: Reporter) -> None:
+        with reporter.step(f"Loading {model}"):
+            self._encoder = GridEncoder(model)
+        # A name does not identify weights: a folder can be rewritten, and a hub model updated.
+        self.recipe = f"{model} {np.abs(self._encoder.probe).mean():.4g}"
+
+    def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
+        files = self._open(entries)
+        while loaded := [load_pixels(file) for file in itertools.islice(files, _BATCH_SIZE)]:
+            pixels = [item for item in loaded if not isinstance(item, str)]
+            features = iter(self._encoder.encode(pixels) if pixels else ())
+            for item in loaded:
+                yield item if isinstance(item, str) else Regions(next(features), CELLS)
+
+    def _entry(self, key: str, path: Path, position: int = 0) -> Entry:
+        return Entry(key, path, position, GRID * GRID, self._encoder.probe.shape[2], has_boxes=True)
+
+    @abc.abstractmethod
+    def _open(self, entries: Sequence[Entry]) -> Iterator[Path | IO[bytes]]:
+        """Yield the image file of each entry."""
+
+
+class FolderSource(_GridSource):
     def __init__(self, folder: Path, model: str, reporter: Reporter) -> None:
         self._folder = folder
         self._paths = [p for p in files_under(folder) if p.suffix.lower() in IMAGE_SUFFIXES]
         if not self._paths:
             raise InputError(f"there are no images in {folder}. Give --images a folder of them.")
-        with reporter.step(f"Loading {model}"):
-            self._encoder = GridEncoder(model)
-        # A name does not identify weights: a folder can be rewritten, and a hub model updated.
-        self.recipe = f"{model} {np.abs(self._encoder.probe).mean():.4g}"
+        super().__init__(model, reporter)
 
     def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
         seen: dict[str, Path] = {}
@@ -99,18 +132,42 @@ class ImageSource(Source):
                         f"{seen[key]} and {path} are both image {key}, since names are compared "
                         "without endings, capitals or leading zeros. Rename or remove one."
                     )
-                yield Entry(key, path, 0, GRID * GRID, self._encoder.probe.shape[2], has_boxes=True)
+                yield self._entry(key, path)
 
-    def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
-        for start in range(0, len(entries), _BATCH_SIZE):
-            loaded = [load_pixels(entry.path) for entry in entries[start : start + _BATCH_SIZE]]
-            pixels = [item for item in loaded if not isinstance(item, str)]
-            features = iter(self._encoder.encode(pixels) if pixels else ())
-            for item in loaded:
-                yield item if isinstance(item, str) else Regions(next(features), CELLS)
+    def _open(self, entries: Sequence[Entry]) -> Iterator[Path]:
+        return (entry.path for entry in entries)
 
 
-def load_pixels(path: Path) -> np.ndarray | str:
+class TableSource(_GridSource):
+    """Reads the images inside Parquet and Arrow files, in one pass over each."""
+
+    def __init__(self, images: Mapping[str, Inside], model: str, reporter: Reporter) -> None:
+        self._images = sorted(images.items(), key=lambda item: (str(item[1].file), item[1].row))
+        super().__init__(model, reporter)
+
+    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+        for position, (key, image) in enumerate(self._images):
+            if is_wanted(key):
+                yield self._entry(key, image.file.path, position)
+
+    def _open(self, entries: Sequence[Entry]) -> Iterator[IO[bytes]]:
+        images = (self._images[entry.position][1] for entry in entries)
+        for (file, column), own in itertools.groupby(images, lambda i: (i.file, i.column)):
+            yield from map(io.BytesIO, read_images(file, column, [image.row for image in own]))
+
+
+def images_in_table(file: File) -> dict[str, Inside]:
+    """Return the images of a table that has no questions, in which `id` is the image's."""
+    fields, images = Fields(), QuestionImages()
+    for record, inside in arrow_records(file, fields):
+        values = fields.values(record)
+        images.key({"image_id": values.get("question_id"), **values}, inside)
+    if not images.inside:
+        raise InputError(f"{file} has no column of images. Give --images a folder of them.")
+    return images.inside
+
+
+def load_pixels(path: Path | IO[bytes]) -> np.ndarray | str:
     """(224, 224, 3) bytes, or why the file is unusable."""
     if isinstance(image := open_rgb(path), str):
         return image

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from raygge.data.importing.json_files import is_json, parse_json
 from raygge.data.importing.pickles import UnreadableError, load_pickle
 from raygge.data.importing.streams import File
-from raygge.data.importing.tables import is_json, parse_json
 from raygge.errors import InputError
 from raygge.files import decode, open_text
 
@@ -26,8 +26,7 @@ def is_mapping(file: File) -> bool:
 
 def read_values(file: File) -> list[Any]:
     """Return the one value of a pickle or a JSON file, or the many of JSON Lines."""
-    with file.open() as stream:
-        content = stream.read()
+    content = file.read()
     if not content.strip():
         raise InputError(f"{file} is empty.")
     if is_mapping(file) and not is_pickle(file):

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from raygge.data.dataset import Dataset
+from raygge.data.importing.arrow_files import is_arrow
 from raygge.data.importing.assembly import Contents, Options, assemble
 from raygge.data.importing.draft import Draft, open_draft
 from raygge.data.importing.extra_sets import add_test_set, parse_test_sets, read_test_set
@@ -22,11 +24,14 @@ from raygge.data.importing.questions import QuestionReader
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Source
 from raygge.data.importing.splitting import check_apart
-from raygge.data.importing.streams import files_at, files_under
-from raygge.data.records import Question
+from raygge.data.importing.streams import File, files_at, files_under
+from raygge.data.importing.tables import question_files
+from raygge.data.records import Question, Written
 from raygge.errors import InputError, some
 
 Splits = dict[str, list[Question]]
+
+IMAGE_MODEL = "facebook/dinov2-small"
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Request:
     keep: Sequence[str]
     features: Sequence[Path]
     images: Path | None
-    image_model: str
+    image_model: str | None
     drop_missing: bool
     hints: Sequence[Path]
     glove: Path | None
@@ -57,16 +62,23 @@ class Request:
                     "name the training questions with --train. Without it, only --test-set can be "
                     "added to the dataset in --out."
                 )
-        elif not self.test and not self.test_ids:
-            raise InputError("name the test questions with --test, or their ids with --test-ids.")
         if self.features and self.images:
             raise InputError("pass --features or --images, not both.")
         if self.hints and not (self.features or self.images):
             raise InputError("hints weigh regions, so --hints needs --features or --images.")
-        questions = (*self.train, *self.val, *self.dev, *self.test)
-        for path in (*questions, *self.hints, self.test_ids, self.glove):
-            if path:
-                files_at(path)  # a mistyped path should not wait for the slow steps
+        # A mistyped path should not wait for the slow steps.
+        for path in (*self.train, *self.val, *self.dev, *self.test):
+            question_files(path)
+        for path in filter(None, (*self.hints, self.test_ids, self.glove)):
+            files_at(path)
+        if self.images and not self.images.exists():
+            raise InputError(f"there are no images in {self.images}, which does not exist.")
+
+    def shared(self) -> set[Path]:
+        """Return the paths that stand for several splits, as --train does without --test."""
+        flags = (self.train, self.val, self.dev, self.test or self.train)
+        uses = Counter(path for paths in flags for path in set(paths))
+        return {path for path, count in uses.items() if count > 1}
 
     def inputs(self) -> Iterator[Path]:
         """Yield each file that a flag names, and those within a folder of --features."""
@@ -81,28 +93,30 @@ def import_dataset(
     request: Request, options: Options, out: Path, overwrite: bool, reporter: Reporter
 ) -> None:
     """Make the dataset, unless there is no --train, and then add the further test sets to it."""
-    files, fields = parse_test_sets(request.test_set), Fields(request.field)
-    reader = QuestionReader(fields, reporter, request.keep)
+    files, fields = parse_test_sets(request.test_set), Fields(request.field, request.keep)
+    reader = QuestionReader(fields, reporter, request.shared())
+    aliases = reader.images.aliases
 
-    def read_sets(test: list[Question]) -> Splits:
+    def read_sets(test: list[Question], text_ids: bool) -> dict[str, Any]:
         sets = {
-            name: read_test_set(paths, test, fields, reader, reporter)
+            name: read_test_set(paths, test, fields, reader, reporter, text_ids)
             for name, paths in files.items()
         }
         fields.check_all_used()
-        reader.kept.check_all_used()
         return sets
 
     if request.train:
         with open_draft(out, overwrite, reporter, request.inputs()) as draft:
-            sources = _open_sources(request, reporter)
-            splits = _read_splits(request, reader, fields, reporter)
-            sets = read_sets(splits["test"])
-            contents = _contents(request, splits, reader.image_aliases, sources, reporter)
+            sources = open_sources(request.features)
+            splits, written = _read_splits(request, reader, fields, reporter)
+            sets = read_sets(splits["test"], written.text_ids)
+            sources = sources or _image_sources(request, reader, reporter)
+            contents = _contents(request, splits, written, reader, sources, reporter)
             _assemble(contents, request, options, draft, reporter)
     else:
-        sets = read_sets(Dataset(out).questions("test"))
-        sources = _open_sources(request, reporter)
+        dataset, sources = Dataset(out), open_sources(request.features)
+        sets = read_sets(dataset.questions("test"), (dataset.written("test") or Written()).text_ids)
+        sources = sources or _image_sources(request, reader, reporter)
 
     def locate_new(images: Sequence[str]) -> dict[str, Located]:
         if not sources:
@@ -110,23 +124,16 @@ def import_dataset(
                 f"the dataset has no features for {len(images):,} of the test set's images: "
                 f"{some(images)}. Give them with --features or --images."
             )
-        ours, given = Dataset(out).source.get("image_model"), _image_model(request)
+        ours, given = Dataset(out).source.get("image_model"), _image_model(request, sources)
         if ours != given:
             cure = f"--images and --image-model {ours}" if ours else "--features"
             raise InputError(f"new images need features like the dataset's. Give {cure}.")
-        aliases = reader.image_aliases
         return locate(images, aliases, sources, reporter, drop_missing=request.drop_missing)
 
-    for name, questions in sets.items():
+    for name, (questions, written) in sets.items():
+        inputs = request.inputs()
         add_test_set(
-            Dataset(out),
-            name,
-            questions,
-            reader.image_aliases,
-            locate_new,
-            overwrite,
-            reporter,
-            request.inputs(),
+            Dataset(out), name, questions, written, aliases, locate_new, overwrite, reporter, inputs
         )
 
 
@@ -147,7 +154,8 @@ def _assemble(
 def _contents(
     request: Request,
     splits: Splits,
-    aliases: Mapping[str, str],
+    written: Written,
+    reader: QuestionReader,
     sources: Sequence[Source],
     reporter: Reporter,
 ) -> Contents:
@@ -156,6 +164,7 @@ def _contents(
     images = {}
     if sources:
         wanted = dict.fromkeys(q.image for questions in splits.values() for q in questions)
+        aliases = reader.images.aliases
         images = locate(wanted, aliases, sources, reporter, drop_missing=request.drop_missing)
         splits = _with_images(splits, images, reporter)
     everything = [question for questions in splits.values() for question in questions]
@@ -168,32 +177,55 @@ def _contents(
         read_hints(request.hints, everything, images, reporter) if request.hints else {},
         functools.partial(read_glove, request.glove, reporter=reporter) if request.glove else None,
         mark_nouns if request.nouns else None,
-        origin | {"image_model": _image_model(request)},
+        origin | {"image_model": _image_model(request, sources)},
+        written,
+        reader.names_the_best,
     )
 
 
-def _image_model(request: Request) -> str | None:
-    return request.image_model if request.images else None
+def _image_model(request: Request, sources: Sequence[Source]) -> str | None:
+    return (request.image_model or IMAGE_MODEL) if sources and not request.features else None
 
 
-def _open_sources(request: Request, reporter: Reporter) -> list[Source]:
-    if request.images is None:
-        return open_sources(request.features)
-    from raygge.data.importing.images import ImageSource  # loads torch
+def _image_sources(request: Request, reader: QuestionReader, reporter: Reporter) -> list[Source]:
+    """Return the source of --images, or of the images inside the question files."""
+    inside, place = reader.images.inside, request.images
+    if not place and not (inside and request.image_model):
+        if inside:
+            reporter.note(
+                f"The question files hold {len(inside):,} images, which are left out. To extract "
+                f"their features, name a model, as in --image-model {IMAGE_MODEL}."
+            )
+        return []
+    # This loads torch.
+    from raygge.data.importing.images import FolderSource, TableSource, images_in_table
 
-    return [ImageSource(request.images, request.image_model, reporter)]
+    model = request.image_model or IMAGE_MODEL
+    if place and not any(image.file.path.is_relative_to(place) for image in inside.values()):
+        if place.is_dir() or not is_arrow(File(place)):
+            return [FolderSource(place, model, reporter)]
+        inside = images_in_table(File(place))
+    return [TableSource(inside, model, reporter)]
 
 
 def _read_splits(
     request: Request, reader: QuestionReader, fields: Fields, reporter: Reporter
-) -> Splits:
+) -> tuple[Splits, Written]:
+    offered = reader.divider.offered
     if request.test_ids:
         pooled = reader.read([*request.train, *request.test])
         train, test = split_by_ids(pooled, request.test_ids, fields)
     else:
-        train, test = reader.read(request.train), reader.read(request.test)
-    own = {"val": request.val, "dev": request.dev}
-    splits = {"train": train, "test": test} | {n: reader.read(p) for n, p in own.items() if p}
+        train = reader.read(request.train, "train")
+        if not (paths := request.test or [p for p in request.train if "test" in offered[p]]):
+            raise InputError("name the test questions with --test, or their ids with --test-ids.")
+        test = reader.read(paths, "test")
+    written = Written(reader.images.written, reader.has_text_ids)
+    # A path that gives both train and test gives val too, unless --dev has taken that part.
+    whole = [p for p in request.train if p in (request.test or [p]) and p not in request.dev]
+    val = request.val or [path for path in whole if offered[path] >= {"val", "test"}]
+    own = {"val": val, "dev": request.dev}
+    splits = {"train": train, "test": test} | {n: reader.read(p, n) for n, p in own.items() if p}
     if not request.test_set:
         fields.check_all_used()
     for name, questions in splits.items():
@@ -204,10 +236,10 @@ def _read_splits(
                 f"{some(unlabelled)}. Pass their annotations too, name the key with "
                 "--field answer=NAME, or remove them."
             )
-    if not test[0].answers:
+    if not splits["test"][0].answers:
         reporter.note("The test questions have no answers: they can be predicted, but not scored.")
     check_apart(splits, reporter)
-    return fill_question_types(splits)
+    return fill_question_types(splits), written
 
 
 def _with_images(

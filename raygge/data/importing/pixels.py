@@ -1,12 +1,13 @@
 """Image files, upright and in 8-bit RGB."""
 
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps
 
 
-def open_rgb(path: Path) -> Image.Image | str:
+def open_rgb(path: Path | IO[bytes]) -> Image.Image | str:
     """The image, or why the file is unusable."""
     try:
         with Image.open(path) as opened:

@@ -1,28 +1,26 @@
-"""Question records from files, joined to their annotations by id."""
+"""Reads question records from files, and joins them to their annotations by id."""
 
-import ast
 import functools
 import re
-import sys
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.kept_fields import KeptFields, merged
-from raygge.data.importing.names import as_keyword, as_text, id_key, image_key
+from raygge.data.importing.answers import AnswerColumn
+from raygge.data.importing.fields import Fields, Record
+from raygge.data.importing.names import as_keyword, as_text, id_text, match_ids
+from raygge.data.importing.parts import Divider, role_of
+from raygge.data.importing.question_images import QuestionImages
 from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.streams import File, files_at
-from raygge.data.importing.tables import Record, parse_json, read_records
-from raygge.data.records import Question
+from raygge.data.importing.streams import File
+from raygge.data.importing.tables import Found, question_files, read_records
+from raygge.data.records import Question, merged
 from raygge.data.text import normalize_answer
 from raygge.errors import InputError, some
 
 _ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
-# The official zips also hold the same questions with choices, and test-dev, a part of test.
-_REPEATS_IN_ZIPS = re.compile(r"MultipleChoice_|_test-dev")
+_SINGLE_VALUES = ("question", "question_id", "image_id", "question_type", "answer_type")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,24 +28,31 @@ class _Row(Question):
     """A question, an annotation, or both in one. What a record lacks is empty."""
 
     file: File
+    has_text_id: bool
 
 
 class QuestionReader:
-    def __init__(self, fields: Fields, reporter: Reporter, keep: Sequence[str] = ()) -> None:
-        self.image_aliases: dict[str, str] = {}
-        """The id of each image that records give both a file name and an id."""
-        self.kept = KeptFields(keep)
-        self._fields, self._reporter = fields, reporter
+    def __init__(self, fields: Fields, reporter: Reporter, shared: Collection[Path] = ()) -> None:
+        """`shared` are the paths that stand for several splits."""
+        self.images, self.divider = QuestionImages(), Divider(reporter)
+        self.names_the_best = False
+        """Whether any file gave best answers beside its annotators', as VQA's do."""
+        self.has_text_ids = False
+        """Whether the last questions to be read all had ids that are texts, and not numbers."""
+        self._fields, self._reporter, self._shared = fields, reporter, shared
         self._unnumbered = 0
 
-    def read(self, paths: Sequence[Path]) -> list[Question]:
-        """The questions of these files, in order. A missing question type is left empty."""
+    def read(self, paths: Sequence[Path], role: str | None = None) -> list[Question]:
+        """Return the questions of these files, in order. A missing question type is left empty.
+
+        Of a file that holds several splits, only the one for `role` is read, if that is given.
+        """
         questions: dict[str, _Row] = {}
         annotations: dict[str, _Row] = {}
-        for file in _question_files(paths):
+        for path, file in ((path, file) for path in paths for file in self._files(path, role)):
             repeated = []
             with self._reporter.step(f"Reading {file.name}"):
-                for row in self._rows(file):
+                for row in self._rows(path, file, role):
                     table = questions if row.text else annotations
                     if (first := table.setdefault(row.id, row)) is not row:
                         repeated.append(first)
@@ -57,7 +62,8 @@ class QuestionReader:
                     f"{file}: repeated question ids: {some(dict.fromkeys(r.id for r in repeated))}"
                     f"{other}. Give each question once, with an id of its own."
                 )
-        if orphans := [row for row in annotations.values() if row.id not in questions]:
+        owners = match_ids(annotations, questions, some(paths))
+        if orphans := [row for row in annotations.values() if row.id not in owners]:
             raise InputError(
                 f"{orphans[0].file}: annotations with no question: {some(r.id for r in orphans)}. "
                 "Pass the matching questions file with it, or name the key of the questions with "
@@ -65,33 +71,56 @@ class QuestionReader:
             )
         if not questions:
             raise InputError(f"there are no questions in {some(paths)}.")
+        self.has_text_ids = all(row.has_text_id for row in questions.values())
+        annotations = {owners[key]: row for key, row in annotations.items()}
         return [self._join(row, annotations.get(row.id)) for row in questions.values()]
 
-    def _rows(self, file: File) -> Iterator[_Row]:
-        for place, record in read_records(file, self._fields):
+    def _files(self, path: Path, role: str | None) -> list[File]:
+        files = question_files(path)
+        if not role or not (path.is_dir() or path in self._shared):
+            return files
+        names = [file.member or file.path.relative_to(path).as_posix() for file in files]
+        return self.divider.take(path, files, names, role)
+
+    def _rows(self, path: Path, file: File, role: str | None) -> Iterator[_Row]:
+        records = list(read_records(file, self._fields))
+        if role:
+            records = self._part_of(path, records, role)
+        answers = AnswerColumn(self._fields)
+        self.images.start_file()
+        for found in records:
             try:
-                yield self._row(file, record)
+                yield self._row(file, found, answers)
             except InputError as error:
-                raise InputError(f"{file}, {place}: {error}") from None
+                raise InputError(f"{file}, {found.place}: {error}") from None
+        answers.check(file, self._reporter)
+        self.names_the_best |= answers.names_the_best
 
-    def _row(self, file: File, record: Record) -> _Row:
-        keys = self._fields.among(tuple(record))
-        values = {field: record[key] for field, key in keys.items()}
-        if isinstance(values.get("answer"), list) and "answers" not in values:
-            values["answers"] = values.pop("answer")
-        answers = _answer_list(values.pop("answers", None))
-        for field, value in values.items():
-            if isinstance(value, list | dict):
+    def _part_of(self, path: Path, records: list[Found], role: str) -> list[Found]:
+        """A set that was split anew often keeps its old column, so that alone divides no file."""
+        column = [as_text(self._fields.value(found.record, "split")) for found in records]
+        by_column = path in self._shared or "split" in self._fields.given
+        names = [f.part or own * by_column for f, own in zip(records, column, strict=True)]
+        if not any(names) and len({role_of(name) for name in set(column)} - {None}) > 1:
+            self._reporter.note(
+                f"Warning: all of {path} goes to {role}, though it names the splits "
+                f"{some(map(repr, sorted(set(column))))}. To follow them, pass --field split=split."
+            )
+        return self.divider.take(path, records, names, role)
+
+    def _row(self, file: File, found: Found, column: AnswerColumn) -> _Row:
+        record = found.record
+        keys, values = self._fields.among(tuple(record)), self._fields.values(record)
+        for field in _SINGLE_VALUES:
+            if isinstance(value := values.get(field), list | dict):
                 raise InputError(f"{keys[field]!r} should be one value, not {value!r:.60}.")
-
-        best = sys.intern(as_text(values.get("answer")))
-        answers = answers or ((best,) if best else ())
+        answers = column.read(values, keys, found.place)
         text = as_text(values.get("question"))
         if "question" in keys and not text:
             raise InputError("the question is empty. Write it, or remove the record.")
-        if not text and not (answers and "question_id" in keys):
+        if not text and not (answers.given and "question_id" in keys):
             raise _missing("question", record)
-        image = self._image(values)
+        image = self.images.key(values, found.image)
         if text and not image:
             raise _missing("image", record)
         return _Row(
@@ -100,33 +129,28 @@ class QuestionReader:
             text,
             _question_type(values.get("question_type")),
             _answer_type(values.get("answer_type")),
-            answers,
-            best or (Counter(answers).most_common(1)[0][0] if answers else None),
+            answers.given,
+            answers.best,
             file,
-            kept=self.kept.of(record),
+            found.is_typed and isinstance(values.get("question_id"), str),
+            scores=answers.scores,
+            kept=self._fields.kept(record),
         )
 
     def _id(self, values: Mapping[str, Any]) -> str:
         if "question_id" not in values:
             self._unnumbered += 1
             return str(self._unnumbered)
-        key = id_key(values["question_id"])
+        key = id_text(values["question_id"])
         if not key:
             raise InputError("the question id is empty. Give each question an id.")
         if _ROUNDED_ID.fullmatch(key):
             raise InputError(f"a spreadsheet rounded the id {key}. Save the ids as text.")
         return key
 
-    def _image(self, values: Mapping[str, Any]) -> str:
-        name = image_key(values["image"]) if "image" in values else ""
-        number = image_key(values["image_id"]) if "image_id" in values else ""
-        if name and number:
-            self.image_aliases[name] = number
-        return sys.intern(name or number)
-
     def _join(self, question: _Row, annotation: _Row | None) -> Question:
         labels = annotation or question
-        if labels.image not in ("", question.image, self.image_aliases.get(question.image)):
+        if labels.image not in ("", question.image, self.images.aliases.get(question.image)):
             raise InputError(
                 f"question {question.id} is about image {question.image} in {question.file}, but "
                 f"about image {labels.image} in {labels.file}. Use files of the same release."
@@ -139,54 +163,9 @@ class QuestionReader:
             answer_type=labels.answer_type or question.answer_type or _type_of(labels.best_answer),
             answers=labels.answers,
             best_answer=labels.best_answer,
+            scores=labels.scores,
             kept=merged(question.kept, annotation.kept if annotation else ()),
         )
-
-
-def _question_files(paths: Sequence[Path]) -> Iterator[File]:
-    for path in paths:
-        files = files_at(path)
-        useful = [
-            file
-            for file in files
-            if not _REPEATS_IN_ZIPS.search(file.member or "")
-            and not file.name.lower().startswith(("readme", "licen"))
-        ]
-        yield from useful or files
-
-
-def _answer_list(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _list_in_cell(value.strip())
-    if not isinstance(value, list):
-        if isinstance(value, dict) or re.search(r"[,;|].*[,;|]", as_text(value)):
-            raise InputError(f'write the answers as a list, ["a", "b"], not {value!r:.60}.')
-        value = [value] if as_text(value) else []
-    return tuple([_known_answer(a) if type(a) is str else _other_answer(a) for a in value])
-
-
-def _list_in_cell(cell: str) -> Any:
-    """A list as JSON or pandas writes it into a table."""
-    try:
-        return parse_json(cell, "answers")[0]
-    except InputError:
-        try:
-            return ast.literal_eval(cell)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            raise InputError(f"the list of answers {cell[:60]!r} is malformed.") from None
-
-
-@functools.lru_cache(maxsize=1 << 18)
-def _known_answer(answer: str) -> str:
-    return as_text(answer)
-
-
-def _other_answer(item: Any) -> str:
-    if isinstance(item, dict):
-        item = next((v for key, v in item.items() if str(key).strip().lower() == "answer"), item)
-    if item is None or isinstance(item, list | dict):
-        raise InputError(f"each of the answers should be text, not {item!r:.60}.")
-    return _known_answer(as_text(item))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)

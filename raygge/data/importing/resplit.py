@@ -19,6 +19,7 @@ from raygge.data.importing.sources import Entry, Regions, Source
 from raygge.data.importing.splitting import note_shortfall, split_by_groups
 from raygge.data.records import Question
 from raygge.data.splits import ROLES
+from raygge.data.text import needs_its_marks
 from raygge.errors import InputError
 
 
@@ -63,6 +64,9 @@ def resplit(
                 "test_fraction": test_fraction,
                 "image_model": dataset.source.get("image_model"),
             },
+            dataset.written("test"),
+            # Answers that kept their marks in the dataset keep them here.
+            names_the_best=not any(a and needs_its_marks(a) for a in dataset.vocabulary.answers),
         )
         assemble(contents, options, draft, reporter)
 
@@ -113,10 +117,12 @@ class _StoreSource(Source):
 
     def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
         size, has_boxes = self._images.features.shape[1], self._images.boxes is not None
-        counts = np.diff(self._images.offsets).tolist()
+        offsets, names = self._images.offsets.tolist(), self._dataset.region_classes()
         for row, key in enumerate(self._dataset.image_ids):
             if is_wanted(key):
-                yield Entry(key, self._dataset.path, row, counts[row], size, has_boxes)
+                start, end = offsets[row : row + 2]
+                own = () if names is None else tuple(names[start:end])
+                yield Entry(key, self._dataset.path, row, end - start, size, has_boxes, classes=own)
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
         images = self._images

@@ -16,6 +16,7 @@ class Entry:
     """One image in one source."""
 
     key: str
+    """Its `image_name`, with the capitals and zeros that the source gives it."""
     path: Path
     position: int = 0
     """Its line or row, in a file of many images."""
@@ -26,6 +27,8 @@ class Entry:
     """The file with its boxes, if they have one of their own."""
     damage: str = ""
     """Why it cannot be read, if it cannot."""
+    classes: tuple[str, ...] = ()
+    """The name of each region's class, if the source has them."""
 
 
 class Regions(NamedTuple):

@@ -6,13 +6,17 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
 from raygge.errors import InputError
 from raygge.files import decode, not_text, open_text
+
+SIZE_LIMIT = 3 * 10**9
+"""The most bytes that a file may unpack to if it is read whole. VQA's largest has 0.4 billion."""
+_LONGEST_LINE = 10**8
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,23 @@ class File:
         with self.open() as stream:
             return stream.read(size)
 
-    def read_text(self) -> str:
+    def read(self) -> bytes:
+        """Return the whole content. One that is too large is refused before any of it is held."""
         with self.open() as stream:
-            return decode(stream.read(), self)
+            if isinstance(stream, gzip.GzipFile):
+                # The size at the end of a gzip file is only that of its last part, modulo 4 GiB.
+                while stream.read(1 << 20):
+                    check_size(self, stream.tell())
+                stream.seek(0)
+            else:
+                check_size(self, self.size() or 0)
+            return stream.read()
+
+    def read_text(self) -> str:
+        try:
+            return decode(self.read(), self)
+        except MemoryError:
+            raise InputError(f"{self} does not fit in memory. Split it into parts.") from None
 
     @contextlib.contextmanager
     def lines(self) -> Iterator[Iterator[bytes]]:
@@ -58,10 +76,10 @@ class File:
             head, text = self.head(1 << 16), open_text(stream)
             # Such a file is already in the wanted form, and features run to tens of gigabytes.
             if text.encoding == "utf-8" and (b"\n" in head or b"\r" not in head):
-                yield iter(stream)
+                yield self._bounded(stream.readline)
                 return
             try:
-                yield (line.encode() for line in text)
+                yield self._bounded(lambda size: text.readline(size).encode())
             except UnicodeDecodeError as error:
                 raise not_text(self, error) from None
 
@@ -73,6 +91,15 @@ class File:
         with self.path.open("rb") as stream:
             return None if stream.read(2) == b"\x1f\x8b" else self.path.stat().st_size
 
+    def _bounded(self, read_line: Callable[[int], bytes]) -> Iterator[bytes]:
+        while line := read_line(_LONGEST_LINE):
+            if len(line) >= _LONGEST_LINE:
+                raise InputError(
+                    f"{self} has a line of over {_LONGEST_LINE / 1e6:g} MB, which is no row of "
+                    "features or of word vectors. Check that it is the right file."
+                )
+            yield line
+
     def _unzip(self, stream: IO[bytes], member: str) -> IO[bytes]:
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -80,6 +107,14 @@ class File:
                 return io.BufferedReader(cast(io.RawIOBase, archive.open(member)), 1 << 20)
         except (RuntimeError, NotImplementedError) as error:
             raise InputError(f"cannot unpack {self} ({error}). Unzip it first.") from None
+
+
+def check_size(file: File, size: int) -> None:
+    if size > SIZE_LIMIT:
+        raise InputError(
+            f"{file} unpacks to more than {SIZE_LIMIT / 1e9:g} GB, which is the limit for one "
+            "file. If it really holds so many questions, split it into several."
+        )
 
 
 def files_at(path: Path) -> list[File]:

@@ -1,171 +1,116 @@
-"""The records of a JSON, JSON Lines or CSV file, as dictionaries."""
+"""Gives the records of a question file as dictionaries, whatever its format."""
 
-import csv
-import io
-import itertools
-import json
 import re
-import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from raygge.data.importing.fields import Fields, plain_name
-from raygge.data.importing.streams import File
-from raygge.errors import InputError, some
+from raygge.data.importing.arrow_files import Inside, arrow_records, is_arrow
+from raygge.data.importing.cells import as_object
+from raygge.data.importing.csv_files import csv_records
+from raygge.data.importing.fields import Fields, Record
+from raygge.data.importing.json_files import is_json, json_records
+from raygge.data.importing.streams import File, files_at, files_under
+from raygge.errors import InputError
 
-Record = dict[str, Any]
-
-_SEPARATORS = ",\t;|"
-_TITLE_LINES = 30
-_JSON_START = re.compile(r'\s*(\{\s*["}\']|\[\s*([\[\]{"\d]|$))')
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
-
-
-def read_records(file: File, fields: Fields) -> Iterator[tuple[str, Record]]:
-    """Each record, after the words that locate it: "record 3" or "line 4"."""
-    text = file.read_text()
-    if not text.strip():
-        raise InputError(f"{file} is empty.")
-    if not is_json(text):
-        yield from _csv_records(text, file, fields)
-        return
-    values = parse_json(text, file, _shrink)
-    del text
-    records = (record for value in values for record in _unwrap(value, fields))
-    for number, record in enumerate(records, start=1):
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{file}, record {number}: expected an object with a question or its answers, "
-                f"but found {record!r:.60}."
-            )
-        yield f"record {number}", record
+# The official zips also hold the same questions with choices, and test-dev, a part of test.
+_REPEATS_IN_ZIPS = re.compile(r"MultipleChoice_|_test-dev")
+# `datasets` leaves the results of `map` beside a dataset, under names that start with "cache-".
+_SHARD = re.compile(r"(?!cache-).*\.(parquet|arrow)", re.IGNORECASE)
+_DAQUAR_QUESTION = re.compile(r"\s*[^\r\n]*\b(image\d+) *\?[ \t]*(?=[\r\n]|$)")
 
 
-def is_json(text: str) -> bool:
-    return _JSON_START.match(text) is not None
+class Found(NamedTuple):
+    place: str
+    """The words that locate the record, such as "record 3" or "line 4"."""
+    record: Record
+    part: str = ""
+    """The name of the split under which the file lists it."""
+    is_typed: bool = True
+    """Whether the format tells a number from a text."""
+    image: Inside | None = None
 
 
-def parse_json(text: str, source: object, build: Callable[[Any], Any] | None = None) -> list[Any]:
-    """The one value of a JSON file, or the many of JSON Lines. A repeated key is an error."""
-
-    def make_object(pairs: list[tuple[str, Any]]) -> Any:
-        record = dict(pairs)
-        if len(record) < len(pairs):
-            keys = sorted(key for key, _ in pairs)
-            repeated = dict.fromkeys(repr(a) for a, b in itertools.pairwise(keys) if a == b)
-            raise InputError(
-                f"{source}: the key {some(repeated)} is repeated in the object that starts with "
-                f"{pairs[0][0]!r}: {pairs[0][1]!r:.60}. Keep one."
-            )
-        return build(record) if build else record
-
-    decoder = json.JSONDecoder(object_pairs_hook=make_object, strict=False)
-    values, position = [], 0
-    try:
-        while (position := _skip_space(text, position)) < len(text):
-            value, position = decoder.raw_decode(text, position)
-            values.append(value)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{source}, line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}). "
-            "Correct it, or copy the file again if it was cut short."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{source} is nested too deeply to be a list of records.") from None
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{source}: this is not usable JSON ({error}).") from None
-    return values
-
-
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
-
-
-def _shrink(record: Record) -> Any:
-    """An annotator's entry becomes its answer as it is parsed: VQA v2 has 6.6 million of them."""
-    if len(record) <= 4 and "answer_confidence" in record:
-        answer = record.get("answer")
-        if isinstance(answer, str):
-            return sys.intern(answer)
-    return record
-
-
-def _unwrap(value: Any, fields: Fields) -> list[Any]:
-    """A bare list, one record, lists under a header, or records keyed by question id."""
-    if not isinstance(value, dict):
-        return value if isinstance(value, list) else [value]
-    found = fields.among(tuple(value))
-    if found.keys() & {"question", "question_id", "answer"}:
-        return [value]
-
-    def is_record(item: Any) -> bool:
-        return isinstance(item, dict) and _describes_questions(tuple(item), fields)
-
-    if value and all(map(is_record, value.values())):
-        return [
-            item if "question_id" in fields.among(tuple(item)) else {"question_id": key, **item}
-            for key, item in value.items()
-        ]
-    lists = [
-        items
-        for key, items in value.items()
-        if isinstance(items, list)
-        and (plain_name(key) in ("questions", "annotations", "data") or any(map(is_record, items)))
+def question_files(path: Path) -> list[File]:
+    """Return the file itself, the useful files of a zip, or the tables in a folder."""
+    if path.is_dir():
+        shards = [File(found) for found in files_under(path) if _SHARD.fullmatch(found.name)]
+        if not shards:
+            raise InputError(f"{path} holds no .parquet or .arrow files. Name the files to read.")
+        return shards
+    files = files_at(path)
+    useful = [
+        file
+        for file in files
+        if not _REPEATS_IN_ZIPS.search(file.member or "")
+        and not file.name.lower().startswith(("readme", "licen"))
     ]
-    return [item for items in lists for item in items] if lists else [value]
+    return useful or files
 
 
-def _describes_questions(keys: tuple[str, ...], fields: Fields) -> bool:
-    found = fields.among(keys)
-    return len(found) > 1 and bool(found.keys() & {"question", "answer", "answers"})
+def read_records(file: File, fields: Fields) -> Iterator[Found]:
+    """Yield a record for each question and for each annotation."""
+    for found in _records(file, fields):
+        if not isinstance(found.record, dict):
+            raise InputError(
+                f"{file}, {found.place}: expected an object with a question or its answers, "
+                f"but found {found.record!r:.60}."
+            )
+        if "sentf" in found.record:
+            yield from _lxmert_questions(found, file)
+        else:
+            yield found
 
 
-def _csv_records(text: str, file: File, fields: Fields) -> Iterator[tuple[str, Record]]:
-    separator, skipped, header = _find_header(text, file, fields)
-    names = [plain_name(name) for name in header]
-    for key in fields.among(header).values():
-        if names.count(plain_name(key)) > 1:
-            raise InputError(f"{file}, line {skipped}: the column {key!r} is repeated. Keep one.")
-    lines = itertools.islice(io.StringIO(text.rstrip("\x1a"), newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    named = max(position for position, name in enumerate(header) if name) + 1
-    line = skipped + 1
+def _records(file: File, fields: Fields) -> Iterator[Found]:
+    if is_arrow(file):
+        rows = enumerate(arrow_records(file, fields), start=1)
+        return (Found(f"row {n}", record, image=image) for n, (record, image) in rows)
+    if file.head(263)[257:] in (b"ustar\0", b"ustar "):
+        raise InputError(f"{file} is a tar archive. Unpack it, and name the files to read.")
+    if file.head(2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
+        raise InputError(f"{file} is a pickle. Save its questions as JSON or Parquet.")
+    text = file.read_text()
+    if not text or text.isspace():
+        raise InputError(f"{file} is empty.")
+    if is_json(text):
+        items = enumerate(json_records(text, file, fields), start=1)
+        return (Found(f"record {n}", record, part) for n, (part, record) in items)
+    if _DAQUAR_QUESTION.match(text[:1000]) and "question" not in fields.given:
+        return _daquar_questions(text, file)
+    return (Found(f"line {n}", row, is_typed=False) for n, row in csv_records(text, file, fields))
+
+
+def _daquar_questions(text: str, file: File) -> Iterator[Found]:
+    """DAQUAR has a line for a question, which ends in its image's name, and one for its answer."""
+    lines = ((n, line) for n, line in enumerate(text.splitlines(), start=1) if line.strip())
+    for number, line in lines:
+        question, (_, answer) = _DAQUAR_QUESTION.match(line), next(lines, (0, ""))
+        if not question or not answer or _DAQUAR_QUESTION.match(answer):
+            raise InputError(
+                f"{file}, line {number}: expected a question that ends as 'in the image7 ?', and "
+                "its answer on the next line."
+            )
+        # The image's number would be a word by which a model could learn each image by heart.
+        record = {"question": re.sub(r"\bimage\d+", "image", line), "image": question[1]}
+        yield Found(f"line {number}", record | {"answer": answer}, is_typed=False)
+
+
+def _lxmert_questions(found: Found, file: File) -> Iterator[Found]:
+    """LXMERT's pretraining files list an image's sentences and their labels, by source."""
+    rest = dict(found.record)
+    sentences, labels = as_object(rest.pop("sentf")), as_object(rest.pop("labelf", None)) or {}
     try:
-        for row in reader:
-            cells = tuple(cell.strip() for cell in row)
-            if any(cells[named:]):
-                raise InputError(
-                    f"{file}, line {line}: {len(cells)} cells, but the header names {named}. "
-                    f"Put quotes around text that holds {separator!r}."
-                )
-            if any(cell.count("\n") and cell.count(separator) >= named - 1 for cell in cells):
-                raise InputError(
-                    f"{file}, line {line}: a cell opens a quote that swallows the next rows. "
-                    "Close it."
-                )
-            # Files joined with `cat` repeat their header.
-            if any(cells) and cells != header:
-                yield f"line {line}", dict(itertools.zip_longest(header, cells[: len(header)]))
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{file}, line {line}: {error}. Is a quote left open?") from None
-
-
-def _find_header(text: str, file: File, fields: Fields) -> tuple[str, int, tuple[str, ...]]:
-    """The separator, the line number and the cells of the first line that names the columns."""
-    lines = list(itertools.islice(io.StringIO(text[: 1 << 16], newline=""), _TITLE_LINES))
-    for number, line in enumerate(lines, start=1):
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            header = tuple(cell.strip() for cell in cells)
-            if _describes_questions(header, fields):
-                return separator, number, header
-    first = next((line.strip() for line in lines if line.strip()), "")
-    raise InputError(
-        f"{file} is neither JSON nor a table with a header that names its questions and images. "
-        f"It starts with {first[:80]!r}. Name unusual columns with --field question=NAME "
-        "--field image=NAME."
-    )
+        # The sources that have no labels are captions.
+        pairs = [
+            (source, pair)
+            for source, own in labels.items()
+            for pair in zip(sentences.get(source) or (), own or (), strict=True)
+        ]
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f"{file}, {found.place}: 'labelf' should give, for each source, one label for each "
+            "of its sentences in 'sentf'."
+        ) from None
+    for source, (text, label) in pairs:
+        yield found._replace(record=rest | {"source": source, "sent": text, "label": label})

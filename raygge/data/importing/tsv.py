@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from raygge.data.importing.boxes import as_fractions
-from raygge.data.importing.names import image_key
+from raygge.data.importing.names import image_name
 from raygge.data.importing.reporting import Reporter
 from raygge.data.importing.sources import Entry, Regions, Source
 from raygge.data.importing.streams import File
@@ -24,10 +24,13 @@ class _Row(NamedTuple):
     feature_size: int
     boxes: bytes
     features: bytes
+    class_numbers: bytes
+    """LXMERT's rows give each region's line in Visual Genome's list of objects."""
 
 
 class TsvSource(Source):
     def __init__(self, file: File) -> None:
+        self.class_names: Sequence[str] = ()
         self._file = file
         self.recipe = file.member or ""
         self._separator, self._first_line = _first_row(file)
@@ -42,12 +45,13 @@ class TsvSource(Source):
                 advance(len(line))
                 if number < self._first_line:
                     continue
-                key = image_key(_bare(line[:1024].partition(self._separator)[0]))
+                key = image_name(_bare(line[:1024].partition(self._separator)[0]))
                 if not is_wanted(key):
                     continue
                 try:
                     row = _parse(line, self._separator)
-                    yield Entry(key, path, number, row.regions, row.feature_size, has_boxes=True)
+                    size, classes = row.feature_size, self._classes(row)
+                    yield Entry(key, path, number, row.regions, size, True, classes=classes)
                 except ValueError as error:
                     yield Entry(key, path, number, damage=f"line {number}: {error}")
 
@@ -63,6 +67,14 @@ class TsvSource(Source):
                     yield Regions(features, as_fractions(boxes, (row.width, row.height)))
                 except ValueError as error:
                     yield f"line {entry.position}: {error}"
+
+    def _classes(self, row: _Row) -> tuple[str, ...]:
+        if not (self.class_names and row.class_numbers):
+            return ()
+        numbers = _decode(row.class_numbers, "<i8").tolist()
+        if len(numbers) != row.regions or not all(0 <= n < len(self.class_names) for n in numbers):
+            raise ValueError(f"its classes are not among the {len(self.class_names):,} names given")
+        return tuple([self.class_names[number] for number in numbers])
 
 
 def _first_row(file: File) -> tuple[bytes, int]:
@@ -101,7 +113,7 @@ def _parse(line: bytes, separator: bytes) -> _Row:
     feature_size, extra = divmod(_decoded_size(features), 4 * regions)
     if extra or len(features) % 4 or not feature_size:
         raise ValueError("the row is truncated")
-    return _Row(*size, regions, feature_size, boxes, features)
+    return _Row(*size, regions, feature_size, boxes, features, _bare(cells[3]) * (len(cells) == 10))
 
 
 def _bare(cell: bytes) -> bytes:
@@ -114,8 +126,8 @@ def _decoded_size(text: bytes) -> int:
     return len(text) // 4 * 3 - text[-2:].count(b"=")
 
 
-def _decode(text: bytes) -> np.ndarray:
+def _decode(text: bytes, dtype: str = "<f4") -> np.ndarray:
     try:
-        return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), "<f4")
+        return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), dtype)
     except binascii.Error:
         raise ValueError("the row is not valid base64") from None

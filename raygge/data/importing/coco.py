@@ -1,0 +1,148 @@
+"""Makes regions from COCO's object annotations, with one region for each class in an image.
+
+A region's features are a fixed code of the class's name, the number of its objects, and the box of
+the largest. Stored datasets depend on this recipe, so it must not change.
+"""
+
+import functools
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from raygge.data.importing.json_files import parse_json
+from raygge.data.importing.names import as_text, id_key, image_key, image_name
+from raygge.data.importing.reporting import Reporter
+from raygge.data.importing.sources import Entry, Regions, Source
+from raygge.data.importing.streams import File
+from raygge.errors import InputError
+from raygge.files import open_text
+
+_CODE_SIZE, _MOST_COUNTED, _MOST_REGIONS = 112, 10, 9
+_FEATURE_SIZE = _CODE_SIZE + _MOST_COUNTED + 6
+_COUNT_WEIGHT = 3  # a single 1 would be lost beside the 112 numbers of the code
+_LISTS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
+
+
+class _Object(NamedTuple):
+    image: Any
+    category: Any
+    box: Any
+    is_crowd: bool
+
+
+class _Region(NamedTuple):
+    name: str
+    objects: int
+    box: tuple[float, ...]
+    """The left, top, width and height, as fractions of the image."""
+
+
+_NOTHING = _Region("", 0, (0, 0, 1, 1))
+
+
+def is_coco(file: File) -> bool:
+    with file.open() as stream:
+        return bool(_LISTS.search(open_text(stream, errors="backslashreplace").read(1 << 16)))
+
+
+class CocoSource(Source):
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.recipe = file.member or ""
+        self._regions: dict[int, list[_Region]] = {}
+
+    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+        with reporter.step(f"Reading {self._file.name}"):
+            images, objects, names = self._load()
+        owners: dict[str, int] = {}
+        for row, image in enumerate(images):
+            given = [image_name(image[key]) for key in ("file_name", "id") if key in image]
+            for key, name in {image_key(name): name for name in given}.items():
+                if not is_wanted(name):
+                    continue
+                if (other := owners.setdefault(key, row)) != row:
+                    raise InputError(
+                        f"{self._file}: {name} could be either of its images {images[other]['id']} "
+                        f"and {image['id']}. Give each image an id and a file name of its own."
+                    )
+                try:
+                    regions = _regions(image, objects[id_key(image["id"])], names)
+                except ValueError as error:
+                    yield Entry(name, self._file.path, row, damage=str(error))
+                    continue
+                self._regions[row], classes = regions, tuple(region.name for region in regions)
+                yield Entry(
+                    name, self._file.path, row, len(regions), _FEATURE_SIZE, True, classes=classes
+                )
+
+    def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
+        for entry in entries:
+            regions = self._regions[entry.position]
+            features = np.zeros((len(regions), _FEATURE_SIZE), np.float32)
+            for row, (name, objects, (x, y, w, h)) in zip(features, regions, strict=True):
+                row[:_CODE_SIZE] = _code(name)
+                if objects:
+                    row[_CODE_SIZE + min(objects, _MOST_COUNTED) - 1] = _COUNT_WEIGHT
+                    row[-6:] = x + w / 2, y + h / 2, w, h, w * h, 1
+            corners = [(x, y, x + w, y + h) for _, _, (x, y, w, h) in regions]
+            yield Regions(features, np.array(corners, np.float32))
+
+    def _load(self) -> tuple[list[dict[str, Any]], dict[str, list[_Object]], dict[str, str]]:
+        """Return the images, the objects by image id, and the names by category id."""
+        values = parse_json(self._file.read_text(), self._file, _shrink)
+        objects = defaultdict(list)
+        try:
+            (content,) = values
+            images = [{**image, "id": image["id"]} for image in content["images"]]
+            names = {id_key(own["id"]): as_text(own["name"]) for own in content["categories"]}
+            for own in content["annotations"]:
+                objects[id_key(own.image)].append(own)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise InputError(
+                f"{self._file} does not hold COCO's object annotations, which are images with an "
+                "id, categories with an id and a name, and annotations with an image_id, a "
+                "category_id and a bbox. Give an instances_*.json file."
+            ) from None
+        return images, objects, names
+
+
+def _shrink(record: dict[str, Any]) -> Any:
+    """An annotation loses its outline as it is parsed, since outlines are most of the file."""
+    if "bbox" in record and "category_id" in record and "image_id" in record:
+        is_crowd = record.get("iscrowd") in (1, "1")
+        return _Object(record["image_id"], record["category_id"], record["bbox"], is_crowd)
+    return record
+
+
+def _regions(image: dict[str, Any], objects: list[_Object], names: dict[str, str]) -> list[_Region]:
+    """Return the classes with the largest objects, or raise a `ValueError` that names a fault."""
+    boxes = defaultdict(list)
+    for own in objects:
+        if (name := names.get(id_key(own.category))) is None:
+            raise ValueError(f"its category {own.category} is not among the file's categories")
+        try:
+            x, y, w, h = map(float, own.box)
+            width, height = float(image["width"]), float(image["height"])
+            box = x / width, y / height, w / width, h / height
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            raise ValueError("it needs a width, a height and bboxes of four numbers") from None
+        if not math.isfinite(sum(box)) or min(w, h) < 0:
+            raise ValueError(f"its bbox {own.box} is not a left, a top, a width and a height")
+        # A crowd's box covers many objects at once, so it gives neither a count nor a place.
+        if not own.is_crowd:
+            boxes[name].append((box[2] * box[3], box))
+    largest = sorted(((max(own), name) for name, own in boxes.items()), reverse=True)
+    regions = [_Region(name, len(boxes[name]), box) for (_, box), name in largest]
+    return regions[:_MOST_REGIONS] or [_NOTHING]
+
+
+@functools.cache
+def _code(name: str) -> np.ndarray:
+    """Return signs that depend on the name alone, and so are the same in every dataset."""
+    digest = hashlib.shake_128(name.encode(errors="surrogatepass")).digest(_CODE_SIZE // 8)
+    return np.unpackbits(np.frombuffer(digest, np.uint8)).astype(np.float32) * 2 - 1
