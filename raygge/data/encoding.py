@@ -33,12 +33,16 @@ def collect_words(questions: Iterable[Question]) -> list[str]:
 
 
 def collect_answers(
-    train: Iterable[Question], min_answer_count: int, *, keep_marks: bool = False
+    train: Iterable[Question],
+    min_answer_count: int,
+    *,
+    keep_marks: bool = False,
+    every_answer: bool = False,
 ) -> list[str]:
     """Return the normalised best answers of enough questions, in order of first appearance.
 
-    Where the data gives soft scores, every answer that has one counts. With `keep_marks`, an
-    answer that normalising would ruin only loses its capitals.
+    A question's other answers count too with `every_answer`, or if the data gives their scores.
+    With `keep_marks`, an answer that normalising would ruin only loses its capitals.
     """
 
     @functools.cache
@@ -46,12 +50,11 @@ def collect_answers(
         is_kept = keep_marks and needs_its_marks(answer)
         return lower_case(answer) if is_kept else normalize_answer(answer)
 
-    counts = Counter(
-        form(answer)
-        for question in train
-        if question.best_answer is not None
-        for answer in (question.answers if question.scores else [question.best_answer])
-    )
+    counts: Counter[str] = Counter()
+    for question in train:
+        if question.best_answer is not None:
+            others = filter(None, question.answers) if every_answer or question.scores else ()
+            counts.update(dict.fromkeys(map(form, [question.best_answer, *others]), 1))
     return [answer for answer, count in counts.items() if count >= min_answer_count]
 
 

@@ -1,13 +1,20 @@
 """Small generated inputs, and the commands run in this process."""
 
 import base64
+import io
 import json
+import zipfile
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
+from raygge.data.importing.fields import Fields
+from raygge.data.importing.questions import QuestionReader
+from raygge.data.importing.reporting import Reporter
 from raygge.data.records import Question
 
 _KINDS = (
@@ -95,6 +102,57 @@ def tsv_row(picture, lxmert=False):
     return "\t".join(map(str, [name, picture.height, picture.width, *labels, *arrays]))
 
 
+def coco_instances(images):
+    """Return COCO's form of `{id: [(class, x, y, width, height)]}`, on images of 200 x 100."""
+    names = sorted({box[0] for boxes in images.values() for box in boxes})
+    objects = [(image, name, box) for image, boxes in images.items() for name, *box in boxes]
+    return {
+        "info": {"year": 2014},
+        "images": [
+            {"file_name": f"COCO_val2014_{n:012}.jpg", "height": 100, "width": 200, "id": n}
+            for n in images
+        ],
+        "annotations": [
+            {"segmentation": [[1.5, 2, 3, 4, 5, 6]], "iscrowd": 0, "image_id": image, "bbox": box}
+            | {"category_id": 3 * names.index(name) + 1, "id": n}
+            for n, (image, name, box) in enumerate(objects)
+        ],
+        "categories": [{"id": 3 * n + 1, "name": name} for n, name in enumerate(names)],
+    }
+
+
+def png(seed):
+    """Return the bytes of a small picture of noise."""
+    from PIL import Image
+
+    noise = np.random.RandomState(seed).randint(256, size=(8, 8, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(stream := io.BytesIO(), "png")
+    return stream.getvalue()
+
+
+def zipped(members):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+def write_parquet(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist(records), path)
+    return path
+
+
+def write_arrow(path, records, opener=pa.ipc.new_stream):
+    """The stream form is what `save_to_disk` writes, and the file form is Feather."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = pa.Table.from_pylist(records)
+    with opener(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=3)
+    return path
+
+
 def write_tsv(path, made, lxmert=False):
     path.write_bytes("".join(tsv_row(picture, lxmert) + "\r\n" for picture in made).encode())
     return path
@@ -110,6 +168,30 @@ def flags(**options):
         values = [] if value is True else value if isinstance(value, list) else [value]
         arguments += [f"--{name.replace('_', '-')}", *map(str, values)]
     return arguments
+
+
+def read(*paths, field=(), keep=()):
+    return QuestionReader(Fields(field, keep), Reporter()).read(paths)
+
+
+def asked(answers, key="answer", first=1):
+    """Return a record for each of `answers`, each about an image of its own."""
+    return [
+        {"question_id": n, "image_id": f"pic{n}", "question": "What shade is it?", key: answer}
+        for n, answer in enumerate(answers, first)
+    ]
+
+
+def import_whole(file, **options):
+    """Import one file as both train and test, with every answer and no validation."""
+    options = {"train": file, "test": file, "val_fraction": 0, "min_answer_count": 1} | options
+    return import_data(file.with_name(f"{file.name}-dataset"), overwrite=True, **options)
+
+
+def labels_of(dataset, split="test"):
+    """Return the score of each answer that has one, for each question."""
+    answers = dataset.vocabulary.answers
+    return [{answers[n]: row[n] for n in np.flatnonzero(row)} for row in dense(dataset, split)]
 
 
 def import_data(out, **options):

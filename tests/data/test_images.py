@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from tests.data.samples import import_data, refusal, regions_of, write_json
+from tests.data.samples import (
+    import_data,
+    png,
+    refusal,
+    regions_of,
+    write_arrow,
+    write_json,
+    write_parquet,
+)
 
 transformers = pytest.importorskip("transformers", reason="needs the images extra")
 Image = pytest.importorskip("PIL.Image", reason="needs the images extra")
@@ -109,6 +117,44 @@ def test_an_unusable_model_is_reported(tmp_path, options, capsys):
     masked = save(transformers.ViTMAEModel(transformers.ViTMAEConfig(**sizes)), tmp_path / "mae")
     message = refusal(capsys, tmp_path / "out", image_model=masked, **options)
     assert "its output is random" in message
+
+
+@pytest.mark.parametrize("kind", ["Detr", "Yolos"])
+def test_a_detectors_tokens_are_not_taken_for_a_grid(tmp_path, options, capsys, kind):
+    backbone = {"backbone_config": transformers.ResNetConfig()} if kind == "Detr" else {}
+    getattr(transformers, f"{kind}Config")(**backbone).save_pretrained(tmp_path / "m")
+    message = refusal(capsys, tmp_path / "out", image_model=tmp_path / "m", **options)
+    assert "it is a detector or a decoder, whose outputs are not a grid" in message
+
+
+@pytest.mark.parametrize("write", [write_parquet, write_arrow])
+def test_images_inside_tables_give_the_features_of_their_files(tmp_path, model, capsys, write):
+    (folder := tmp_path / "images").mkdir()
+    for number in range(20):
+        (folder / f"{number}.png").write_bytes(png(number))
+    order = [*range(20), 3, 0]
+    records = [{"image_id": n, "question": "Is it?", "answer": n % 2} for n in order]
+    inside = [r | {"image": {"bytes": png(r["image_id"]), "path": None}} for r in records]
+
+    def imported(records, **options):
+        files = {"train": write(tmp_path / "a", records[:18]), "test": write(tmp_path / "b", records[18:])}
+        return import_data(tmp_path / "out", overwrite=True, **files, **options)
+
+    assert imported(inside).images is None
+    assert "hold 20 images, which are left out" in capsys.readouterr().err
+    expected = np.array(imported(records, images=folder, image_model=model).images.features)
+    assert imported(inside, image_model=model).images.features == pytest.approx(expected, abs=1e-5)
+    apart = write(tmp_path / "c", [{"id": str(n), "image": {"bytes": png(n)}} for n in range(20)])
+    found = imported(records, images=apart, image_model=model).images.features
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_broken_image_inside_a_table_is_named(tmp_path, model, capsys):
+    images = [{"bytes": png(n)[: 40 if n == 2 else None], "path": f"s{n}.png"} for n in range(3)]
+    records = [{"image": image, "question": "Is it?", "answer": "no"} for image in images]
+    file = write_parquet(tmp_path / "q", records)
+    message = refusal(capsys, tmp_path / "out", train=file, test=file, image_model=model)
+    assert f"s2 ({file}: it is not a readable image" in message
 
 
 def test_the_missing_extra_is_named(tmp_path, options, capsys, monkeypatch):

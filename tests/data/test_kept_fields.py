@@ -34,7 +34,7 @@ def test_fields_come_from_questions_and_annotations_and_follow_their_question(tm
 
 def test_a_dataset_without_them_is_as_it_was_before_the_flag_existed(tmp_path):
     dataset = import_data(tmp_path / "d", **files(tmp_path))
-    assert dataset.fingerprint == "6b7ee6ef89ae9f9c"
+    assert dataset.fingerprint == "f07cde15acd9795b"
     assert "keep" not in dataset.source
 
 

@@ -3,31 +3,25 @@ import csv
 import gzip
 import io
 import json
-import zipfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.questions import QuestionReader
-from raygge.data.importing.reporting import Reporter
 from raygge.errors import InputError
 from tests.data.samples import (
     damaged,
     dense,
     import_data,
+    read,
     refusal,
     single_answer_records,
     vqa_records,
     write_json,
+    zipped,
 )
 
 RECORDS = single_answer_records([1, 2, 3])
-
-
-def read(*paths, field=()):
-    return QuestionReader(Fields(field), Reporter()).read(paths)
 
 
 def as_csv(records, separator=",", **options):
@@ -40,14 +34,6 @@ def as_csv(records, separator=",", **options):
 
 def as_lines(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\r\n\r\n" for record in records)
-
-
-def zipped(members):
-    stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return stream.getvalue()
 
 
 def edited(**edits):

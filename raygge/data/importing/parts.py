@@ -50,5 +50,5 @@ class Divider:
             raise InputError(f"{path} has no part for --{role}, only {some(map(repr, roles))}.")
         taken = [name for name, own in roles.items() if own == chosen]
         left = (repr(name) for name in roles if name not in taken)
-        self._reporter.note(f"{path}: {role} is {some(map(repr, taken))}, and not {some(left)}.")
+        self._reporter.note(f"{path}: {role} takes {some(map(repr, taken))}, not {some(left)}.")
         return [item for item, name in zip(items, names, strict=True) if roles[name] == chosen]

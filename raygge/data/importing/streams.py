@@ -16,6 +16,7 @@ from raygge.files import decode, not_text, open_text
 
 SIZE_LIMIT = 3 * 10**9
 """The most bytes that a file may unpack to if it is read whole. VQA's largest has 0.4 billion."""
+_ANY_PACKING, _TIGHTEST_PACKING = 10**8, 500
 _LONGEST_LINE = 10**8
 
 
@@ -57,10 +58,10 @@ class File:
             if isinstance(stream, gzip.GzipFile):
                 # The size at the end of a gzip file is only that of its last part, modulo 4 GiB.
                 while stream.read(1 << 20):
-                    check_size(self, stream.tell())
+                    self._check_packing(stream.tell(), cast(IO[bytes], stream.fileobj).tell())
                 stream.seek(0)
             else:
-                check_size(self, self.size() or 0)
+                self._check_packing(self.size() or 0, self.path.stat().st_size)
             return stream.read()
 
     def read_text(self) -> str:
@@ -90,6 +91,15 @@ class File:
                 return archive.getinfo(self.member).file_size
         with self.path.open("rb") as stream:
             return None if stream.read(2) == b"\x1f\x8b" else self.path.stat().st_size
+
+    def _check_packing(self, size: int, packed: int) -> None:
+        """Unpacking up to the limit takes seconds, so a file that is all padding ends sooner."""
+        check_size(self, size)
+        if size > max(_ANY_PACKING, _TIGHTEST_PACKING * packed):
+            raise InputError(
+                f"{self} unpacks to over {_TIGHTEST_PACKING} times its size, which no real data "
+                f"does. If it is the right file and has under {SIZE_LIMIT / 1e9:g} GB, unpack it."
+            )
 
     def _bounded(self, read_line: Callable[[int], bytes]) -> Iterator[bytes]:
         while line := read_line(_LONGEST_LINE):

@@ -28,6 +28,9 @@ def with_answers(
     Data that `follows_papers` gets the labels of the VQA papers' code, with that code's losses.
     """
     answers = collect_answers(train, min_count, keep_marks=not follows_papers)
+    if len(answers) == 1 and not follows_papers:
+        # A model with one answer has nothing to choose, so dissenting annotators count too.
+        answers = collect_answers(train, min_count, keep_marks=True, every_answer=True)
     if not answers:
         cure = "Lower --min-answer-count." if min_count > 1 else "Give answers that score above 0."
         raise InputError(

@@ -1,0 +1,208 @@
+"""Answers as lists in cells, as soft scores, and as texts that normalising would merge."""
+
+import json
+
+import numpy as np
+import pandas
+import pytest
+
+from raygge.cli import run
+from raygge.data.dataset import Dataset
+from raygge.data.encoding import Vocabulary
+from raygge.data.store import write_store
+from raygge.errors import InputError
+from tests.data.samples import (
+    asked,
+    import_data,
+    import_whole,
+    labels_of,
+    question,
+    read,
+    refusal,
+    write_json,
+    write_parquet,
+)
+
+TEN = ["teal"] * 7 + ["green"] * 3
+SENTENCE = "a rope, a peg, and a bucket"
+
+
+def write_csv(path, records):
+    pandas.DataFrame(records).to_csv(path, index=False)
+    return path
+
+
+def test_an_array_that_pandas_wrote_into_a_cell_scores_each_answer(tmp_path):
+    table = pandas.read_parquet(write_parquet(tmp_path / "q", asked([TEN] * 40, "answers")))
+    table.to_csv(file := tmp_path / "q.csv", index=False)
+    assert "'teal' 'teal'" in file.read_text()
+    dataset = import_data(tmp_path / "out", train=file, test=file)
+    assert labels_of(dataset) == [{"teal": 1, "green": 0.9}] * 40
+
+
+def test_an_answer_that_is_never_the_best_stays_out_where_there_is_a_choice(tmp_path):
+    file = write_json(tmp_path / "q", asked([TEN, ["red"] * 10], "answers"))
+    assert labels_of(import_whole(file)) == [{"teal": 1}, {"red": 1}]
+
+
+WORDS = ["dark red", "it's", 'a "b"', "x, y", "café", "dark red"]
+OBJECTS = [{"answer": word, "answer_confidence": "yes", "answer_id": 1} for word in WORDS]
+CELLS = {
+    "Python": str(WORDS),
+    "a tuple": str(tuple(WORDS)),
+    "JSON": json.dumps(WORDS),
+    "JSON on several lines": json.dumps(WORDS, indent=1),
+    "NumPy on several lines": np.array2string(np.array(WORDS), max_line_width=25),
+    "NumPy's texts in a list": str(list(np.array(WORDS))),
+    "objects": str(OBJECTS),
+    "objects in NumPy": str(np.array(OBJECTS)),
+    "an object of arrays": str({"answer": np.array(WORDS, object), "answer_id": np.arange(6)}),
+}
+
+
+@pytest.mark.parametrize("key", ["answer", "answers"])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_list_in_a_cell_is_the_same_as_in_json(tmp_path, cell, key):
+    found = read(write_csv(tmp_path / "q.csv", asked([CELLS[cell]] * 40, key)))
+    assert found == read(write_json(tmp_path / "q.json", asked([WORDS] * 40, "answers")))
+    assert (len(found), found[0].answers, found[0].best_answer) == (40, tuple(WORDS), "dark red")
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers"),
+    [("red|dark red", ("red", "dark red")), ("3 | 3", ("3", "3")), ("[2 2 10]", ("2", "2", "10"))],
+)
+def test_bars_and_bare_numbers_are_lists_under_a_plural_name(tmp_path, cell, answers):
+    assert read(write_csv(tmp_path / "q", asked([cell], "answers")))[0].answers == answers
+
+
+@pytest.mark.parametrize(
+    ("key", "cell"),
+    [
+        ("answers", "red, blue"),
+        ("answers", "red;blue"),
+        ("answer", "red|blue"),
+        ("answer", "no,no,yes"),
+        ("answer", "[1, 2]"),
+    ],
+)
+def test_a_column_that_can_be_read_two_ways_is_refused_by_name(tmp_path, key, cell):
+    file = write_csv(tmp_path / "q", asked([cell, cell, "no"], key))
+    with pytest.raises(InputError, match=f"line 2: .* could be one answer or several.*={key}"):
+        read(file)
+    assert read(file, field=[f"answer={key}"])[0].answers == (cell,)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("['red', 'blue'", "is malformed"),
+        ("['it's', 'blue']", "is malformed"),
+        ("[red, blue]", "is malformed"),
+        ("[__import__('os').getpid()]", "is malformed"),
+        (str(np.array(["red"] * 1001)), "should be text, not Ellipsis"),
+        ("{'red': 7}", "nor their scores from 0 to 1"),
+    ],
+)
+def test_a_broken_list_is_never_one_answer(tmp_path, cell, message):
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        read(write_csv(tmp_path / "q", asked([cell], "answers")))
+
+
+def test_a_sentence_is_one_answer(tmp_path, capsys):
+    records = [
+        {"Image_ID": f"plate{n}", "Questions": "What is beside it?", "Answers": answer}
+        for n, answer in enumerate(["a rope", SENTENCE, "1,000"])
+    ]
+    dataset = import_whole(write_json(tmp_path / "q", records))
+    assert [q.answers for q in dataset.questions("test")] == [("a rope",), (SENTENCE,), ("1,000",)]
+    assert f"1 of the texts under 'Answers', such as {SENTENCE!r}" in capsys.readouterr().err
+    assert read(write_csv(tmp_path / "q", asked([SENTENCE])))[0].answers == (SENTENCE,)
+
+
+def test_soft_scores_are_kept_as_given(tmp_path):
+    given = [{"tin": 1, "metal": 0.6}, {"wood": 0.3}, {}]
+    records = [
+        {"img_id": f"pic{n}", "question_id": n, "sent": "What is it made of?", "label": label}
+        for n, label in enumerate(given)
+    ]
+    dataset = import_whole(write_json(tmp_path / "q", records))
+    assert labels_of(dataset) == given
+    assert [q.best_answer for q in dataset.questions("test")] == ["tin", "wood", None]
+    assert dataset.questions("test")[0].scores == (1, 0.6)
+
+
+def test_soft_scores_survive_a_resplit(tmp_path):
+    records = asked([{"tin": 1, "metal": 0.6}, {"wood": 0.9}, {"wood": 0.9}] * 4, "label")
+    typed = [record | {"question_type": f"kind {n % 4}"} for n, record in enumerate(records)]
+    first = import_whole(write_json(tmp_path / "q", typed)).path.parent
+    flags = ["--out", str(tmp_path / "cp"), "--val-fraction", "0"]
+    assert run(["data", "resplit", str(first), *flags]) == 0
+    assert {"tin": 1, "metal": 0.6} in labels_of(Dataset(tmp_path / "cp"), "train")
+
+
+def test_each_labelled_sentence_of_an_image_is_a_question(tmp_path):
+    def images(numbers):
+        sentences = {"captions": ["A wet dog."], "toy": ["Is it wet?", "What is it?"]}
+        labels = {"toy": [{"no": 1}, {"dog": 0.9, "pup": 0.3}]}
+        return [{"img_id": f"pic{n}", "sentf": sentences, "labelf": labels} for n in numbers]
+
+    train = write_json(tmp_path / "train", images(range(40)))
+    test = write_parquet(tmp_path / "test", images(range(40, 50)))
+    dataset = import_data(tmp_path / "out", train=train, test=test, val_fraction=0, keep="source")
+    assert (dataset.sizes["train"], dataset.sizes["test"]) == (80, 20)
+    assert labels_of(dataset)[:2] == [{"no": 1}, {"dog": 0.9, "pup": 0.3}]
+    second = dataset.questions("test")[1]
+    assert (second.image, second.text, second.kept) == ("pic40", "What is it?", (("source", "toy"),))
+
+    uneven = [images([1])[0] | {"labelf": {"toy": [{"no": 1}]}}]
+    with pytest.raises(InputError, match="record 1: 'labelf' should give"):
+        read(write_json(tmp_path / "uneven", uneven))
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+@pytest.mark.parametrize(
+    "answers", [["A", "B", "C", "D"], ["-5", "5", "A+", "A-", "A"], ["<3 cm", ">3 cm", "?", "the"]]
+)
+def test_distinct_answers_stay_distinct(tmp_path, capsys, answers, copies):
+    file = write_json(tmp_path / "q", asked([[answer] * copies for answer in answers]))
+    assert labels_of(import_whole(file)) == [{answer.lower(): 1} for answer in answers]
+    assert "merges" not in capsys.readouterr().err
+
+
+def test_a_merge_is_reported(tmp_path, capsys):
+    train = write_json(tmp_path / "train", asked(["1/2", "1-2", "5", "Yes", "yes"]))
+    dataset = import_whole(train, test=write_json(tmp_path / "test", asked(["-5"])))
+    assert dataset.vocabulary.answers == ["1 2", "5", "yes"]
+    assert "differently: '-5' = '5', '1-2' = '1/2'. Reword" in capsys.readouterr().err
+
+
+def number_words(key="direct_answers", **more):
+    answers = [["two"] * 10] * 10 + [[f"spice{n}"] * 10 for n in range(30)]
+    return [record | more for record in asked(answers, key)]
+
+
+@pytest.mark.parametrize("options", [{}, {"field": "answers=direct_answers"}])
+def test_a_number_word_scores_and_poor_coverage_is_reported(tmp_path, capsys, options):
+    file = write_json(tmp_path / "q", number_words())
+    assert labels_of(import_whole(file, min_answer_count=9, **options))[0] == {"2": 1}
+    assert "coverage is poor. Only 25% of the train questions" in capsys.readouterr().err
+    assert all(labels_of(import_whole(file, **options)))
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_a_set_on_which_nothing_can_be_learnt_is_refused_with_the_cure(tmp_path, capsys):
+    file = write_json(tmp_path / "q", number_words("answers", multiple_choice_answer="two"))
+    message = refusal(capsys, tmp_path / "out", train=file, test=file)
+    assert "nothing can be learnt. Pass --normalize-annotator-answers" in message
+    assert labels_of(import_whole(file, normalize_annotator_answers=True))[0] == {"2": 1}
+    message = refusal(capsys, tmp_path / "out", train=file, test=file, min_answer_count=99)
+    assert "nothing can be learnt. Lower --min-answer-count" in message
+
+
+def test_such_a_set_from_an_earlier_release_is_not_trained_on(tmp_path, capsys):
+    splits = {name: [question(n)] for n, name in enumerate(("train", "val", "test"))}
+    write_store(tmp_path, splits, Vocabulary(["what"], ["dog"]))
+    flags = ["--method", "question_only", "--data", str(tmp_path), "--out", str(tmp_path / "runs")]
+    assert run(["train", *flags]) == 2
+    assert "nothing can be learnt. Import it again" in capsys.readouterr().err
