@@ -83,13 +83,11 @@ class CocoSource(Source):
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
         for entry in entries:
             regions = self._regions[entry.position]
-            features = np.zeros((len(regions), _FEATURE_SIZE), np.float32)
-            for row, (name, objects, (x, y, w, h)) in zip(features, regions, strict=True):
-                row[:_CODE_SIZE] = _code(name)
-                if objects:
-                    row[_CODE_SIZE + min(objects, _MOST_COUNTED) - 1] = _COUNT_WEIGHT
-                    row[-6:] = x + w / 2, y + h / 2, w, h, w * h, 1
-            corners = [(x, y, x + w, y + h) for _, _, (x, y, w, h) in regions]
+            features = np.array([_start(own.name, own.objects) for own in regions])
+            boxes = [own.box for own in regions]
+            if regions[0].objects:
+                features[:, -6:] = [(x + w / 2, y + h / 2, w, h, w * h, 1) for x, y, w, h in boxes]
+            corners = [(x, y, x + w, y + h) for x, y, w, h in boxes]
             yield Regions(features, np.array(corners, np.float32))
 
     def _load(self) -> tuple[list[dict[str, Any]], dict[str, list[_Object]], dict[str, str]]:
@@ -142,7 +140,11 @@ def _regions(image: dict[str, Any], objects: list[_Object], names: dict[str, str
 
 
 @functools.cache
-def _code(name: str) -> np.ndarray:
-    """Return signs that depend on the name alone, and so are the same in every dataset."""
+def _start(name: str, objects: int) -> np.ndarray:
+    """Return a region's features without its box. The code is the same in every dataset."""
     digest = hashlib.shake_128(name.encode(errors="surrogatepass")).digest(_CODE_SIZE // 8)
-    return np.unpackbits(np.frombuffer(digest, np.uint8)).astype(np.float32) * 2 - 1
+    features = np.zeros(_FEATURE_SIZE, np.float32)
+    features[:_CODE_SIZE] = np.where(np.unpackbits(np.frombuffer(digest, np.uint8)), 1, -1)
+    if objects:
+        features[_CODE_SIZE + min(objects, _MOST_COUNTED) - 1] = _COUNT_WEIGHT
+    return features

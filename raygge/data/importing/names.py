@@ -55,6 +55,8 @@ def id_text(value: object) -> str:
 
 def id_key(value: object) -> str:
     """Return an id without its leading zeros, so that 9, "9" and "009" all give "9"."""
+    if type(value) is int:
+        return str(value)
     number = _WHOLE_NUMBER.fullmatch(text := id_text(value))
     return number[2] if number else text
 
@@ -95,6 +97,8 @@ def image_name(value: object) -> str:
 
 def image_key(value: object) -> str:
     """Return `image_name(value)` without capitals or leading zeros, which is how images match."""
+    if type(value) is str and value.isdecimal() and value.isascii():
+        return value.lstrip("0") or "0"
     folders, slash, name = image_name(value).lower().rpartition("/")
     return folders + slash + id_key(name)
 
@@ -118,4 +122,4 @@ class ImageIndex(Generic[T]):
 
 def _endings(key: str) -> list[str]:
     """Return the key without its first folder, then without its first two, and so on."""
-    return [key[position + 1 :] for position, mark in enumerate(key) if mark == "/"]
+    return [key.split("/", count)[-1] for count in range(1, key.count("/") + 1)]
