@@ -37,8 +37,8 @@ def result_entries(
             say(f"Warning: VizWiz's scorer takes one question for each image: {some(repeated)}.")
     elif form == "vqa" or (form is None and not (written and written.text_ids)):
         # VQA's scorer compares ids as numbers, which cannot have leading zeros.
-        if all(re.fullmatch("0|[1-9][0-9]*", text) for text in ids):
-            ids = [int(text) for text in ids]
+        are_numbers = all(re.fullmatch("0|[1-9][0-9]*", text) for text in ids)
+        ids = [int(text) for text in ids] if are_numbers else ids
     keys = _KEYS[form or "vqa"]
     return [dict(zip(keys, pair, strict=True)) for pair in zip(ids, answers, strict=True)]
 

@@ -16,6 +16,7 @@ from raygge.data.importing.fields import Fields
 from raygge.data.importing.questions import QuestionReader
 from raygge.data.importing.reporting import Reporter
 from raygge.data.records import Question
+from raygge.errors import InputError
 
 _KINDS = (
     ("is the", "Is the dog wet?", "yes/no", ("yes", "no")),
@@ -231,3 +232,15 @@ def damaged(content, count=60):
             content[:at] + content[at + length :],
             content[:at] + random.bytes(1) + content[at + 1 :],
         )[number % 3]
+
+
+def refusals_of_damage(content, folder):
+    """Check that each damaged copy gives whole questions or a message, and count the messages."""
+    refused = 0
+    for variant in damaged(content):
+        (folder / "file").write_bytes(variant)
+        try:
+            assert all(q.id and q.text and q.image for q in read(folder / "file"))
+        except InputError:
+            refused += 1
+    return refused

@@ -81,6 +81,10 @@ def test_bars_and_bare_numbers_are_lists_under_a_plural_name(tmp_path, cell, ans
     [
         ("answers", "red, blue"),
         ("answers", "red;blue"),
+        ("answers", "red\nblue"),
+        ("answers", "red#blue"),
+        ("answer", "[red blue]"),
+        ("answer", "{'red', 'blue'}"),
         ("answer", "red|blue"),
         ("answer", "no,no,yes"),
         ("answer", "[1, 2]"),
@@ -130,6 +134,7 @@ def test_soft_scores_are_kept_as_given(tmp_path):
     assert labels_of(dataset) == given
     assert [q.best_answer for q in dataset.questions("test")] == ["tin", "wood", None]
     assert dataset.questions("test")[0].scores == (1, 0.6)
+    assert read(write_json(tmp_path / "q", asked([{"tin": "0.6"}], "label")))[0].scores == (0.6,)
 
 
 def test_soft_scores_survive_a_resplit(tmp_path):
@@ -153,7 +158,11 @@ def test_each_labelled_sentence_of_an_image_is_a_question(tmp_path):
     assert (dataset.sizes["train"], dataset.sizes["test"]) == (80, 20)
     assert labels_of(dataset)[:2] == [{"no": 1}, {"dog": 0.9, "pup": 0.3}]
     second = dataset.questions("test")[1]
-    assert (second.image, second.text, second.kept) == ("pic40", "What is it?", (("source", "toy"),))
+    assert (second.image, second.text, second.kept) == (
+        "pic40",
+        "What is it?",
+        (("source", "toy"),),
+    )
 
     uneven = [images([1])[0] | {"labelf": {"toy": [{"no": 1}]}}]
     with pytest.raises(InputError, match="record 1: 'labelf' should give"):

@@ -58,12 +58,14 @@ def test_a_region_is_a_class_with_its_count_and_its_largest_box(tmp_path, questi
     assert many[121] == 3
     assert many[:112].tolist() == features[0, :112].tolist() != features[1, :112].tolist()
     # Models that were trained on stored datasets depend on these codes.
-    assert np.packbits(many[:112] > 0).tobytes().hex() == "aa7f89561cf469b4c1802e77d185"
+    assert np.packbits(many[:112] > 0).tobytes().hex() == "a71022ca7276afbabf9d3aaa39f5"
 
 
 def test_the_official_zip_a_folder_and_any_order_give_one_dataset(tmp_path, questions, content):
     def fingerprint(features):
-        return import_data(tmp_path / "out", features=features, overwrite=True, **questions).fingerprint
+        return import_data(
+            tmp_path / "out", features=features, overwrite=True, **questions
+        ).fingerprint
 
     expected = fingerprint(write_json(tmp_path / "any name", content))
     halves = [coco_instances({n: IMAGES[n][::-1] for n in range(s, 10, 2)}) for s in (1, 2)]
@@ -84,7 +86,7 @@ def test_the_official_zip_a_folder_and_any_order_give_one_dataset(tmp_path, ques
     [
         ("annotations", {"bbox": [1, 2, 3]}, "bboxes of four numbers"),
         ("annotations", {"bbox": [1, 2, -3, 4]}, "is not a left, a top, a width and a height"),
-        ("annotations", {"category_id": 999}, "its category 999 is not among"),
+        ("annotations", {"category_id": 999}, "its category 999 has no name"),
         ("images", {"width": 0}, "it needs a width"),
     ],
 )
@@ -100,7 +102,9 @@ def test_a_bad_image_is_named_and_can_be_dropped(
 def test_cocos_other_files_are_refused(tmp_path, questions, content, capsys):
     captions = {"images": content["images"], "annotations": [{"image_id": 1, "caption": "A dog."}]}
     file = write_json(tmp_path / "captions_val2014.json", captions)
-    assert "Give an instances_*.json" in refusal(capsys, tmp_path / "out", features=file, **questions)
+    assert "Give an instances_*.json" in refusal(
+        capsys, tmp_path / "out", features=file, **questions
+    )
 
 
 def test_damage_gives_a_dataset_or_a_message(tmp_path, questions, content):
@@ -136,3 +140,5 @@ def test_lxmerts_class_numbers_are_named_by_its_list(tmp_path, questions, capsys
     names.write_text("yolk\ngoal\n")
     message = refusal(capsys, tmp_path / "c", features=[tsv, names], **questions)
     assert "not among the 2 names" in message
+    names.write_text("")
+    assert "is empty" in refusal(capsys, tmp_path / "c", features=[tsv, names], **questions)

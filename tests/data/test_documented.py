@@ -144,7 +144,9 @@ def vizwiz():
 def daquar():
     for name, numbers in {"train": TRAIN, "test": TEST}.items():
         answers = ("table, chair", "coat_rack")
-        lines = (f"what is left in the image{n} of this image{n} ?\n{answers[n % 2]}\n" for n in numbers)
+        lines = (
+            f"what is left in the image{n} of this image{n} ?\n{answers[n % 2]}\n" for n in numbers
+        )
         write(f"qa.894.raw.{name}.txt", "".join(lines))
     write_images("nyu_depth_images/image{}.png")
 
@@ -161,7 +163,11 @@ def pathvqa():
 def saved():
     for name, numbers in {"train": TRAIN, "test": TEST}.items():
         records = [
-            {"image": {"bytes": png(n), "path": f"{n}.png"}, "prompt": QUESTION, "responses": ten(n)}
+            {
+                "image": {"bytes": png(n), "path": f"{n}.png"},
+                "prompt": QUESTION,
+                "responses": ten(n),
+            }
             for n in numbers
         ]
         write_arrow(Path(f"saved/{name}/data-00000-of-00001.arrow"), records)

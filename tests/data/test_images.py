@@ -137,7 +137,10 @@ def test_images_inside_tables_give_the_features_of_their_files(tmp_path, model, 
     inside = [r | {"image": {"bytes": png(r["image_id"]), "path": None}} for r in records]
 
     def imported(records, **options):
-        files = {"train": write(tmp_path / "a", records[:18]), "test": write(tmp_path / "b", records[18:])}
+        files = {
+            "train": write(tmp_path / "a", records[:18]),
+            "test": write(tmp_path / "b", records[18:]),
+        }
         return import_data(tmp_path / "out", overwrite=True, **files, **options)
 
     assert imported(inside).images is None

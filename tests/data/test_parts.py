@@ -86,7 +86,12 @@ def test_an_old_split_column_divides_a_file_only_on_request(tmp_path, capsys):
     options = {"train": write_json(tmp_path / "q", ROWS), "test": test, "val_fraction": 0}
     assert import_data(tmp_path / "a", **options).sizes["train"] == 9
     assert "To follow them, pass --field split=split." in capsys.readouterr().err
-    assert ids_of(import_data(tmp_path / "b", field="split=split", **options))["train"] == [1, 2, 3, 4]
+    assert ids_of(import_data(tmp_path / "b", field="split=split", **options))["train"] == [
+        1,
+        2,
+        3,
+        4,
+    ]
 
 
 def test_a_missing_part_and_a_folder_with_no_tables_are_named(tmp_path, capsys):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from raygge.errors import InputError
 from tests.data.samples import (
-    damaged,
     dense,
     import_data,
     read,
     refusal,
+    refusals_of_damage,
     single_answer_records,
     vqa_records,
     write_json,
@@ -140,6 +140,9 @@ HEADER = "qid,image,question,answer\n"
         ("image,question,Question\n1,a,b\n", "the column 'Question' is repeated"),
         ((HEADER + "1,2,Café?,no\n").encode("cp1252"), "line 2: this is not UTF-8"),
         (gzip.compress(HEADER.encode())[:-9], "damaged or cut short"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 9\n", "only a Git LFS pointer"),
+        (b"\x80\x04]\x94.", "is a pickle"),
+        (bytes(257) + b"ustar\0", "is a tar archive"),
         (zipped({"[Content_Types].xml": ""}), "Save it as CSV"),
     ],
     ids=lambda value: str(value)[:25],
@@ -207,11 +210,5 @@ def test_any_text_survives_any_form(scratch, rows, write, encoding, pack):
 
 @pytest.mark.parametrize("form", ["header", "lines", "semicolons", "gzip", "zip", "utf-16"])
 def test_damage_gives_questions_or_a_message(scratch, form):
-    content, refused = FORMS[form], 0
-    for variant in damaged(content.encode() if isinstance(content, str) else content):
-        (scratch / "file").write_bytes(variant)
-        try:
-            assert all(q.id and q.text and q.image for q in read(scratch / "file"))
-        except InputError:
-            refused += 1
-    assert refused
+    content = FORMS[form]
+    assert refusals_of_damage(content.encode() if isinstance(content, str) else content, scratch)

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from raygge.errors import InputError
 from tests.data.samples import (
     asked,
-    damaged,
     import_data,
     read,
     refusal,
+    refusals_of_damage,
     vqa_records,
     write_arrow,
     write_json,
@@ -73,6 +73,8 @@ def test_images_inside_a_table_are_told_apart_by_name_or_else_by_content(tmp_pat
     assert (keys[0], keys[4], keys[6]) == ("7", "scan", "elsewhere/9")
     assert keys[1] == keys[2]
     assert len(set(keys)) == 6
+    bare = write_parquet(tmp_path / "q", [{"photo": b"b", "question": "Why?"}])
+    assert read(bare, field=["image=photo"])[0].image == keys[1]
 
 
 def test_a_large_image_in_a_csv_cell_gives_its_name(tmp_path):
@@ -83,14 +85,7 @@ def test_a_large_image_in_a_csv_cell_gives_its_name(tmp_path):
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_damage_to_a_table_gives_questions_or_a_message(scratch, form):
-    refused = 0
-    for variant in damaged(WRITERS[form](scratch / "table", RECORDS).read_bytes()):
-        (scratch / "file").write_bytes(variant)
-        try:
-            assert all(q.id and q.text and q.image for q in read(scratch / "file"))
-        except InputError:
-            refused += 1
-    assert refused
+    assert refusals_of_damage(WRITERS[form](scratch / "table", RECORDS).read_bytes(), scratch)
 
 
 def through_parquet(frame, path):
@@ -143,12 +138,26 @@ def test_a_round_trip_through_pandas_changes_nothing(scratch, form, data, key):
 def test_columns_can_be_named_by_position(tmp_path, separator):
     rows = [(f"scan{n}", "tool", "is it visible?", ("yes", "no")[n % 2]) for n in range(3)]
     (file := tmp_path / "q.txt").write_text("".join(separator.join(row) + "\n" for row in rows))
-    with pytest.raises(InputError, match=r"3 'is it visible\?', 4 'yes'.* give these numbers"):
+    with pytest.raises(InputError, match=r"3 'is it visible\?', 4 'yes'.* give their numbers"):
         read(file)
     found = read(file, field=["image=1", "question_type=2", "question=3", "answer=4"])
     assert [(q.image, q.question_type, q.text, q.best_answer) for q in found] == rows
+    file.write_text(f"My scans{separator * 3}\n\n{file.read_text()}")
+    assert read(file, field=["image=1", "question_type=2", "question=3", "answer=4"]) == found
     with pytest.raises(InputError, match=r"image=0: the columns of .* are numbered 1 to 4"):
         read(file, field=["image=0", "question=3"])
+
+
+@pytest.mark.parametrize(
+    ("row", "field", "answers"),
+    [
+        ("7,Why?,a|b|c|d", "answers", tuple("abcd")),
+        ("7|Why?|a, b, c, d", "answer", ("a, b, c, d",)),
+    ],
+)
+def test_the_marks_within_an_answer_do_not_separate_columns(tmp_path, row, field, answers):
+    (file := tmp_path / "q").write_text(f"{row}\n" * 3)
+    assert read(file, field=["image=1", "question=2", f"{field}=3"])[0].answers == answers
 
 
 def test_a_header_is_no_question_when_columns_are_named_by_position(tmp_path):
@@ -156,7 +165,11 @@ def test_a_header_is_no_question_when_columns_are_named_by_position(tmp_path):
     assert [q.text for q in read(file, field=["image=1", "question=2", "answer=3"])] == ["Why?"]
 
 
-def test_a_question_with_no_answer_line_is_refused(tmp_path):
+def test_daquars_lines_come_in_pairs(tmp_path):
+    (tmp_path / "q").write_text(
+        "\nwhat is in the\xa0image3\xa0?\u200b \r\n\ndesk, chair\r\n", "utf-8"
+    )
+    assert [(q.image, q.answers) for q in read(tmp_path / "q")] == [("image3", ("desk, chair",))]
     (tmp_path / "q").write_text("what is in the image3 ?\nwhat is on the desk in the image4 ?\n")
     with pytest.raises(InputError, match="line 1: expected a question that ends as"):
         read(tmp_path / "q")

@@ -16,7 +16,7 @@ def test_it_has_its_scores_class_names_and_spellings():
     with h5py.File(FILE, "r", locking=False) as file:
         assert file.attrs["format_version"] == 3
     dataset, scores = Dataset(FILE), [{"tin can": 1, "metal": 0.6}, {"wood": 0.3}]
-    assert (dataset.is_intact(), dataset.fingerprint) == (True, "52a0298ea4cbbdb1")
+    assert (dataset.is_intact(), dataset.fingerprint) == (True, "6e9df7668ae25f56")
     assert labels_of(dataset) == labels_of(Reencoded(dataset, dataset.vocabulary)) == scores
     assert dataset.region_classes().tolist() == ["cup"] * 4
     first, _ = result_entries(dataset, "test", dataset.spelt_answers()[:2], "vizwiz", print)

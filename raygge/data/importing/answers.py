@@ -1,5 +1,6 @@
 """Reads a record's answers: one, one for each annotator, or soft scores."""
 
+import contextlib
 import functools
 import re
 import sys
@@ -14,8 +15,8 @@ from raygge.data.importing.reporting import Reporter
 from raygge.errors import InputError
 
 _LIST_OF_TEXTS = re.compile(r"""[\[(]\s*(\{\s*|np\.str_\(|[ub])?(['"]).+?\2\s*[\]),:'"]""", re.S)
-_LIST_OF_NUMBERS = re.compile(r"\[\s*-?[\d.]+([\s,]+-?[\d.]+)+\s*\]")
-_SEPARATOR = re.compile(r"[;|]|,(?!\d{3}\b)")
+_BRACKETED = re.compile(r"[\[{][^\]}]*[\]}]")
+_SEPARATOR = re.compile(r"[;|#\t\n]|,(?!\d{3}\b)")
 
 
 class Answers(NamedTuple):
@@ -91,7 +92,7 @@ class AnswerColumn:
         parts = [part for part in map(str.strip, _SEPARATOR.split(text)) if part]
         # Under a name such as `answer`, only bars or annotators who agree suggest a list.
         is_joined = len(parts) > 1 and (is_plural or "|" in text or len(set(parts)) < len(parts))
-        if is_joined or _LIST_OF_NUMBERS.fullmatch(text):
+        if is_joined or _BRACKETED.fullmatch(text):
             self._doubtful += 1
             self._example = self._example or (place, key, text)
         return text or None
@@ -124,16 +125,18 @@ def _under(item: dict[Any, Any], *names: str) -> Any:
 
 
 def _scored(scores: Any) -> Answers:
-    # Parquet gives each row the answers of all rows, with null for those that it lacks.
-    pairs = [p for p in scores.items() if p[1] is not None] if isinstance(scores, dict) else None
-    if pairs is None or not all(type(s) in (int, float) and 0 <= s <= 1 for _, s in pairs):
+    pairs = None
+    with contextlib.suppress(AttributeError, TypeError, ValueError, OverflowError):
+        # Parquet gives each row the answers of all rows, with null for those that it lacks.
+        pairs = [(answer, float(score)) for answer, score in scores.items() if score is not None]
+    if pairs is None or not all(0 <= score <= 1 for _, score in pairs):
         raise InputError(
             f"{scores!r:.60} is neither a list of answers nor their scores from 0 to 1, as in "
             '{"tin": 1, "metal": 0.6}. If the answers are inside it, name them with '
             "--field answers=OUTER.INNER."
         )
     # LXMERT leaves an object empty if no answer is in its vocabulary. Any answer then scores 0.
-    ranked = sorted((-float(score), _known_answer(as_text(a))) for a, score in pairs if score)
+    ranked = sorted((-score, _known_answer(as_text(a))) for a, score in pairs if score)
     if not ranked:
         return Answers(("",), None, (0.0,))
     return Answers(tuple(a for _, a in ranked), ranked[0][1], tuple(-s for s, _ in ranked))

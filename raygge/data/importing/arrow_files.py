@@ -101,14 +101,15 @@ def _image_column(schema: Any, fields: Fields) -> str | None:
     """Return the column of images that the image field names, or else the only one."""
     import pyarrow as pa
 
+    named = fields.among(tuple(schema.names)).get("image", "")
+
     def holds_images(column: Any) -> bool:
         if pa.types.is_struct(column.type):
             return column.type.get_field_index("bytes") >= 0
         is_binary = column.type in (pa.binary(), pa.large_binary())
-        return is_binary and column.name.lower() in ("image", "img", "image_bytes", "jpg", "png")
+        return is_binary and (column.name == named or column.name in ("image_bytes", "jpg", "png"))
 
     columns = [column.name for column in schema if holds_images(column)]
-    named = fields.among(tuple(schema.names)).get("image", "")
     return named if named in columns else columns[0] if len(columns) == 1 else None
 
 

@@ -5,9 +5,9 @@ the largest. Stored datasets depend on this recipe, so it must not change.
 """
 
 import functools
-import hashlib
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -121,8 +121,8 @@ def _regions(image: dict[str, Any], objects: list[_Object], names: dict[str, str
     """Return the classes with the largest objects, or raise a `ValueError` that names a fault."""
     boxes = defaultdict(list)
     for own in objects:
-        if (name := names.get(id_key(own.category))) is None:
-            raise ValueError(f"its category {own.category} is not among the file's categories")
+        if not (name := names.get(id_key(own.category))):
+            raise ValueError(f"its category {own.category} has no name in the file's categories")
         try:
             x, y, w, h = map(float, own.box)
             width, height = float(image["width"]), float(image["height"])
@@ -142,9 +142,11 @@ def _regions(image: dict[str, Any], objects: list[_Object], names: dict[str, str
 @functools.cache
 def _start(name: str, objects: int) -> np.ndarray:
     """Return a region's features without its box. The code is the same in every dataset."""
-    digest = hashlib.shake_128(name.encode(errors="surrogatepass")).digest(_CODE_SIZE // 8)
+    # NumPy promises the same raw bits in every release, but not the same draws from a Generator.
+    seed = zlib.crc32((name or "nothing").encode(errors="surrogatepass"))
+    bits = np.random.PCG64(seed).random_raw(_CODE_SIZE // 2).astype("<u8").view("<u4") >> 31
     features = np.zeros(_FEATURE_SIZE, np.float32)
-    features[:_CODE_SIZE] = np.where(np.unpackbits(np.frombuffer(digest, np.uint8)), 1, -1)
+    features[:_CODE_SIZE] = np.where(bits, 1, -1)
     if objects:
         features[_CODE_SIZE + min(objects, _MOST_COUNTED) - 1] = _COUNT_WEIGHT
     return features

@@ -40,7 +40,7 @@ def csv_records(text: str, file: object, fields: Fields) -> Iterator[tuple[int, 
             if any(cells[named:]):
                 raise InputError(
                     f"{file}, line {start + 1}: {len(cells)} cells, but the "
-                    f"{'header names' if skipped else 'other rows have'} {named}. "
+                    f"{'other rows have' if header[0] == '1' else 'header names'} {named}. "
                     f"Put quotes around text that holds {separator!r}."
                 )
             # Files joined with `cat` repeat their header.
@@ -65,8 +65,10 @@ def _find_header(lines: Sequence[str], file: object, fields: Fields) -> tuple[st
     """Return the separator, the number of lines before the rows, and the columns' names."""
     tables = {s: [_cells(line, s) for line in lines[:_TITLE_LINES]] for s in _SEPARATORS}
     separator = max(tables, key=lambda s: _regularity(tables[s]))
-    width = _regularity(tables[separator])[1]
-    first = next((row for row in tables[separator] if len(row) == width and any(row)), ())
+    width = _regularity(tables[separator])[-1]
+    # A title fills one cell at most.
+    filled = ((n, row) for n, row in enumerate(tables[separator]) if len(row) - row.count("") > 1)
+    titles, first = next(filled, (0, ()))
     # pandas heads unnamed columns with numbers, and those are then names like any other.
     if fields.given.get("question", "").isdecimal() and not "".join(first).isdecimal():
         numbers = tuple(str(number) for number in range(1, width + 1))
@@ -76,16 +78,18 @@ def _find_header(lines: Sequence[str], file: object, fields: Fields) -> tuple[st
                     f"--field {field}={name}: the columns of {file} are numbered 1 to {width}."
                 )
         headers = (n for n, row in enumerate(tables[separator], 1) if _is_usual_header(row))
-        return separator, next(headers, 0), numbers
+        return separator, next(headers, titles), numbers
     for number, rows in enumerate(zip(*tables.values(), strict=True), start=1):
         for own, header in zip(tables, rows, strict=True):
             if fields.describes_questions(header):
                 return own, number, header
+    start = next((line.strip() for line in lines if line.strip()), "")
     columns = some((f"{n} {cell[:40]!r}" for n, cell in enumerate(first, 1)), 12)
+    shown = f"the columns {columns}" if first and not titles else repr(start[:80])
     raise InputError(
         f"{file} is neither JSON nor a table with a header that names its questions and images. "
-        f"Its columns start with: {columns}. Name unusual ones with --field question=NAME "
-        "image=NAME answer=NAME. If there is no header, give these numbers as the names."
+        f"It starts with {shown}. Name unusual columns with --field question=NAME image=NAME "
+        "answer=NAME. If there is no header, give their numbers, from 1."
     )
 
 
@@ -94,10 +98,14 @@ def _cells(line: str, separator: str) -> Cells:
     return tuple(cell.strip() for cell in row)
 
 
-def _regularity(rows: Sequence[Cells]) -> tuple[int, int]:
-    """Return how many rows have the commonest number of cells above one, and that number."""
+def _regularity(rows: Sequence[Cells]) -> tuple[int, int, int]:
+    """Return a rank for a separator's rows, which ends in their commonest number of cells.
+
+    The most rows of one width rank first. After that, it is the separator that comes earliest.
+    """
     widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    return count, -sum(len(row[0]) for row in rows if row), width
 
 
 def _is_usual_header(row: Cells) -> bool:

@@ -39,9 +39,7 @@ def open_sources(paths: Sequence[Path]) -> list[Source]:
             if is_hdf5:
                 sources.append(Hdf5Source(path))
             elif file.name.endswith(_CLASS_NAMES):
-                # A line may give several names for its class, as in "stop sign,stopsign".
-                lines = file.read_text().strip().splitlines()
-                class_names = [line.partition(",")[0].strip() for line in lines]
+                class_names = _class_names(file)
             elif is_mapping(file) and is_coco(file):
                 sources.append(CocoSource(file))
             elif is_mapping(file):
@@ -54,6 +52,13 @@ def open_sources(paths: Sequence[Path]) -> list[Source]:
     for table in tables:
         table.class_names = class_names
     return sources
+
+
+def _class_names(file: File) -> list[str]:
+    """A line may give several names for its class, as in "stop sign,stopsign"."""
+    if not (lines := file.read_text().strip().splitlines()):
+        raise InputError(f"{file} is empty.")
+    return [line.partition(",")[0].strip() for line in lines]
 
 
 def _expand(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:

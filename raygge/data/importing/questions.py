@@ -49,7 +49,7 @@ class QuestionReader:
         """
         questions: dict[str, _Row] = {}
         annotations: dict[str, _Row] = {}
-        for path, file in ((path, file) for path in paths for file in self._files(path, role)):
+        for path, file in [(own, file) for own in paths for file in self._files(own, role)]:
             repeated = []
             with self._reporter.step(f"Reading {file.name}"):
                 for row in self._rows(path, file, role):

@@ -10,6 +10,7 @@ from raygge.data.importing.cells import as_object
 from raygge.data.importing.csv_files import csv_records
 from raygge.data.importing.fields import Fields, Record
 from raygge.data.importing.json_files import is_json, json_records
+from raygge.data.importing.names import as_text
 from raygge.data.importing.streams import File, files_at, files_under
 from raygge.errors import InputError
 
@@ -17,7 +18,7 @@ from raygge.errors import InputError
 _REPEATS_IN_ZIPS = re.compile(r"MultipleChoice_|_test-dev")
 # `datasets` leaves the results of `map` beside a dataset, under names that start with "cache-".
 _SHARD = re.compile(r"(?!cache-).*\.(parquet|arrow)", re.IGNORECASE)
-_DAQUAR_QUESTION = re.compile(r"\s*[^\r\n]*\b(image\d+) *\?[ \t]*(?=[\r\n]|$)")
+_DAQUAR_QUESTION = re.compile(r".*\b(image\d+)\s*\?$")
 
 
 class Found(NamedTuple):
@@ -73,17 +74,22 @@ def _records(file: File, fields: Fields) -> Iterator[Found]:
     text = file.read_text()
     if not text or text.isspace():
         raise InputError(f"{file} is empty.")
+    if text.startswith("version https://git-lfs"):
+        raise InputError(
+            f"{file} is only a Git LFS pointer. Fetch its content with `git lfs pull`."
+        )
     if is_json(text):
         items = enumerate(json_records(text, file, fields), start=1)
         return (Found(f"record {n}", record, part) for n, (part, record) in items)
-    if _DAQUAR_QUESTION.match(text[:1000]) and "question" not in fields.given:
+    first = re.split("[\r\n]", as_text(text[:1000]))[0].strip()
+    if _DAQUAR_QUESTION.match(first) and "question" not in fields.given:
         return _daquar_questions(text, file)
     return (Found(f"line {n}", row, is_typed=False) for n, row in csv_records(text, file, fields))
 
 
 def _daquar_questions(text: str, file: File) -> Iterator[Found]:
     """DAQUAR has a line for a question, which ends in its image's name, and one for its answer."""
-    lines = ((n, line) for n, line in enumerate(text.splitlines(), start=1) if line.strip())
+    lines = ((n, line) for n, line in enumerate(map(as_text, text.splitlines()), start=1) if line)
     for number, line in lines:
         question, (_, answer) = _DAQUAR_QUESTION.match(line), next(lines, (0, ""))
         if not question or not answer or _DAQUAR_QUESTION.match(answer):
