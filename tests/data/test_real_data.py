@@ -43,6 +43,16 @@ def test_the_vqa_sample_imports_and_its_types_can_be_derived(vqa):
     assert np.mean([a == b for a, b in zip(derived, test, strict=True)]) > 0.999
 
 
+def test_the_first_releases_imports_are_unchanged(vqa, tmp_path):
+    """A fingerprint covers every question and label. These are from the first release's code."""
+    assert vqa.fingerprint == "c671f82fa204ff9b"
+    for folder, expected in {
+        "vqa-rad/cp": "71aa1dadb73ba838",
+        "slake-cp": "4eb22b238b51d0b2",
+    }.items():
+        assert import_data(tmp_path / folder, **pair(folder)).fingerprint == expected
+
+
 def test_questions_with_real_features_import_alone(tmp_path):
     dataset = import_data(
         tmp_path,
