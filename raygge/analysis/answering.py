@@ -17,7 +17,7 @@ def predictions_file(dataset: Dataset, found: Diagnosis) -> bytes:
     them question by question when the dataset is out of reach.
     """
     guesses = blind_guesses(dataset)
-    words = np.array(dataset.vocabulary.answers, object)
+    words = np.array(dataset.spelt_answers(), object)
     sets = {}
     for split, own in found.predictions.items():
         assert own.confidence is not None

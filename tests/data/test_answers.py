@@ -137,6 +137,14 @@ def test_soft_scores_are_kept_as_given(tmp_path):
     assert read(write_json(tmp_path / "q", asked([{"tin": "0.6"}], "label")))[0].scores == (0.6,)
 
 
+@pytest.mark.parametrize("write", [write_json, write_csv, write_parquet])
+def test_a_list_of_scores_beside_distinct_answers_gives_their_scores(tmp_path, write):
+    records = asked([["tin", "metal"], ["tin", "tin"]], "answers")
+    first, second = read(write(tmp_path / "q", [r | {"scores": [1.0, 0.6]} for r in records]))
+    assert (first.answers, first.scores) == (("tin", "metal"), (1, 0.6))
+    assert (second.answers, second.scores) == (("tin", "tin"), ())
+
+
 def test_soft_scores_survive_a_resplit(tmp_path):
     records = asked([{"tin": 1, "metal": 0.6}, {"wood": 0.9}, {"wood": 0.9}] * 4, "label")
     typed = [record | {"question_type": f"kind {n % 4}"} for n, record in enumerate(records)]

@@ -60,6 +60,8 @@ class AnswerColumn:
                 return _scored(many)
             many = inner
         best, given = sys.intern(as_text(one)), _annotators(many)
+        if weights := _beside(given, values.get("answer_scores")):
+            return _scored(dict(zip(given, weights, strict=True)))
         if not given:
             return Answers((best,), best) if best else Answers()
         self.names_the_best |= bool(best) and len(given) > 1
@@ -96,6 +98,15 @@ class AnswerColumn:
             self._doubtful += 1
             self._example = self._example or (place, key, text)
         return text or None
+
+
+def _beside(answers: tuple[str, ...], scores: Any) -> list[Any]:
+    """Return `scores` if they list one number for each of the answers, which are all distinct."""
+    if isinstance(scores, str) and scores.lstrip().startswith("["):
+        # NumPy prints numbers with no commas between them.
+        scores = re.findall(r"[^\s,\[\]]+", scores)
+    is_parallel = isinstance(scores, list | tuple) and len(scores) == len(answers)
+    return [*scores] if is_parallel and len(set(answers)) == len(answers) else []
 
 
 def _annotators(value: Any) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ _NAMES = {
     "answer": ("multiple_choice_answer", "answer", "answer_text", "gt_answer", "ans"),
     "answers": ("answers",),
     "scores": (),
+    "answer_scores": ("answer_scores", "scores", "weights"),
     "question_type": ("question_type", "ques_type", "qtype"),
     "answer_type": ("answer_type", "ans_type", "atype"),
     "split": ("split",),
