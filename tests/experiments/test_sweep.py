@@ -134,11 +134,7 @@ def test_the_same_command_trains_nothing_and_ends_with_how_to_review(sweep, comm
     assert "Starting Ray" not in err
     mean, sd = (sweep["results"][0]["metrics"]["test/accuracy"][key] for key in ("mean", "sd"))
     assert f"{mean:.2f} ± {sd:.2f}" in out
-    assert shlex.split(out.splitlines()[-1])[-3:] == [
-        "ui",
-        "--out",
-        str(Path(sweep["directory"]).parent),
-    ]
+    assert shlex.split(out.splitlines()[-1])[-2:] == ["ui", sweep["directory"]]
     assert_recorded_once(sweep)
 
 

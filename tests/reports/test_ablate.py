@@ -46,12 +46,13 @@ def test_a_study_without_a_baseline_trains_one_for_the_controls(ablation):
 
 def test_mlflow_nests_study_rows_and_seeds(ablation):
     client = mlflow_client(ablation["tracking_uri"])
-    for row in ablation["results"][:2]:
+    # Two rows with the same settings are one run, which has both names.
+    for row, name in zip(ablation["results"], ["UpDn", "GGE-DQ = twin"], strict=False):
         seeds = [client.get_run(run_id).data for run_id in row["run_ids"]]
         (parent,) = {seed.tags["mlflow.parentRunId"] for seed in seeds}
         found = client.get_run(parent)
         scores = [seed.metrics["test/accuracy"] for seed in seeds]
-        assert found.info.run_name == row["name"]
+        assert found.info.run_name == name
         assert found.data.metrics["test/accuracy"] == pytest.approx(statistics.mean(scores))
         assert found.data.metrics["test/accuracy_sd"] == pytest.approx(statistics.stdev(scores))
         assert found.data.tags["mlflow.parentRunId"] == ablation["run_id"]
