@@ -47,7 +47,7 @@ def test_a_study_without_a_baseline_trains_one_for_the_controls(ablation):
 def test_mlflow_nests_study_rows_and_seeds(ablation):
     client = mlflow_client(ablation["tracking_uri"])
     # Two rows with the same settings are one run, which has both names.
-    for row, name in zip(ablation["results"], ["UpDn", "GGE-DQ = twin"], strict=False):
+    for row, name in zip(ablation["results"], ["GGE-DQ = twin", AWKWARD], strict=False):
         seeds = [client.get_run(run_id).data for run_id in row["run_ids"]]
         (parent,) = {seed.tags["mlflow.parentRunId"] for seed in seeds}
         found = client.get_run(parent)
