@@ -12,11 +12,15 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import optuna
+from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
+from scipy.stats import truncnorm
 
 from benchmarks.search.trainers import Trainer
 from raygge.results.ranking import REPEATS
@@ -71,14 +75,17 @@ def ours(
     trainer: Trainer,
     seed: int,
     *,
-    guide: Callable[[Space, int], BaseSampler] | None = None,
+    guide: Callable[[Space, int, int], BaseSampler] | None = None,
     pruner: str = "none",
     finalists: int = 0,
 ) -> Steps:
-    """raygge's sampler and pruners, with another of Optuna's samplers if there is a `guide`."""
+    """raygge's sampler and pruners, with another of Optuna's samplers if there is a `guide`.
+
+    A guide is made for each trial, from the space, the search's seed and the trial's.
+    """
     sampler, epochs = FreshSampler(space, seed), space.config({}).epochs
     if guide:
-        sampler._guide = functools.partial(guide, space)  # type: ignore[method-assign]
+        sampler._guide = functools.partial(guide, space, seed)  # type: ignore[method-assign]
     grace = max(1, epochs // 3)  # as in the shipped spaces
     median = optuna.pruners.MedianPruner(space.search.startup_trials, grace)
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=median)
@@ -126,20 +133,38 @@ def _drawn(space: Space, trial: optuna.Trial) -> Params:
     return space.draw(lambda path, found: found.suggest(trial, path))
 
 
-def _tpe(space: Space, seed: int, **options: Any) -> BaseSampler:
+class _NearDefaults(optuna.samplers.TPESampler):
+    """TPE, whose start-up trials are normal around the defaults where others are uniform."""
+
+    def __init__(self, space: Space, _: int, seed: int, sd: float = 0.2) -> None:
+        super().__init__(n_startup_trials=space.search.startup_trials, seed=seed)
+        self._space, self._sd, self._random = space, sd, np.random.default_rng(seed)
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, name: str, distribution: BaseDistribution
+    ) -> Any:
+        own, centre = self._space.ranges[name], self._space.defaults()[0].get(name)
+        if trial.number >= self._space.search.startup_trials or own.choice or centre is None:
+            return super().sample_independent(study, trial, name, distribution)
+        low, high, at = (np.log(x) if own.log else x for x in (*own.bounds, centre))
+        sd = self._sd * (high - low)
+        drawn = truncnorm.rvs((low - at) / sd, (high - at) / sd, at, sd, random_state=self._random)
+        return own.nearest(float(np.exp(drawn) if own.log else drawn))
+
+
+def _tpe(space: Space, _: int, seed: int, **options: Any) -> BaseSampler:
     return optuna.samplers.TPESampler(
-        seed=seed, **{"n_startup_trials": space.search.startup_trials} | options
-    )
-
-
-def _gp(space: Space, seed: int, **options: Any) -> BaseSampler:
-    return optuna.samplers.GPSampler(
         seed=seed, n_startup_trials=space.search.startup_trials, **options
     )
 
 
-def _sobol(space: Space, seed: int) -> BaseSampler:
-    return optuna.samplers.QMCSampler(scramble=True, seed=0, warn_independent_sampling=False)
+def _gp(space: Space, _: int, seed: int) -> BaseSampler:
+    return optuna.samplers.GPSampler(seed=seed, n_startup_trials=space.search.startup_trials)
+
+
+def _sobol(space: Space, seed: int, _: int) -> BaseSampler:
+    """One sequence runs through the search, so every trial scrambles it with the same seed."""
+    return optuna.samplers.QMCSampler(scramble=True, seed=seed, warn_independent_sampling=False)
 
 
 def _variant(**options: Any) -> Search:
@@ -151,6 +176,7 @@ SEARCHES: dict[str, Search] = {
     "stock Tune": stock_tune,
     "tpe": _variant(guide=_tpe),
     "tpe, one setting at a time": _variant(guide=functools.partial(_tpe, multivariate=False)),
+    "tpe, starting near the defaults": _variant(guide=_NearDefaults),
     "gp": _variant(guide=_gp),
     "sobol": _variant(guide=_sobol),
     "tpe + median": _variant(guide=_tpe, pruner="median"),

@@ -6,6 +6,7 @@ import pytest
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
 from raygge.analysis.verdicts import notes
+from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row
 
@@ -17,14 +18,15 @@ RANGES = {
 
 def notes_on(*trials):
     """Each trial is its rate, its noise and its score."""
-    study = optuna.create_study(direction="maximize")
-    runs = []
+    study = optuna.create_study(direction="maximize", study_name="search")
+    runs = {}
     for number, (*values, score) in enumerate(trials):
         params = dict(zip(RANGES, values, strict=True))
         study.add_trial(optuna.create_trial(params=params, distributions=RANGES, value=score))
         about = {"state": "complete", "metrics": {"dev/accuracy": score}, "params": params}
-        runs.append(Run("", "", {}, "never", search="search", number=number, **about))
-    search = SearchOutcome(study, runs, ["dev/accuracy"], {})
+        key = f"trial-{number}"
+        runs[key] = Run(key, "", {}, "never", search="search", number=number, **about)
+    search = SearchOutcome(study, runs, ["dev/accuracy"], Rule("dev/accuracy"), {})
     return " ".join(notes(findings([row("gge (tuned)", [1, 2])], searches=[search])))
 
 
