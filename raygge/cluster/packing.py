@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,9 +17,11 @@ from raygge.data.dataset import Dataset
 from raygge.data.resident import fits_in
 from raygge.data.staging import DataSource, stage
 from raygge.errors import UnusableGpuError
-from raygge.experiments.experiment import Experiment
 from raygge.training.config import RunConfig
 from raygge.training.rehearsal import try_stages
+
+if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optuna.
+    from raygge.experiments.experiment import Experiment
 
 _MOST = 4
 _MARGIN = 1.5
@@ -56,7 +59,7 @@ class GpuUse:
 
 
 def worth_packing(
-    experiment: Experiment, asked: ResourceRequest, cluster: Sequence[Machines]
+    experiment: "Experiment", asked: ResourceRequest, cluster: Sequence[Machines]
 ) -> int:
     """Return the most runs that are worth putting on one GPU, before anything is measured."""
     with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
@@ -74,7 +77,7 @@ def worth_packing(
     return max(filter(search_learns, range(1, min(wanted, cores, _MOST) + 1)), default=1)
 
 
-def blind_trials(experiment: Experiment, concurrency: int) -> int:
+def blind_trials(experiment: "Experiment", concurrency: int) -> int:
     """Return how many trials a search draws before enough have ended for TPE to learn from.
 
     A search that would never learn anyway counts none.

@@ -77,7 +77,7 @@ def test_each_row_and_control_has_the_answers_behind_its_scores_on_each_test_set
             means = lines.groupby("seed", dropna=False)["score"].mean()
             assert list(means) == pytest.approx(row["values"][f"{split}/accuracy"])
             assert list(lines["score"] == 100) == list(
-                lines["answer"] == lines["truth"].map(normalize_answer)
+                lines["answer"].map(normalize_answer) == lines["truth"].map(normalize_answer)
             )
     wider = {m for m, gap in result["results"][1]["differences"].items() if "with_questions" in gap}
     names = ("accuracy", "yes_no", "number", "other")

@@ -16,6 +16,7 @@ from raygge.reporting.finding import finding
 from raygge.reporting.overview import overview
 from raygge.reporting.palette import Palette
 from raygge.reporting.tables import section
+from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row
 
@@ -43,7 +44,8 @@ def search(*outcomes):
         )
         for number, outcome in enumerate(outcomes)
     ]
-    return SearchOutcome(optuna.create_study(study_name="search"), runs, ["val/accuracy"], {})
+    study, by_key = optuna.create_study(study_name="search"), {run.key: run for run in runs}
+    return SearchOutcome(study, by_key, ["val/accuracy"], Rule("val/accuracy"), {})
 
 
 def sweep(*trials, **more):

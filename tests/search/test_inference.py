@@ -80,7 +80,7 @@ def test_the_runs_own_values_win_a_tie(tiny):
         ("inference: {method.ce_weight: [1]}", f"rmlvqa has {ALPHA}, {TEMPERATURE}."),
         (f"inference: {{{ALPHA}: [0, 2]}}", f"under inference, {ALPHA} = 2"),
         (f"inference: {{{ALPHA}: []}}", "list the values to try"),
-        (f"inference: {{{ALPHA}: {{uniform: [0, 1]}}}}", "only settings that need no retraining"),
+        (f"inference: {{{ALPHA}: {{uniform: [0, 1]}}}}", "list the values to try"),
         (f"inference: {{{ALPHA}: [0]}}\nparams: {{{ALPHA}: {{choice: [1]}}}}", "Keep one"),
     ],
 )
