@@ -39,5 +39,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[dev,images,nouns,aws]"
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[dev,images,nouns,text,aws]"
 	@touch $@ .venv/installed

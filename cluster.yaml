@@ -100,7 +100,7 @@ head_setup_commands:
   - >-
     uv pip install --system --torch-backend=cpu
     ray==2.61.0 mlflow==3.18.2 optuna==5.1.0 torch==2.13.0
-    --editable "$HOME/raygge-source[aws]"
+    --editable "$HOME/raygge-source[aws,text]"
   # Workers get their mounts from the head, and with them this list. So one that starts next week
   # installs what the head did today. Without its "+cpu", torch's version names the CUDA build.
   - >-
@@ -115,7 +115,7 @@ worker_setup_commands:
   - *uv
   - >-
     uv pip install --system --constraint ~/raygge-source/clusters/versions.txt
-    --editable "$HOME/raygge-source[aws]"
+    --editable "$HOME/raygge-source[aws,text]"
 
 # Token authentication stays on: `ray up` makes ~/.ray/auth_token and gives it to every node.
 head_start_ray_commands:

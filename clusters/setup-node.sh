@@ -11,7 +11,7 @@ if (($# < 2)); then
   exec 9>"$environment.lock" && flock 9
   python3 -m venv "$environment"
   pip=("$environment/bin/python" -m pip)
-  install=(install --quiet ray==2.61.0 torch==2.13.0 --editable "$(dirname "$0")/..")
+  install=(install --quiet ray==2.61.0 torch==2.13.0 --editable "$(dirname "$0")/..[text]")
   # Workers get this folder from the head, so one set up next week installs what the head did today.
   versions=$(dirname "$0")/versions.txt
   if [[ -n ${RAY_HEAD_IP:-} ]]; then # Ray sets it on workers only

@@ -9,7 +9,7 @@ from raygge.data.builtin import SIZES, builtin_dataset
 from raygge.data.info import DataInfo
 from raygge.methods import METHODS, Method, method_class
 from raygge.training.config import TrainConfig
-from raygge.training.presets import resolve
+from raygge.training.presets import layered
 from tests.support import ROOT
 
 PATH = ROOT / "docs" / "settings.md"
@@ -65,7 +65,8 @@ def allowed(field):
         return ", ".join(f"`{option}`" for option in options)
     if typing.get_origin(field.annotation) is tuple:
         return "list"
-    kind = {bool: "true, false", int: "integer", float: "number"}[(*options, field.annotation)[0]]
+    kinds = {bool: "true, false", int: "integer", float: "number", str: "text"}
+    kind = kinds[(*options, field.annotation)[0]]
     limits = [
         f"{sign} {getattr(rule, name)}"
         for rule in field.metadata
@@ -80,7 +81,7 @@ def table(runs, part, spec, inherited=(), shared=None):
     fields = {
         f"{part}.{name}": field
         for name, field in spec.model_fields.items()
-        if name != "name" and name not in inherited
+        if name != "name" and (name not in inherited or field.default != inherited[name].default)
     }
     others = [
         path
@@ -109,7 +110,7 @@ def render(dataset):
 
     def runs(method, **settings):
         settings = {"method.name": method, **settings}
-        return [resolve(settings, [preset], data).settings() for preset in PRESETS]
+        return [layered(settings, [preset], data).settings() for preset in PRESETS]
 
     # RandImg has no presets of its own, so it shows the shared values.
     shared = runs("rand_img")

@@ -14,14 +14,26 @@ from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, RunError
-from raygge.methods import Group, Method, Prediction, SingleStep, Stage, Step, TypeTable
+from raygge.methods import (
+    Answered,
+    EpochPlan,
+    Group,
+    Method,
+    Prediction,
+    SingleStep,
+    Stage,
+    Step,
+    TypeTable,
+)
 from raygge.methods.losses import binary_cross_entropy, cross_entropy
 
 __all__ = [
+    "Answered",
     "Backbone",
     "BackboneFactory",
     "Batch",
     "DataInfo",
+    "EpochPlan",
     "Group",
     "InputError",
     "Inputs",

@@ -73,16 +73,21 @@ class Model:
         image: Where | None = None,
         features: ArrayLike | None = None,
         boxes: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
         top: int = 5,
     ) -> list[tuple[str, float]]:
-        """The best answers with their scores, for an image file or for `features` (K, D)."""
+        """The best answers with their scores, for an image file or for `features` (K, D).
+
+        Only `vgqe` reads `classes`, the name of each region's class.
+        """
         if top < 1:
             raise InputError(f"top must be 1 or more, not {top}.")
         if image is not None and features is not None:
             raise InputError("give either image or features, not both.")
         picture = None if image is None else self._trained.look_at(Path(image))
         if features is not None:
-            picture = Picture(np.array(features), None if boxes is None else np.array(boxes))
+            corners = None if boxes is None else np.array(boxes)
+            picture = Picture(np.array(features), corners, None if classes is None else [*classes])
         return self._trained.ask(question, picture, top).answers
 
     def _open(self, data: Where | None) -> Dataset:

@@ -10,6 +10,7 @@ BACKBONES = {
     "smrl": "raygge.backbones.smrl:SMRL",
     "ban": "raygge.backbones.ban:BAN",
     "vision_only": "raygge.backbones.vision_only:VisionOnly",
+    "lxmert": "raygge.backbones.lxmert:LXMERT",
 }
 
 

@@ -8,17 +8,23 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from raygge.backbones.layers import NormedLinear, QuestionEncoder, fully_connected, kaiming_
+from raygge.backbones import hub
+from raygge.backbones.layers import NormedLinear, fully_connected, kaiming_
+from raygge.backbones.pretrained_text import MeanPooled
+from raygge.backbones.text import QuestionEncoder, TextEncoder
+from raygge.backbones.text_settings import BUILT_IN, PRETRAINED_RATE, TextSettings
+from raygge.backbones.vgqe import NEEDS_CLASSES, VGQE
 from raygge.config import Settings, Spec
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
-from raygge.errors import InputError, UnsuitedDataError
+from raygge.errors import InputError, SettingError, UnsuitedDataError
+from raygge.pinned import pin
 
 
 class Output(NamedTuple):
     logits: Tensor  # (B, C)
     joint: Tensor  # (B, d) the fused feature that the classifier reads
-    question: Tensor  # (B, d) the GRU's last state
+    question: Tensor  # (B, d) the text encoder's last state
     attention: Tensor | None  # (B, K)
 
 
@@ -29,7 +35,7 @@ class Backbone(nn.Module):
         name: str
         """Which backbone."""
         hidden_size: int = Field(1024, ge=1)
-        """Width of the GRU and of the joint feature. The classifier is twice as wide."""
+        """Width of the question and of the joint feature. The classifier is twice as wide."""
         embedding_size: int = Field(300, ge=1)
         """Width of the word embeddings."""
         pretrained_embeddings: bool = True
@@ -45,9 +51,20 @@ class Backbone(nn.Module):
         """Added to the GRU's update gate at the start. Above 0, early words are remembered."""
         output_bias: float = 0
         """Added to the last layer's bias at the start."""
+        text_encoder: str = Field("gru", min_length=1)
+        """`gru`, `vgqe`, or a Hugging Face model by its name or folder."""
+        text_revision: str | None = None
+        """That model's commit on the hub, or its folder's hash. raygge fills it in."""
+        text_learning_rate: float | None = Field(None, gt=0)
+        """The learning rate of that model, or of the others' word vectors. Null means 2e-5 for a
+        model, and the backbone's own rate for word vectors."""
+        freeze_text: bool = False
+        """Do not train that model, or those word vectors."""
+        text_dropout: bool = True
+        """Use the model's own dropout while it is trained."""
 
     reads_every_word: ClassVar[bool] = False
-    """Whether `fuse` reads all of the GRU's states, or only the last."""
+    """Whether `fuse` reads all of the text encoder's states, or only the last."""
     small: ClassVar[Settings] = {}
     """This backbone's own part of the `small` preset."""
     released: ClassVar[Settings] = {}
@@ -59,12 +76,54 @@ class Backbone(nn.Module):
         self.use_bfloat16 = False
         self._compiled: Callable[[Backbone, Inputs, Tensor], Output] | None = None
         width = config.hidden_size
-        self.encoder = QuestionEncoder(data, config.embedding_size, width)
+        self.encoder = self._make_text_encoder(config, data)
+        for weight in self.encoder.pretrained() if TextSettings.of(config).freeze_text else ():
+            weight.requires_grad_(False)
         self.classifier = nn.Sequential(
             fully_connected(width, 2 * width),
             nn.Dropout(config.classifier_dropout),
             NormedLinear(2 * width, data.num_answers),
         )
+
+    @classmethod
+    def _make_text_encoder(cls, config: Config, data: DataInfo) -> TextEncoder:
+        text = TextSettings.of(config)
+        if text.model:
+            return MeanPooled(text, data, config.hidden_size, cls.reads_every_word)
+        kind = VGQE if text.text_encoder == "vgqe" else QuestionEncoder
+        return kind(data, config.embedding_size, config.hidden_size)
+
+    @classmethod
+    def _settled(cls, config: Config) -> Config:
+        """Return `config` with whatever follows from the pretrained model that it names."""
+        pinned = cls._pinned(config)
+        if (source := TextSettings.of(pinned).model) and hub.model_config(
+            source
+        ).model_type == "lxmert":
+            raise InputError(f"{source.name} is a whole backbone. Set backbone.name=lxmert.")
+        return pinned
+
+    @classmethod
+    def _pinned(cls, config: Config) -> Config:
+        text = TextSettings.of(config)
+        if text.text_encoder != config.text_encoder:
+            return config
+        name, revision = text.text_encoder.strip().lower(), None
+        if name not in BUILT_IN:
+            try:
+                name, revision = pin(text.text_encoder, text.text_revision)
+            except InputError as error:
+                path = "backbone.text_encoder"
+                raise SettingError(f"{path} takes gru, vgqe or a model: {error}", path) from None
+        elif not text.text_revision:
+            revision = config.text_revision
+        return config.model_copy(update={"text_encoder": name, "text_revision": revision})
+
+    def _own_rates(self) -> dict[nn.Parameter, float]:
+        """Return the weights that are trained at a rate of their own."""
+        text = TextSettings.of(self.config)
+        rate = text.text_learning_rate or (text.model and PRETRAINED_RATE)
+        return dict.fromkeys(self.encoder.pretrained(), rate) if rate else {}
 
     @classmethod
     def check(cls, config: Config, data: DataInfo) -> None:
@@ -74,7 +133,10 @@ class Backbone(nn.Module):
                 f"with these settings {config.name} needs boxes, and this dataset has none. Import "
                 "features that come with boxes, or for ban --set backbone.counter=false."
             )
-        vectors = data.embeddings if config.pretrained_embeddings else None
+        text = TextSettings.of(config)
+        if text.text_encoder == "vgqe" and not data.has_classes:
+            raise UnsuitedDataError(NEEDS_CLASSES)
+        vectors = data.embeddings if config.pretrained_embeddings and not text.model else None
         if vectors is not None and vectors.shape[1] != config.embedding_size:
             raise InputError(
                 f"backbone.embedding_size is {config.embedding_size}, but the dataset's word "
@@ -92,7 +154,7 @@ class Backbone(nn.Module):
         return False
 
     def fuse(self, inputs: Inputs, words: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The joint feature (B, d) and the attention (B, K), from the GRU's states (B, T, d).
+        """The joint feature (B, d) and the attention (B, K), from the words' states (B, T, d).
 
         Regions that `inputs.region_mask` hides must not affect either.
         """
@@ -104,7 +166,7 @@ class Backbone(nn.Module):
         # A compiled graph has no second derivative, which methods that probe their inputs need.
         probed = inputs.features.requires_grad or inputs.word_embeddings is not None
         if self._compiled and self.training and not probed:
-            return self._compiled(self, replace(inputs, repeats=None), words)
+            return self._compiled(self, replace(inputs, repeats=None, texts=None), words)
         return self._answer(inputs, words)
 
     def _answer(self, inputs: Inputs, words: Tensor) -> Output:
@@ -125,21 +187,24 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def initialize(self, data: DataInfo) -> None:
         """Apply the config's starting values to every layer whose weights were not loaded."""
-        config, width = self.config, self.config.hidden_size
+        config = self.config
         kaiming = config.initialization == "kaiming"
         vectors = data.embeddings if config.pretrained_embeddings else None
         if not (kaiming or config.update_gate_bias or config.output_bias or vectors is not None):
             return
         kept = self._loaded_layers(data)
         if kaiming:
-            kaiming_(self, kept)
-        if self.encoder.gru not in kept:
-            gate = self.get_parameter("encoder.gru.bias_hh_l0")[width : 2 * width]
-            gate.add_(config.update_gate_bias)
-        if self.classifier[2] not in kept:
+            loaded = self._own_rates() if TextSettings.of(config).model else {}
+            linear = (layer for layer in self.modules() if isinstance(layer, nn.Linear))
+            kaiming_(self, kept | {layer for layer in linear if layer.weight in loaded})
+        if (gru := getattr(self.encoder, "gru", None)) is not None and gru not in kept:
+            for bias in (own for name, own in gru.named_parameters() if "bias_hh_l0" in name):
+                bias.chunk(3)[1].add_(config.update_gate_bias)
+        if len(self.classifier) and self.classifier[2] not in kept:
             self.get_parameter("classifier.2.bias").add_(config.output_bias)
-        if vectors is not None and self.encoder.embedding not in kept:
-            self.encoder.embedding.weight[:-1] = vectors
+        table = getattr(self.encoder, "embedding", None)
+        if vectors is not None and table is not None and table not in kept:
+            table.weight[:-1] = vectors
 
     def _loaded_layers(self, data: DataInfo) -> set[nn.Module]:
         """Return the layers that a user's `__init__` gave pretrained weights.
@@ -167,7 +232,7 @@ class Backbone(nn.Module):
 
 
 def compile_backbones(model: nn.Module) -> None:
-    """All but their GRUs, which `torch.compile` cannot trace."""
+    """All but their text encoders, which `torch.compile` cannot trace."""
     # A worker trains many models, and torch stops compiling a function after eight variants.
     torch.compiler.reset()
     for module in model.modules():

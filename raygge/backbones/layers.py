@@ -6,10 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raygge.backbones.prefix_gru import prefix_gru
-from raygge.data.batch import Inputs
-from raygge.data.info import DataInfo
-
 
 class NormedLinear(nn.Linear):
     """A linear layer with weight norm over the whole matrix: one gain, not one for each row.
@@ -55,30 +51,3 @@ def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores.softmax(-1)
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
-
-
-class QuestionEncoder(nn.Module):
-    """Word embeddings and a GRU. As in the papers, the GRU reads the padding too."""
-
-    def __init__(self, data: DataInfo, embedding_size: int, hidden_size: int) -> None:
-        super().__init__()
-        pad = data.vocabulary.pad_id
-        self.embedding = nn.Embedding(pad + 1, embedding_size, padding_idx=pad)
-        self.gru = nn.GRU(embedding_size, hidden_size, batch_first=True)
-
-    def embed(self, inputs: Inputs) -> Tensor:
-        given = inputs.word_embeddings
-        return self.embedding(inputs.tokens) if given is None else given
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        """The state after each token (B, T, d)."""
-        if inputs.word_embeddings is None:
-            return self.read(inputs.tokens, self.gru)
-        return self.gru(inputs.word_embeddings)[0]
-
-    def read(self, tokens: Tensor, gru: nn.GRU, last_only: bool = False) -> Tensor:
-        """The states of `gru` after each token (B, T, d), or after the last (B, 1, d)."""
-        start = -1 if last_only else 0
-        if tokens.device.type == "cpu":
-            return prefix_gru(tokens, self.embedding, gru, start)
-        return gru(self.embedding(tokens))[0][:, start:]

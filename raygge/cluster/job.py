@@ -78,8 +78,12 @@ def execute(
     run, dataset = job.run, stage(job.data, node)
     keep_on_card(dataset, device, gpus)
     with plugins.provided(job.code), _local_folder(job.checkpoints) as (directory, push):
-        send(Started())
         config = RunConfig.from_settings(run.settings)
+        if node != job.data.driver_node and config.outside_files():
+            from raygge.cluster.outside_files import bring
+
+            bring(config.outside_files(), job.data.driver_node)
+        send(Started())
         if job.first_stage and directory:
             first_stage.take(job.first_stage, config, directory)
 

@@ -145,12 +145,16 @@ def measure_on_cluster(
     """
     import ray
 
+    from raygge.cluster.outside_files import bring
+
     def on_gpu() -> GpuUse | UnusableGpuError:
         try:
             training_device(gpus=1)
         except UnusableGpuError as error:
             return error
         with plugins.provided(code):
+            for settings in runs:
+                bring(RunConfig.from_settings(settings).outside_files(), data.driver_node)
             return measure(runs, stage(data, this_node()))
 
     # Ray ends a GPU task's process afterwards, which frees the GPU.

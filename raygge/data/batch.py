@@ -4,7 +4,8 @@ Shapes throughout the package: B questions, K regions of D features, T tokens, C
 `backbone.hidden_size`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 import torch
 from torch import Tensor
@@ -34,6 +35,10 @@ class Inputs:
     boxes: Tensor | None = None  # (B, K, 4): x1, y1, x2, y2 as fractions of the image
     word_embeddings: Tensor | None = None  # (B, T, E), used instead of looking `tokens` up
     repeats: Repeats | None = None  # internal
+    _: KW_ONLY
+    texts: Sequence[str] | None = None  # (B,) as written; an edit of `tokens` overrules them
+    question_types: Tensor | None = None  # (B,) as in Batch, but -1 if training never met one
+    region_words: Tensor | None = None  # (B, K, W) each region's class name, as padded tokens
 
     @property
     def visible(self) -> Tensor:
@@ -54,6 +59,9 @@ class Batch:
     prefix_lengths: Tensor  # (B,) real tokens that spell the question type; 0 if they do not
     hints: Tensor | None = None  # (B, K) relevance of each region; all zero where unknown
     nouns: Tensor | None = None  # (B, T) true at nouns
+    _: KW_ONLY
+    indices: Tensor | None = None  # (B,) each question's row in train
+    kept: Mapping[str, Tensor] = field(default_factory=dict)  # (B,) places in DataInfo.kept, or -1
 
     @property
     def places(self) -> Tensor:

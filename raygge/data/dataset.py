@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from raygge.data import store
+from raygge.data.columns import Columns
 from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions
 from raygge.data.images import Images
 from raygge.data.records import Question, Written
@@ -46,6 +47,7 @@ class Dataset:
             self.answer_types = list(dict.fromkeys(self.answer_types + other.answer_types))
         self.sizes: dict[str, int] = {split: sizes[split] for split in in_order(sizes)}
         self._splits: dict[str, Split] = {}
+        self._columns: dict[str, Columns] = {}
 
     @cached_property
     def image_ids(self) -> list[str]:
@@ -68,6 +70,17 @@ class Dataset:
         if name not in self._splits:
             self._splits[name] = self._load(name)
         return self._splits[name]
+
+    def columns(self, split: str) -> Columns:
+        """Return the questions' texts and kept fields, which is far quicker than `questions`."""
+        if split not in self._columns:
+            self._columns[split] = self._load_columns(split)
+        return self._columns[split]
+
+    def known_types(self) -> list[str | None]:
+        """Return the name of each row of a model's tables, or None if train has no such type."""
+        met = set(np.unique(self.split("train").question_types).tolist())
+        return [name if row in met else None for row, name in enumerate(self.question_types)]
 
     def images_of(self, split: str) -> Images | None:
         """Return the images that `split` counts in: the dataset's, then any of a test set's own."""
@@ -147,12 +160,27 @@ class Dataset:
 
     def region_classes(self, split: str = "train") -> np.ndarray | None:
         """Return the class name of each region of `images_of(split)`, if they were imported."""
-        if not self._has("images/classes"):
+        found = self.classes(split)
+        return None if found is None else np.array(found[0], object)[found[1]]
+
+    def classes(self, split: str) -> tuple[list[str], np.ndarray] | None:
+        """Return the same as a list of names, and each region's place in it."""
+        if not self.has_classes:
             return None
-        ours = np.array(self._json("names/classes"), object)[self._array("images/classes")]
         if not ((other := self._test_set(split)) and other.images):
-            return ours
-        return None if (theirs := other.region_classes()) is None else np.append(ours, theirs)
+            return self._classes
+        if not other.has_classes:
+            return None
+        (names, ours), (more, theirs) = self._classes, other._classes
+        return names + more, np.append(ours, len(names) + theirs.astype(np.int32))
+
+    @cached_property
+    def has_classes(self) -> bool:
+        return self._has("images/classes")
+
+    @cached_property
+    def _classes(self) -> tuple[list[str], np.ndarray]:
+        return self._json("names/classes"), self._array("images/classes")
 
     def is_intact(self) -> bool:
         """Return whether the content still matches the fingerprint. This reads the whole file."""
@@ -198,6 +226,13 @@ class Dataset:
             for field, (theirs, ours) in lists.items()
         }
         return dataclasses.replace(found, **renumbered)
+
+    def _load_columns(self, split: str) -> Columns:
+        if other := self._test_set(split):
+            return other.columns("test")
+        records = f"{self._group(split)}/records"
+        kept = self._json(f"{records}/kept") if self._has(f"{records}/kept") else {}
+        return Columns.of(self._json(f"{records}/text"), kept)
 
     def _group(self, split: str) -> str:
         if split not in self.sizes:

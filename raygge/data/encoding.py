@@ -3,13 +3,15 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from raygge.data.records import Question
 from raygge.data.text import lower_case, needs_its_marks, normalize_answer, tokenize
+
+_NAME_LENGTH = 3
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,11 @@ def encode_text(texts: Sequence[str], vocabulary: Vocabulary) -> tuple[np.ndarra
         tokens[row, width - len(words) :] = [ids.get(word, pad) for word in words]
         lengths[row] = len(words)
     return tokens, lengths
+
+
+def encode_names(names: Sequence[str], vocabulary: Vocabulary) -> np.ndarray:
+    """Return the tokens (N, W) of short names, such as those of the regions' classes."""
+    return encode_text(names, replace(vocabulary, max_question_length=_NAME_LENGTH))[0]
 
 
 def encode(

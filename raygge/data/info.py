@@ -1,6 +1,6 @@
 """The sizes and training-set statistics from which models are built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -33,6 +33,12 @@ class DataInfo:
     """The model that made the features, if they were extracted from images on import."""
     generated: bool = False
     """Whether this is raygge's generated data, on which the `small` preset has other values."""
+    question_types: list[str | None] = field(default_factory=list)
+    """The name of each row of `prior` and `votes`, or None if train has no such question."""
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    """The values in train of each field that the import kept."""
+    has_classes: bool = False
+    """Whether each region has the name of its class."""
 
     @property
     def num_answers(self) -> int:
@@ -66,4 +72,7 @@ class DataInfo:
             embeddings=None if embeddings is None else torch.from_numpy(embeddings),
             image_model=dataset.source.get("image_model"),
             generated=bool(dataset.source.get("builtin")),
+            question_types=dataset.known_types(),
+            kept=dataset.columns("train").values,
+            has_classes=dataset.has_classes,
         )

@@ -1,6 +1,7 @@
 """Gathers batches straight from the mapped store, one array operation for each field."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from raygge.data.batch import Batch, Inputs, Repeats
 from raygge.data.dataset import Dataset
+from raygge.data.encoding import encode_names
 from raygge.data.gathering import Gatherer, one_ahead
 from raygge.data.resident import resident_features
 
@@ -34,12 +36,22 @@ class Loader:
         self._num_answers = len(dataset.vocabulary.answers)
         self._device, self._dtype = device, dtype
         self._gather = Gatherer(device, dtype)
+        self._columns = dataset.columns(split)
+        known = {name: row for row, name in enumerate(dataset.known_types())}
+        self._type_rows = np.array([known.get(name, -1) for name in dataset.question_types])
+        self._classes: tuple[np.ndarray, np.ndarray] | None = None
+        if classes := dataset.classes(split):
+            self._classes = encode_names(classes[0], dataset.vocabulary).astype(int), classes[1]
 
     def inputs(self, rows: np.ndarray) -> Inputs:
-        tokens = self._move(self.split.tokens[rows]).long()
-        images = self._images
-        if images is None:
-            return Inputs(self._real(np.zeros((len(rows), 0, 0), np.float32)), tokens)
+        question = Inputs(
+            torch.empty(len(rows), 0, 0, dtype=self._dtype, device=self._device),
+            self._move(self.split.tokens[rows]).long(),
+            texts=self._columns.texts[rows].tolist(),
+            question_types=self._move(self._type_rows[self.split.question_types[rows]]),
+        )
+        if (images := self._images) is None:
+            return question
         numbers = self.split.images[rows]
         starts, ends = (images.offsets[numbers + end, None] for end in (0, 1))
         regions = starts + np.arange(images.regions)  # (B, K)
@@ -55,7 +67,15 @@ class Loader:
         if mask is not None:
             features.mul_(mask[..., None])
             boxes = None if boxes is None else boxes * mask[..., None]
-        return Inputs(features, tokens, mask, boxes, repeats=_repeats(features, numbers))
+        words = self._classes and self._move(self._classes[0][self._classes[1][regions]])
+        return replace(
+            question,
+            features=features,
+            region_mask=mask,
+            boxes=boxes,
+            repeats=_repeats(features, numbers),
+            region_words=words,
+        )
 
     def batch(self, rows: np.ndarray) -> Batch:
         split = self.split
@@ -70,6 +90,8 @@ class Loader:
             prefix_lengths=self._move(split.prefix_lengths[rows]).long(),
             hints=None if self.hints is None else self._real(self.hints[rows]),
             nouns=None if self._nouns is None else self._move(self._nouns[rows]),
+            indices=self._move(np.array(rows, np.int64)),
+            kept={name: self._move(own[rows]) for name, own in self._columns.codes.items()},
         )
 
     def batches(self, parts: Iterable[np.ndarray]) -> Iterator[Batch]:
@@ -102,6 +124,12 @@ def _repeats(features: Tensor, images: np.ndarray) -> Repeats | None:
     if len(first) > 0.75 * len(images):
         return None
     return Repeats(features, torch.from_numpy(first), torch.from_numpy(which))
+
+
+def drawn_rows(weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """Return as many rows as there are `weights`, drawn with replacement in proportion to them."""
+    random = np.random.RandomState([seed, epoch, 1])
+    return random.choice(len(weights), len(weights), p=weights / weights.sum())
 
 
 def epoch_batches(

@@ -1,11 +1,13 @@
 """A dataset as one run or one model sees it. A view reads the same store, and copies no feature."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from raygge.data.columns import Columns
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import SparseRows, Split, Vocabulary, encode
 from raygge.data.images import Images
@@ -21,7 +23,7 @@ class _View(Dataset):
 
     def __init__(self, dataset: Dataset) -> None:
         vars(self).update(vars(dataset))
-        self._inner, self._splits = dataset, {}
+        self._inner, self._splits, self._columns = dataset, {}, {}
 
     @cached_property
     def images(self) -> Images | None:
@@ -29,6 +31,12 @@ class _View(Dataset):
 
     def _load(self, split: str) -> Split:
         return self._inner.split(split)
+
+    def _load_columns(self, split: str) -> Columns:
+        return self._inner.columns(split)
+
+    def known_types(self) -> list[str | None]:
+        return self._inner.known_types()
 
     def hints(self, split: str) -> np.ndarray | None:
         return self._inner.hints(split)
@@ -63,6 +71,17 @@ class Reencoded(_View):
         return None
 
 
+class Retyped(_View):
+    """A model that was trained elsewhere is given each question's type as it numbered them."""
+
+    def __init__(self, dataset: Dataset, types: Sequence[str | None]) -> None:
+        super().__init__(dataset)
+        self._types = [*types]
+
+    def known_types(self) -> list[str | None]:
+        return self._types
+
+
 class WholeTrain(_View):
     """The validation questions are back in train, as papers use it. The vocabularies stay."""
 
@@ -75,6 +94,13 @@ class WholeTrain(_View):
             return self._inner.split(split)
         train, val = (vars(self._inner.split(part)) for part in _JOINED)
         return Split(**{key: _join(train[key], val[key]) for key in train})
+
+    def _load_columns(self, split: str) -> Columns:
+        found = self._inner.columns(split)
+        return found.followed_by(self._inner.columns("val")) if split == "train" else found
+
+    def known_types(self) -> list[str | None]:
+        return Dataset.known_types(self)
 
     def hints(self, split: str) -> np.ndarray | None:
         if split != "train":
@@ -122,6 +148,10 @@ class HeldOut(_View):
         source, rows = self._source(split)
         found = self._inner.split(source)
         return found if isinstance(rows, slice) else found.select(rows)
+
+    def _load_columns(self, split: str) -> Columns:
+        source, rows = self._source(split)
+        return self._inner.columns(source).select(rows)
 
     def hints(self, split: str) -> np.ndarray | None:
         source, rows = self._source(split)

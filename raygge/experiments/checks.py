@@ -7,8 +7,10 @@ from raygge.data.splits import Metric
 from raygge.data.views import held_out
 from raygge.errors import InputError
 from raygge.experiments.request import Request
+from raygge.methods import method_class
 from raygge.search.objectives import choose_objectives
 from raygge.training.config import RunConfig
+from raygge.training.own_metrics import own_names
 
 
 def check_counts(trials: int | None, seeds: int, fewest_seeds: int) -> None:
@@ -27,13 +29,17 @@ def check_same_test(configs: Iterable[RunConfig]) -> None:
         )
 
 
+def added_metrics(configs: Iterable[RunConfig]) -> set[str]:
+    return own_names(method_class(config.method.name) for config in configs)
+
+
 def check_search(
     request: Request, firsts: Sequence[RunConfig], given: Sequence[str], oracle: bool | None
 ) -> tuple[list[str], list[str]]:
     """Return the objectives of searches that begin with `firsts`, and what to say about them."""
     check_same_test(firsts)
     dataset = held_out(request.dataset, firsts[0].train.dev_from_test)
-    objectives = choose_objectives(given, dataset, oracle, request.edition)
+    objectives = choose_objectives(given, dataset, oracle, request.edition, added_metrics(firsts))
     on_dev = all(Metric.parse(name).split == "dev" for name in objectives)
     for first in firsts:
         request.check(first)

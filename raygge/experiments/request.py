@@ -129,7 +129,7 @@ class Request:
     def own_code(self, configs: Sequence[RunConfig]) -> Sources:
         """Return the user's code behind `configs`, once a first batch has gone through it."""
         code: Sources = {}
-        for config in {config.class_names: config for config in configs}.values():
+        for config in {(*c.class_names, *c.outside_files()): c for c in configs}.values():
             rehearse(config, self.dataset)
             code |= config.sources()
         return code

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from raygge.backbones import Backbone
+from raygge.backbones.text_settings import TEXT_FIELDS
 from raygge.config import CLASS_PATHS, Settings, is_among
 from raygge.errors import unknown_setting
 from raygge.experiments.request import Request
@@ -43,9 +44,10 @@ def for_another_method(settings: Settings, source: Settings, request: Request) -
 
 
 def is_architecture(path: str) -> bool:
-    """Return whether `path` chooses the backbone or its variant, such as BAN's glimpses."""
+    """Return whether `path` chooses the backbone or its variant, such as its text encoder."""
     part, _, name = path.partition(".")
-    return part == "backbone" and (name == "name" or name not in Backbone.Config.model_fields)
+    is_shared = name in Backbone.Config.model_fields.keys() - TEXT_FIELDS
+    return part == "backbone" and (name == "name" or not is_shared)
 
 
 def is_class_setting(path: str) -> bool:

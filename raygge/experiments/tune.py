@@ -8,7 +8,7 @@ from raygge.data.splits import Metric
 from raygge.data.views import held_out
 from raygge.errors import InputError
 from raygge.experiments.baselines import baseline_for
-from raygge.experiments.checks import check_counts, check_search
+from raygge.experiments.checks import added_metrics, check_counts, check_search
 from raygge.experiments.experiment import Experiment, first_trial, row_name
 from raygge.experiments.request import Request, code_setup
 from raygge.experiments.steering import UNSTEERED, Steering
@@ -33,7 +33,8 @@ def build(
     searched = request.space(path, request.overrides)
     first = first_trial(searched)
     objectives, remarks = check_search(request, [first], objectives, oracle)
-    check_requirements(steering.requirements, held_out(request.dataset, first.train.dev_from_test))
+    dataset = held_out(request.dataset, first.train.dev_from_test)
+    check_requirements(steering.requirements, dataset, added_metrics([first]))
     if steering.finalists > 1 and Metric.parse(objectives[0]).is_test:
         raise InputError("--finalists chooses on validation only, so it cannot serve an oracle.")
     if steering.requirements and searched.search.pruner != "none":

@@ -1,10 +1,22 @@
 """Debiasing methods, one file for each paper. A method says what to minimise, and in what order."""
 
 from raygge.config import lookup
-from raygge.methods.base import Group, Method, Prediction, SingleStep, Stage, Step, TypeTable
+from raygge.methods.base import (
+    Answered,
+    EpochPlan,
+    Group,
+    Method,
+    Prediction,
+    SingleStep,
+    Stage,
+    Step,
+    TypeTable,
+)
 
 __all__ = [
     "METHODS",
+    "Answered",
+    "EpochPlan",
     "Group",
     "Method",
     "Prediction",
@@ -34,6 +46,10 @@ METHODS = {
     "adv_reg": "raygge.methods.adv_reg:AdvReg",
     "mfe": "raygge.methods.mfe:MFE",
     "rand_img": "raygge.methods.rand_img:RandImg",
+    "poe": "raygge.methods.poe:PoE",
+    "lff": "raygge.methods.lff:LfF",
+    "dlp": "raygge.methods.dlp:DLP",
+    "gvqa": "raygge.methods.gvqa:GVQA",
 }
 
 

@@ -2,10 +2,12 @@
 
 import math
 import random
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -15,7 +17,7 @@ from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
 
-Optimizer = Literal["adamax", "adam"]
+Optimizer = Literal["adamax", "adam", "adamw"]
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,37 @@ class Step(Protocol):
         """Record scalars. Each is averaged over the epoch as `train/NAME`."""
 
 
+class EpochPlan(Protocol):
+    """What the loop does for a method before an epoch. All workers must make the same calls."""
+
+    stage: str
+    epoch: int
+    """Counted from 0 in each stage."""
+    epochs: int
+    """Of this stage."""
+
+    def over_train(self, measure: Callable[[Batch], Tensor]) -> Tensor:
+        """Return `measure`'s value (N, ...) for every training question, by `Batch.indices`.
+
+        It is called on each batch in eval mode and without gradients, and returns (B, ...).
+        """
+
+    def sample_by(self, weights: Tensor) -> None:
+        """Draw this epoch's questions with replacement, in proportion to `weights` (N,)."""
+
+
+class Answered(NamedTuple):
+    """How a model did on the N questions of `val` or `dev`. Each array has N entries."""
+
+    scores: np.ndarray
+    """The soft score of the model's answer, from 0 to 1."""
+    answers: np.ndarray
+    question_types: np.ndarray
+    answer_types: np.ndarray
+    kept: Mapping[str, np.ndarray]
+    """The fields that the import kept, with None where a question lacks one."""
+
+
 class Method(nn.Module):
     """Subclasses write `train_step`, and `groups` if they have more than one.
 
@@ -112,6 +145,9 @@ class Method(nn.Module):
     """Whether the method is pointless on a backbone that ignores the question."""
     inference_settings: ClassVar[tuple[str, ...]] = ()
     """Fields of `Config` that only `predict` reads. A search can try them without retraining."""
+    validation_metrics: ClassVar[Mapping[str, Callable[[Answered], float]]] = {}
+    """Further metrics, for which more is better. Each becomes `val/NAME` and `dev/NAME`, and can be
+    an objective. They are plain functions, so that no label reaches the method."""
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__()
@@ -145,10 +181,27 @@ class Method(nn.Module):
                 f"settings {backbone} ignores it. Choose another backbone, or for vision_only "
                 "--set backbone.attention=question."
             )
+        if cls.isolates_question(settings) and settings.get("backbone.text_encoder") == "vgqe":
+            raise InputError(
+                f"with these settings {settings['method.name']} has a branch that must not see the "
+                "image, and vgqe mixes the image into the question. Choose another "
+                "backbone.text_encoder."
+            )
+
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        """Return whether some part of the method must see the question and not the image."""
+        return False
 
     def groups(self) -> dict[str, Group]:
         """Disjoint sets of weights, by the names that `step.update` takes."""
         return {"model": Group(self)}
+
+    def plan_epoch(self, plan: EpochPlan) -> None:
+        """Called before every epoch of every stage, and so between stages too.
+
+        Keep what later epochs need in buffers. torch's random draws are the same on every worker.
+        """
 
     def train_step(self, batch: Batch, step: Step) -> Tensor:
         """Learn from one batch. Return the backbone's first logits, for inverse supervision."""

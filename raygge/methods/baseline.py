@@ -6,6 +6,8 @@ from torch import Tensor
 
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.backbones.layers import fully_connected
+from raygge.backbones.lxmert import LXMERT
+from raygge.backbones.text import TextEncoder
 from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
@@ -35,10 +37,15 @@ class QuestionOnly(Baseline):
 
     needs_images = False
 
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
+
     def __init__(
         self, config: Baseline.Config, make_backbone: BackboneFactory, data: DataInfo
     ) -> None:
-        super().__init__(config, dataclasses.replace(make_backbone, build=_Blind), data)
+        build = _BlindLXMERT if make_backbone.build is LXMERT else _Blind
+        super().__init__(config, dataclasses.replace(make_backbone, build=build), data)
 
 
 class _Blind(Backbone):
@@ -48,3 +55,9 @@ class _Blind(Backbone):
 
     def fuse(self, inputs: Inputs, words: Tensor) -> tuple[Tensor, None]:
         return self.question_projection(words[:, -1]), None
+
+
+class _BlindLXMERT(_Blind):
+    @classmethod
+    def _make_text_encoder(cls, config: Backbone.Config, data: DataInfo) -> TextEncoder:
+        return LXMERT._make_text_encoder(config, data)

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from raygge.backbones import BackboneFactory, Output
 from raygge.backbones.updn import pool, uniform_attention
+from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.methods.base import Prediction, Step
@@ -38,6 +39,10 @@ class CFVQA(WithShortcut):
         """Train on the soft scores, or on each question's best answer alone."""
 
     config: Config
+
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

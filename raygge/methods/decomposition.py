@@ -8,6 +8,7 @@ Each level keeps the words that give the question's type, and a random share of 
 """
 
 import copy
+import dataclasses
 import functools
 import random
 from fractions import Fraction
@@ -19,9 +20,10 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from raygge.backbones import Backbone
-from raygge.backbones.layers import QuestionEncoder, fully_connected, kaiming_
+from raygge.backbones.layers import fully_connected, kaiming_
+from raygge.backbones.text import QuestionEncoder, TextEncoder
 from raygge.config import Spec
-from raygge.data.batch import Batch
+from raygge.data.batch import Batch, Inputs
 from raygge.methods.base import Step
 
 
@@ -108,19 +110,22 @@ class Hierarchy(nn.Module):
         )
         # The first level uses the backbone's own GRU.
         extra = len(self.ratios) - 1 if config.hqd_subnet == "gru" else 0
-        self.grus = nn.ModuleList(copy.deepcopy(backbone.encoder.gru) for _ in range(extra))
+        copies = (copy.deepcopy(backbone.get_submodule("encoder.gru")) for _ in range(extra))
+        self.grus = nn.ModuleList(copies)
         if config.hqd_fusion == "concat":
             self.merge = fully_connected(len(ratios) * width, width)
         if backbone.config.initialization == "kaiming":
             kaiming_(self)
         backbone.drop_question_projection()
 
-    def forward(self, encoder: QuestionEncoder, batch: Batch, step: Step) -> Tensor:
-        """What the bias backbone reads in place of its GRU's states: (B, T or 1, d)."""
+    def forward(self, encoder: TextEncoder, batch: Batch, step: Step) -> Tensor:
+        """What the bias backbone reads in place of its encoder's states: (B, T or 1, d)."""
         config = self.config
         if step.batch_index % config.hqd_every:
-            return self.encode(encoder, {self.ratios.index(1): batch.inputs.tokens})[0]
-        levels = self.encode(encoder, dict(enumerate(self.decompose(batch, step))))
+            return self.encode(encoder, batch.inputs, {self.ratios.index(1): batch.inputs.tokens})[
+                0
+            ]
+        levels = self.encode(encoder, batch.inputs, dict(enumerate(self.decompose(batch, step))))
         longest = max(level.shape[1] for level in levels)
         levels = [F.pad(level, (0, 0, 0, longest - level.shape[1])) for level in levels]
         if config.hqd_fusion == "concat":
@@ -142,9 +147,13 @@ class Hierarchy(nn.Module):
 
         return [tokens if ratio == 1 else level(ratio) for ratio in self.config.hqd_ratios]
 
-    def encode(self, encoder: QuestionEncoder, levels: dict[int, Tensor]) -> list[Tensor]:
+    def encode(
+        self, encoder: TextEncoder, inputs: Inputs, levels: dict[int, Tensor]
+    ) -> list[Tensor]:
         last_only = not self.reads_every_word
-        if not self.grus and self.config.hqd_sampling == "per_question":
+        if not isinstance(encoder, QuestionEncoder):
+            states = [encoder(dataclasses.replace(inputs, tokens=own)) for own in levels.values()]
+        elif not self.grus and self.config.hqd_sampling == "per_question":
             # Equal lengths and one GRU: a single call does all levels.
             stacked = torch.cat(list(levels.values()))
             states = list(encoder.read(stacked, encoder.gru, last_only).chunk(len(levels)))

@@ -84,6 +84,10 @@ class GenB(Method):
             "method.disc_learning_rate": 1e-3,
         }
 
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
+
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.bias = nn.ModuleDict(

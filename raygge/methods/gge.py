@@ -87,6 +87,10 @@ class GGE(Method):
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
         return {"method.shortcut_hidden_size": 64}
 
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return settings["method.biases"] in ("q", "dq")
+
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.prior = TypeTable(data.prior) if config.biases in ("d", "dq", "d_sf") else None

@@ -22,7 +22,7 @@ from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
-from raygge.errors import UnsuitedDataError
+from raygge.errors import InputError, UnsuitedDataError
 from raygge.methods.base import Group, Prediction, Step
 from raygge.methods.decomposition import DecompositionConfig, Hierarchy
 from raygge.methods.genb import GenB
@@ -77,6 +77,11 @@ class HQDEM(GenB):
     @classmethod
     def check(cls, settings: Settings, data: DataInfo) -> None:
         super().check(settings, data)
+        if settings["method.hqd_subnet"] == "gru" and settings["backbone.text_encoder"] != "gru":
+            raise InputError(
+                "method.hqd_subnet gru gives each level a copy of the GRU, and this text encoder "
+                "has none. Use method.hqd_subnet=projection."
+            )
         if settings["method.hqd_keep_nouns"] and not data.has_nouns:
             raise UnsuitedDataError(
                 "method.hqd_keep_nouns needs a noun mask, and this dataset has none. Import it "

@@ -66,12 +66,13 @@ def with_other_images(inputs: Inputs, step: Step) -> tuple[Inputs, Tensor]:
     starts = starts.where(starts >= 0, starts[-1])
     partners = (starts[distributed.shard(size)] - 1) % size
 
-    mask, boxes = inputs.region_mask, inputs.boxes
+    mask, boxes, words = inputs.region_mask, inputs.boxes, inputs.region_words
     others = dataclasses.replace(
         inputs,
         features=features[partners],
         region_mask=None if mask is None else step.gather(mask.long())[partners].bool(),
         boxes=None if boxes is None else step.gather(boxes)[partners],
+        region_words=None if words is None else step.gather(words)[partners],
         repeats=None,
     )
     return others, is_first.any()

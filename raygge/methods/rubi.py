@@ -36,6 +36,10 @@ class RUBi(WithShortcut):
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         return {"train.epochs": 30, "train.learning_rate": 2e-3}
 
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return bool(settings["method.input"] == "question")
+
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.branch = config.head("rubi", make_backbone.config.hidden_size, data)

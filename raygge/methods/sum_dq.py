@@ -28,6 +28,10 @@ class SumDQ(WithShortcut):
         # down, into the sigmoid's flat tail, and does not come back.
         return super().small(settings, data) | {"backbone.output_bias": -8}
 
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
+
     def __init__(
         self, config: WithShortcut.Config, make_backbone: BackboneFactory, data: DataInfo
     ) -> None:

@@ -1,6 +1,6 @@
 """What a search may optimise. This is the one guard between a search and the test splits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
@@ -24,20 +24,31 @@ def default_objective(dataset: Dataset, edition: int = EDITION) -> str:
 
 
 def choose_objectives(
-    given: Sequence[str], dataset: Dataset, oracle: bool | None, edition: int = EDITION
+    given: Sequence[str],
+    dataset: Dataset,
+    oracle: bool | None,
+    edition: int = EDITION,
+    own: Collection[str] = (),
 ) -> list[str]:
-    """Check the objectives. `oracle` is None for a command that never allows a test objective."""
+    """Check the objectives. `oracle` is None for a command that never allows a test objective.
+
+    `own` names the metrics that the searched methods add.
+    """
     objectives = list(dict.fromkeys(given)) or [default_objective(dataset, edition)]
-    _check(objectives, dataset, oracle, "objective")
+    _check(objectives, dataset, oracle, "objective", own)
     return objectives
 
 
-def check_requirements(requirements: Sequence[Requirement], dataset: Dataset) -> None:
+def check_requirements(
+    requirements: Sequence[Requirement], dataset: Dataset, own: Collection[str] = ()
+) -> None:
     """Refuse a requirement on a metric that trials lack. Not even an oracle's may be on test."""
-    _check([requirement.metric for requirement in requirements], dataset, None, "requirement")
+    _check([requirement.metric for requirement in requirements], dataset, None, "requirement", own)
 
 
-def _check(names: Sequence[str], dataset: Dataset, oracle: bool | None, role: str) -> None:
+def _check(
+    names: Sequence[str], dataset: Dataset, oracle: bool | None, role: str, own: Collection[str]
+) -> None:
     for name in names:
         metric = Metric.parse(name)
         if metric.is_test and not oracle:
@@ -54,5 +65,6 @@ def _check(names: Sequence[str], dataset: Dataset, oracle: bool | None, role: st
         allowed = [split for split, size in dataset.sizes.items() if size and split != "train"]
         # A misspelt name is compared with those of validation, so that test is not even read.
         splits = [s for s in allowed if s == metric.split] or [s for s in allowed if s in _CURES]
-        if name not in (known := [n for split in splits for n in metric_names(dataset, split)]):
+        known = [n for split in splits for n in metric_names(dataset, split)]
+        if name not in (known := known + [n for n in own if Metric.parse(n).split in splits]):
             raise unknown(role, name, known)

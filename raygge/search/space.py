@@ -28,6 +28,7 @@ from raygge.yaml_files import read_yaml
 
 Params = dict[str, Any]
 """The values of the searched settings that apply to one trial, by path."""
+_FILE_PATHS = ("backbone.text_encoder", "train.init_from")
 
 
 class Space:
@@ -70,8 +71,8 @@ class Space:
         return resolve(settings, self.presets, self._data, self._edition)
 
     def one_of_each_class(self) -> list[RunConfig]:
-        """Runs that between them use every method and backbone that the search may choose."""
-        return self._probed([path for path in self.ranges if path in CLASS_PATHS])
+        """Runs that between them use every method, backbone and outside file that may be chosen."""
+        return self._probed([path for path in self.ranges if path in (*CLASS_PATHS, *_FILE_PATHS)])
 
     def extremes(self) -> list[RunConfig]:
         """Runs with each choice, and each end of a whole-number range. Only those set a size."""
@@ -114,7 +115,9 @@ class Space:
 
     def describe(self) -> dict[str, Any]:
         """What identifies this search. The number of trials does not."""
-        return {
+        files = (file for config in self.one_of_each_class() for file in config.outside_files())
+        revisions = sorted({str(file.revision) for file in files})
+        return ({"revisions": revisions} if revisions else {}) | {
             "base": self.base,
             "params": {
                 path: found.model_dump(mode="json", by_alias=True, exclude_none=True)

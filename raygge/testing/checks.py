@@ -75,6 +75,11 @@ class _Watcher(Stepper):
         self.moved: set[str] = set()
         self._last = {name: weight.detach().clone() for name, weight in self._named.items()}
 
+    def start_batch(self, index: int, batches: int, size: int) -> None:
+        if not index:  # `plan_epoch` may set weights.
+            self._last = {name: weight.detach().clone() for name, weight in self._named.items()}
+        super().start_batch(index, batches, size)
+
     def update(self, loss: Tensor, *groups: str, clip_apart: bool = False) -> None:
         self.look(allowed=set())
         super().update(loss, *groups, clip_apart=clip_apart)

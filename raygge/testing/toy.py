@@ -1,7 +1,8 @@
 """A dataset that any sound method learns in seconds, and short runs on it.
 
 Two question types have two answers each, one a little commoner. The image shows the answer, most
-clearly in the hinted region. Images have 3 or 4 regions, so every run meets padding.
+clearly in the hinted region. Images have 3 or 4 regions, so every run meets padding. The kept field
+`group` says whether the answer is the `common` or the `rare` one.
 """
 
 import atexit
@@ -24,6 +25,7 @@ from raygge.training.presets import resolve
 _SIZES = {"train": 200, "val": 61, "test": 20}
 _TYPES = {"what color": "what color is the red cup", "how many": "how many cups"}
 _ANSWERS = ["red", "blue", "1", "2"]
+_CLASSES = ["cup", "red cup", "cups", "table"]
 _FEATURE_SIZE, _WIDTH = 8, 6
 
 
@@ -36,7 +38,9 @@ def toy_dataset() -> Dataset:
         name, kind = str(number), list(_TYPES)[number % 2]
         answer = 2 * (number % 2) + int(random.rand() < 0.4)
         text = _ANSWERS[answer]
-        splits[split].append(Question(name, name, _TYPES[kind], kind, "other", (text,), text))
+        kept = (("group", "rare" if answer % 2 else "common"),)
+        question = Question(name, name, _TYPES[kind], kind, "other", (text,), text, kept=kept)
+        splits[split].append(question)
         regions = random.randint(3, 5)
         hints[name] = np.eye(regions)[random.randint(regions)]
         features = 0.3 * random.rand(regions, _FEATURE_SIZE)
@@ -46,12 +50,13 @@ def toy_dataset() -> Dataset:
 
     directory = Path(tempfile.mkdtemp(prefix="raygge-toy-"))
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
-    words = collect_words(splits["train"])
+    words, counts = collect_words(splits["train"]), [len(features) for features, _ in blocks]
+    classes = [_CLASSES[region] for count in counts for region in range(count)]
     write_store(
         directory,
         splits,
         Vocabulary(words, _ANSWERS, _WIDTH),
-        images=ImageStream(list(hints), [len(f) for f, _ in blocks], _FEATURE_SIZE, True, blocks),
+        images=ImageStream(list(hints), counts, _FEATURE_SIZE, True, blocks, classes=classes),
         embeddings=random.randn(len(words), 8),
         hints=dict.fromkeys(splits, hints),
         nouns={name: np.tile(np.arange(_WIDTH) == 5, (n, 1)) for name, n in _SIZES.items()},

@@ -2,24 +2,25 @@
 
 Its folder holds the checkpoint and the text of any outside code, and no pickle. `predict` takes a
 table with a `question` column, and either `image` (a file) or `features` (regions x size) with
-optional `boxes`. It gives a table with `answer` and `score`.
+optional `boxes` and `classes`. It gives a table with `answer` and `score`.
 """
 
 import json
 import shutil
 import tempfile
 from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from raygge import __version__, plugins
 from raygge.errors import InputError
 from raygge.files import write_json
 from raygge.results import layout
 from raygge.results.run import Run
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.trained import Picture, TrainedModel
 
 _CODE_FILE = "code.json"
@@ -35,6 +36,8 @@ def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.S
     outside = [plugins.split(name)[0] for name in names if plugins.is_outside(name)]
     if missing := [where for where in outside if where.endswith(".py") and where not in code]:
         raise InputError(f"the results folder has no copy of {missing[0]}.")
+    has_model = Checkpoint.load(checkpoint).settings.get("backbone.text_revision")
+    packages = ["torch", "transformers"] if has_model else ["torch"]
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "raygge")
         write_json(data / _CODE_FILE, {"trusted": outside, "sources": code})
@@ -45,7 +48,7 @@ def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.S
             data_path=str(data),
             # Left to itself, MLflow would load the model in a new process to infer these. raygge is
             # not among them: pip would fetch whatever bears that name on a public index.
-            pip_requirements=[f"torch=={torch.__version__.partition('+')[0]}"],
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in packages],
             metadata={"raygge": __version__},
         )
 
@@ -87,7 +90,9 @@ class _Model:
             return None
         if "features" in row:
             return Picture(
-                _matrix(row["features"]), _matrix(row["boxes"]) if "boxes" in row else None
+                _matrix(row["features"]),
+                _matrix(row["boxes"]) if "boxes" in row else None,
+                [*row["classes"]] if "classes" in row else None,
             )
         if "image" not in row:
             raise InputError("the input needs an `image` or a `features` column.")

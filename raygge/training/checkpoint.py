@@ -80,12 +80,15 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         sizes = {k: v for k, v in vars(self.data).items() if isinstance(v, int | str)}
-        del sizes["generated"]  # only presets read it
+        del sizes["generated"], sizes["has_classes"]  # Only presets read the first.
+        # These stand apart, where the releases that lack them do not look.
+        names = {k: getattr(self.data, k) for k in ("question_types", "kept", "has_classes")}
         header = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
             "vocabulary": dataclasses.asdict(self.data.vocabulary),
             "data": sizes,
+            "names": names,
             "fingerprint": self.fingerprint,
             "history": self.history,
             "metrics": self.metrics,
@@ -124,7 +127,10 @@ class Checkpoint:
         return cls(
             settings=flatten(header["settings"]),
             data=DataInfo(
-                Vocabulary(**header["vocabulary"]), **header["data"], **section(tensors, "data")
+                Vocabulary(**header["vocabulary"]),
+                **header["data"],
+                **header.get("names", {}),
+                **section(tensors, "data"),
             ),
             fingerprint=header["fingerprint"],
             weights=section(tensors, "weights"),
@@ -153,11 +159,15 @@ def _supplied(name: str, code: Sequence[str]) -> str:
 
 def find(path: Path) -> Checkpoint:
     """The checkpoint in a file, a run's folder, or a sweep's folder (its winner)."""
+    return Checkpoint.load(file_in(path))
+
+
+def file_in(path: Path) -> Path:
     if not path.is_dir():
-        return Checkpoint.load(path)
+        return path
     for name in (layout.BEST_MODEL, layout.MODEL):
         if (path / name).is_file():
-            return Checkpoint.load(path / name)
+            return path / name
     raise InputError(
         f"{path} holds neither {layout.MODEL} nor {layout.BEST_MODEL}. Name a checkpoint file, "
         "or the folder of a finished run or sweep."

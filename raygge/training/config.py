@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
 
 from raygge import plugins
 from raygge.backbones import Backbone, BackboneFactory, backbone_class
+from raygge.backbones.text_settings import TextSettings
 from raygge.config import (
     AnyCase,
     Settings,
@@ -25,6 +26,7 @@ from raygge.data.views import WholeTrain, held_out
 from raygge.errors import SettingError
 from raygge.methods import Method, Stage, method_class
 from raygge.methods.base import Optimizer, checked_stages, require_hints
+from raygge.pinned import Pinned
 
 MAX_SEED = 2**31 - 1
 
@@ -37,13 +39,29 @@ class TrainConfig(Spec):
     learning_rate: float = Field(1e-3, gt=0)
     """The base model's learning rate."""
     optimizer: Optimizer = "adamax"
-    """With PyTorch's defaults, and no weight decay."""
+    """With PyTorch's default betas."""
+    weight_decay: float = Field(0, ge=0)
+    """`adamw` shrinks the weights by this times the learning rate at each update, and the others
+    add it as an L2 penalty. Biases and gains are spared."""
+    accumulate: int = Field(1, ge=1)
+    """Batches whose gradients are averaged for each update."""
     grad_clip_norm: float | None = Field(0.25, gt=0)
     """The largest L2 norm of the gradient in each update; null turns clipping off."""
-    lr_schedule: Literal["constant", "linear", "cosine"] = "constant"
-    """The shape in which every learning rate falls to 0 at the end."""
+    lr_schedule: Literal["constant", "linear", "cosine", "step"] = "constant"
+    """`linear` and `cosine` take every learning rate to 0 at the end. `step` cuts them at
+    `lr_steps`."""
     lr_decay_fraction: float = Field(0.3, gt=0, le=1)
-    """The last share of the steps, over which it falls."""
+    """The last share of the steps, over which `linear` and `cosine` fall."""
+    lr_steps: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.6, 0.8)
+    """The shares of the steps after which `step` cuts the rates."""
+    lr_step_factor: float = Field(0.1, gt=0, le=1)
+    """What each cut multiplies them by."""
+    warmup: float = Field(0, ge=0, le=1)
+    """The first share of the steps, over which every learning rate rises from 0."""
+    init_from: str | None = None
+    """A checkpoint, or the folder of a finished run or sweep, whose weights the run starts from."""
+    init_revision: str | None = None
+    """The hash of that checkpoint. raygge fills it in."""
     checkpoint_selection: Literal["last", "best_val"] = "last"
     """Keep the last epoch's weights, or those with the best `selection_metric`."""
     selection_metric: Literal[
@@ -79,12 +97,19 @@ class TrainConfig(Spec):
         own = {name: getattr(stage, name, None) for name in type(self).model_fields}
         return self.model_copy(update={k: v for k, v in own.items() if v is not None})
 
-    def rate_factor(self, progress: float) -> float:
-        """What multiplies every learning rate, when `progress` of the steps are done."""
+    def rate_factor(self, progress: float, step: float = 0) -> float:
+        """Return what multiplies every learning rate, when `progress` of the steps are done.
+
+        The warm-up counts the coming `step` too, so that the first update is not wasted.
+        """
         left = min(1, (1 - progress) / self.lr_decay_fraction)
-        if self.lr_schedule == "cosine":
-            return (1 - math.cos(math.pi * left)) / 2
-        return left if self.lr_schedule == "linear" else 1
+        factor = {
+            "constant": 1,
+            "linear": left,
+            "cosine": (1 - math.cos(math.pi * left)) / 2,
+            "step": self.lr_step_factor ** sum(progress >= at - 1e-9 for at in self.lr_steps),
+        }[self.lr_schedule]
+        return factor * min(1, (progress + step) / self.warmup) if self.warmup else factor
 
 
 class _Seed(Spec):
@@ -144,6 +169,12 @@ class RunConfig:
             **settings_of(self.train, "train"),
             "seed": self.seed,
         }
+
+    def outside_files(self) -> list[Pinned]:
+        """Return the pretrained model and the checkpoint that this run starts from, if any."""
+        path, revision = self.train.init_from, self.train.init_revision
+        found = TextSettings.of(self.backbone).model, Pinned(path, revision) if path else None
+        return [*filter(None, found)]
 
     def check(self, data: DataInfo) -> None:
         """Raise `InputError` if this run cannot train on `data`."""

@@ -12,7 +12,21 @@ EDITION = layout.FORMAT_VERSION
 
 # Settings that the first edition lacked, with the values that mean what their absence did.
 _ADDED: dict[str, Settings] = {
-    "": {"train.dev_from_test": 0},
+    "": {
+        "train.dev_from_test": 0,
+        "train.weight_decay": 0,
+        "train.accumulate": 1,
+        "train.lr_steps": [0.6, 0.8],
+        "train.lr_step_factor": 0.1,
+        "train.warmup": 0,
+        "train.init_from": None,
+        "train.init_revision": None,
+        "backbone.text_encoder": "gru",
+        "backbone.text_revision": None,
+        "backbone.text_learning_rate": None,
+        "backbone.freeze_text": False,
+        "backbone.text_dropout": True,
+    },
     "gge": {"method.stale_momentum": False},
     "rmlvqa": {"method.ce_form": "plain"},
     "hqd_em": {"method.ce_form": "plain"},

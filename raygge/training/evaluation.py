@@ -14,6 +14,7 @@ from raygge.errors import DivergedError
 from raygge.methods import Method
 from raygge.training.grounding import GroundingConfig, grounding_metrics
 from raygge.training.metrics import accuracy_metrics
+from raygge.training.own_metrics import own_metrics
 
 
 class Predictions(NamedTuple):
@@ -117,5 +118,12 @@ def evaluate(
     metrics: dict[str, float] = {}
     for split in splits:
         found = predict_split(method, dataset, split, batch_size)
-        metrics |= score(dataset, split, found, GroundingConfig())
+        metrics |= epoch_metrics(method, dataset, split, found)
     return metrics
+
+
+def epoch_metrics(
+    method: Method, dataset: Dataset, split: str, found: Predictions
+) -> dict[str, float]:
+    own = own_metrics(method, dataset, split, found.answers)
+    return score(dataset, split, found, GroundingConfig()) | own

@@ -17,8 +17,7 @@ from raygge.results.ranking import Requirement, shortfall
 from raygge.results.run import InferenceSearch, TestAccess
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.evaluation import predict_together, score, scored_splits
-from raygge.training.grounding import GroundingConfig
+from raygge.training.evaluation import epoch_metrics, predict_together, scored_splits
 
 
 def choose_inference(
@@ -74,7 +73,7 @@ def _scores(
                 methods, dataset, split, final.settings["train.batch_size"]
             )
             for metrics, own in zip(found, predicted, strict=True):
-                metrics |= score(dataset, split, own, GroundingConfig())
+                metrics |= epoch_metrics(methods[0], dataset, split, own)
     return found
 
 

@@ -16,7 +16,7 @@ from raygge.backbones.base import compile_backbones
 from raygge.config import CLASS_PATHS, differences
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.data.loading import Loader, epoch_batches
+from raygge.data.loading import Loader, drawn_rows, epoch_batches
 from raygge.errors import InputError
 from raygge.methods import Method
 from raygge.methods.inverse_supervision import learn
@@ -24,7 +24,9 @@ from raygge.results.run import Epoch, TestAccess
 from raygge.training import checkpoint
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
+from raygge.training.epoch_plan import plan_epoch
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
+from raygge.training.init_from import start_from
 from raygge.training.overlap import train_hashes
 from raygge.training.step import Stepper
 
@@ -71,6 +73,8 @@ def fit(
         _load_optimizers(stepper, saved.optimizers)
         # The driver may not have heard of this epoch, and may want to prune on it.
         report(state.history)
+    else:
+        start_from(config, method, dataset)
 
     train, loader = config.train, Loader(dataset, "train", device, config.train.dtype)
     watched = scored_splits(dataset, test=test == "every_epoch")
@@ -117,9 +121,10 @@ def fit(
 def train_epoch(
     method: Method, stepper: Stepper, loader: Loader, config: RunConfig, epoch: int
 ) -> dict[str, float]:
-    method.train()
     stepper.start_epoch(epoch)
-    parts = stage_batches(stepper, loader, config, epoch)
+    parts = stage_batches(
+        stepper, loader, config, epoch, plan_epoch(method.train(), stepper, loader)
+    )
     batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
     for index, part in enumerate(parts):
         stepper.start_batch(index, len(parts), len(part))
@@ -129,13 +134,21 @@ def train_epoch(
 
 
 def stage_batches(
-    stepper: Stepper, loader: Loader, config: RunConfig, epoch: int
+    stepper: Stepper,
+    loader: Loader,
+    config: RunConfig,
+    epoch: int,
+    weights: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """Return the rows of each batch in an epoch that `stepper` has begun."""
     pool = np.arange(len(loader.split))
     if stepper.hinted_only:
         assert loader.hints is not None
         pool = pool[loader.hints.any(1)]
+    if weights is not None:
+        if not weights[pool].any():
+            raise InputError(f"sample_by gave no weight to any question of {stepper.stage!r}.")
+        pool = pool[drawn_rows(weights[pool], config.seed, epoch)]
     images = loader.split.images[pool] if config.train.batching == "by_image" else None
     parts = epoch_batches(len(pool), stepper.batch_size, config.seed, epoch, images)
     return [pool[part] for part in parts]

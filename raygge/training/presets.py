@@ -5,13 +5,17 @@ the method's defaults (`paper`) < presets in the order given < the user's settin
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from raygge.backbones import backbone_class
 from raygge.config import AnyCase, Settings, anchor_classes, merged, setting_paths, settings_of
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, SettingError, unknown
 from raygge.methods import METHODS, method_class
+from raygge.pinned import pin
+from raygge.training import checkpoint
 from raygge.training.config import RunConfig, TrainConfig
 from raygge.training.editions import EDITION, first_paper, first_released
 from raygge.training.generated import generated_method, generated_sizes
@@ -36,9 +40,23 @@ def resolve(
     settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
 ) -> RunConfig:
     """The checked config of a run, with `settings` laid over the presets."""
-    config = layered(settings, presets, data, edition)
+    config = _pinned(layered(settings, presets, data, edition))
     config.check(data)
     return config
+
+
+def _pinned(config: RunConfig) -> RunConfig:
+    """Return `config` with the revision of each file that it takes from outside."""
+    path, revision = None, None
+    if given := config.train.init_from:
+        try:
+            path, revision = pin(str(checkpoint.file_in(Path(given).expanduser().absolute())))
+        except InputError as error:
+            raise SettingError(f"train.init_from: {error}", "train.init_from") from None
+    train = config.train.model_copy(update={"init_from": path, "init_revision": revision})
+    return replace(
+        config, train=train, backbone=backbone_class(config.backbone.name)._settled(config.backbone)
+    )
 
 
 def layered(

@@ -1,4 +1,4 @@
-"""Tries a run on one batch, so that errors in the user's own code show before a sweep starts."""
+"""Tries a run on one batch, so that errors in the user's code or files show before a sweep."""
 
 import contextlib
 from collections.abc import Callable
@@ -12,18 +12,23 @@ from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.errors import DivergedError, InputError
+from raygge.methods import method_class
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
+from raygge.training.init_from import check_unseen, start_from
+from raygge.training.own_metrics import check_names
 from raygge.training.step import Stepper
 
 _QUESTIONS = 8
 
 
 def rehearse(config: RunConfig, dataset: Dataset) -> None:
-    """On the CPU. Built-in classes need no rehearsal."""
+    """On the CPU. Built-in classes need no rehearsal, unless they load files from outside."""
     names = list(filter(plugins.is_outside, config.class_names))
-    if not names:
+    if not (names := names or [file.name for file in config.outside_files()]):
         return
+    check_unseen(config, dataset)
+    check_names(method_class(config.method.name), dataset)
     with plugins.explained(f"{' with '.join(names)} failed on a first batch"):
         scores = try_stages(config, dataset, torch.device("cpu"), _QUESTIONS)
         expected = min(_QUESTIONS, dataset.sizes["train"]), len(dataset.vocabulary.answers)
@@ -48,6 +53,7 @@ def try_stages(
     rows = np.arange(min(questions, dataset.sizes["train"]))
     batch = Loader(dataset, "train", device, config.train.dtype).batch(rows)
     method = config.build(DataInfo.of(dataset)).to(device)
+    start_from(config, method, dataset)
     stepper = Stepper(method, config.train, config.seed, device)
 
     def step() -> None:

@@ -4,9 +4,12 @@ There is no DistributedDataParallel, which fails when an update leaves weights u
 stops synchronising when its `forward` is bypassed. `update` sums the gradients itself.
 """
 
+import contextlib
+import math
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,6 +20,15 @@ from raygge.errors import DivergedError, InputError, unknown
 from raygge.methods import Method
 from raygge.methods.base import checked_stages
 from raygge.training.config import TrainConfig
+from raygge.training.optimizers import make_optimizer, own_rates
+
+
+@dataclass
+class _Pending:
+    """The gradients of one `update` in a method's step, summed over the batches so far."""
+
+    gradients: dict[nn.Parameter, Tensor] = field(default_factory=dict)
+    questions: int = 0
 
 
 class Stepper:
@@ -41,8 +53,13 @@ class Stepper:
         every = [id(weight) for weights in self._weights.values() for weight in weights]
         if len(every) != len(set(every)):
             raise InputError(f"the groups of {type(method).__name__} share weights.")
+        rates = own_rates(method)
         self._by_stage = {
-            stage.name: {name: self._optimizer(own, w) for name, w in self._weights.items()}
+            stage.name: {
+                name: make_optimizer(own, weights, self._groups[name].learning_rate, rates, device)
+                for name, weights in self._weights.items()
+                if weights
+            }
             for stage, own in stages
         }
         # Every stage's, by the names that checkpoints use: the last stage's are the groups' own.
@@ -51,11 +68,6 @@ class Stepper:
             for stage, optimizers in self._by_stage.items()
             for name, optimizer in optimizers.items()
         }
-
-    def _optimizer(self, train: TrainConfig, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        if train.optimizer == "adam":
-            return torch.optim.Adam(weights, fused=self._device.type in ("cpu", "cuda"))
-        return torch.optim.Adamax(weights, foreach=True)
 
     def start_epoch(self, epoch: int) -> None:
         """Begin `epoch`, counted over all stages."""
@@ -71,9 +83,18 @@ class Stepper:
             2 + distributed.rank()
         )
         torch.manual_seed(int(own[-1]))  # dropout differs between workers
+        self._shared = int(shared)
+        self._pending: dict[tuple[int, tuple[str, ...], bool], _Pending] = {}
         self.shared_rng = random.Random(int(shared))
         self._noise = torch.Generator(self._device).manual_seed(int(shared))
         self._logged: defaultdict[str, list[tuple[Tensor | float, int]]] = defaultdict(list)
+
+    @contextlib.contextmanager
+    def same_on_every_worker(self) -> Iterator[None]:
+        """Give torch's draws a seed that all workers share, and then go on as before."""
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+            torch.manual_seed(self._shared + 1)
+            yield
 
     def start_batch(self, index: int, batches: int, size: int) -> None:
         """Begin batch `index` of the epoch's `batches`, with `size` questions over all workers."""
@@ -85,12 +106,17 @@ class Stepper:
         self.batch_index = index
         self.progress = (self.epoch + index / batches) / self.epochs
         self._size, self._rows = size, distributed.shard(size)
-        factor = self._train.rate_factor(self.progress)
-        for name, optimizer in self._current.items():
-            rate = self._groups[name].learning_rate
-            optimizer.param_groups[0]["lr"] = factor * (
-                self._train.learning_rate if rate is None else rate
-            )
+        window, place = divmod(index, accumulate := self._train.accumulate)
+        self._updates, self._ends_window = 0, place + 1 == accumulate or index + 1 == batches
+        if place:
+            return
+        self._flush()
+        windows = math.ceil(batches / accumulate)
+        done = (self.epoch + window / windows) / self.epochs
+        factor = self._train.rate_factor(done, 1 / windows / self.epochs)
+        for optimizer in self._current.values():
+            for part in optimizer.param_groups:
+                part["lr"] = factor * part["full_rate"]
 
     def update(self, loss: Tensor, *groups: str, clip_apart: bool = False) -> None:
         for name in groups:
@@ -98,7 +124,34 @@ class Stepper:
                 raise unknown("group", name, self._groups)
         # Each worker's mean counts for its share of the batch, so uneven shards add up exactly.
         share = (self._rows.stop - self._rows.start) / self._size
-        (loss * share).backward(inputs=[w for name in groups for w in self._weights[name]])
+        weights = [weight for name in groups for weight in self._weights[name]]
+        (loss * share).backward(inputs=weights)
+        if self._train.accumulate == 1:
+            return self._apply(groups, clip_apart)
+        # A step's first update joins the first of the other steps, its second their second.
+        key, self._updates = (self._updates, groups, clip_apart), self._updates + 1
+        pending = self._pending.setdefault(key, _Pending())
+        pending.questions += self._size
+        for weight in weights:
+            if weight.grad is not None:
+                total = pending.gradients.setdefault(weight, torch.zeros_like(weight))
+                total.add_(weight.grad, alpha=self._size)
+                weight.grad = None
+        if self._ends_window:
+            self._release(key)
+
+    def _release(self, key: tuple[int, tuple[str, ...], bool]) -> None:
+        pending = self._pending.pop(key)
+        for weight, total in pending.gradients.items():
+            weight.grad = total.div_(pending.questions)
+        self._apply(*key[1:])
+
+    def _flush(self) -> None:
+        """Take the updates that the last batch of a window did not repeat."""
+        for key in [*self._pending]:
+            self._release(key)
+
+    def _apply(self, groups: tuple[str, ...], clip_apart: bool) -> None:
         # Weights that the loss does not reach keep a gradient of None, and do not move.
         reached = {
             name: weights
@@ -155,6 +208,7 @@ class Stepper:
 
     def finish_epoch(self) -> dict[str, float]:
         """Each logged value's mean over the epoch's questions. Only now does it leave the GPU."""
+        self._flush()
         means = {}
         for name, entries in self._logged.items():
             values = torch.stack(

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
+from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import encode_text
+from raygge.data.encoding import encode_names, encode_text
+from raygge.data.importing.question_types import type_among
 from raygge.data.text import tokenize
-from raygge.data.views import Reencoded, WholeTrain, held_out
+from raygge.data.views import Reencoded, Retyped, WholeTrain, held_out
 from raygge.errors import InputError, unknown
 from raygge.training import checkpoint
 from raygge.training.evaluation import Predictions, predict_split
@@ -46,6 +48,7 @@ class TrainedModel:
         self.needs_images = self.method.needs_images
         backbone = self.method.backbone
         self._needs_boxes = self.needs_images and backbone.needs_boxes(backbone.config)
+        self._reads_text = TextSettings.of(backbone.config).model is not None
         self._encoders: dict[str, GridEncoder] = {}
 
     def view(self, dataset: Dataset) -> Dataset:
@@ -54,8 +57,9 @@ class TrainedModel:
         self._check(
             Picture(images.features, images.boxes) if images else None, str(dataset.path.parent)
         )
-        same = dataset.vocabulary == self.data.vocabulary
-        return dataset if same else Reencoded(dataset, self.data.vocabulary)
+        if dataset.vocabulary != self.data.vocabulary:
+            dataset = Reencoded(dataset, self.data.vocabulary)
+        return Retyped(dataset, self.data.question_types)
 
     def as_tested(self, view: Dataset) -> Dataset:
         """Return `view` without the test images on which this model may have been chosen."""
@@ -106,15 +110,24 @@ class TrainedModel:
         if not (words := tokenize(question)):
             raise InputError("the question is empty.")
         self._check(picture, "the input")
-        features, boxes, _ = picture or Picture(np.zeros((0, 0)))
+        features, boxes, classes = picture or Picture(np.zeros((0, 0)))
         weight = next(self.method.parameters())
 
         def batch_of_one(array: np.ndarray) -> torch.Tensor:
             return weight.new_tensor(array)[None]
 
-        tokens = torch.from_numpy(encode_text([question], vocabulary)[0]).long().to(self._device)
+        def ids(values: object) -> torch.Tensor:
+            return torch.tensor(values, dtype=torch.long, device=self._device)
+
+        types = self.data.question_types
+        kind = type_among(question, filter(None, types))
         inputs = Inputs(
-            batch_of_one(features), tokens, boxes=None if boxes is None else batch_of_one(boxes)
+            batch_of_one(features),
+            ids(encode_text([question], vocabulary)[0]),
+            boxes=None if boxes is None else batch_of_one(boxes),
+            texts=[question],
+            question_types=ids([types.index(kind) if kind in types else -1]),
+            region_words=ids(encode_names(classes, vocabulary))[None] if classes else None,
         )
         scores, attention = self.method.predict(inputs)
         # Stable, so that the first is the arg-max that a split's prediction takes.
@@ -123,7 +136,7 @@ class TrainedModel:
         return Reply(
             [(self._spellings.get(answer, answer), score) for answer, score in found],
             None if attention is None else attention[0].cpu().numpy(),
-            sorted(set(words).difference(vocabulary.words)),
+            [] if self._reads_text else sorted(set(words).difference(vocabulary.words)),
         )
 
     def _check(self, picture: Picture | None, source: str) -> None:
@@ -137,5 +150,7 @@ class TrainedModel:
                 f"this model reads regions of {size} features, and {source} has regions of shape "
                 f"{picture.features.shape[1:]}. Use features of the kind that it was trained on."
             )
+        if picture.classes and len(picture.classes) != len(picture.features):
+            raise InputError(f"{source} has not one class for each of its regions.")
         if self._needs_boxes and picture.boxes is None:
             raise InputError(f"this model needs the regions' boxes, and {source} has none.")

@@ -34,7 +34,7 @@ LAYERS = {
 }
 BAN_LAYERS = LAYERS | {"att_v": "attention_regions", "att_q": "attention_words"}
 VARIANTS = [
-    *((name, {}) for name in BACKBONES),
+    *((name, {}) for name in BACKBONES if name != "lxmert"),  # test_text_encoders.py has that
     ("ban", {"counter": True}),
     ("vision_only", {"attention": "question"}),
 ]

@@ -18,6 +18,7 @@ import yaml
 from raygge.data.builtin import generate
 from tests.commands import Background, listens, saved_epochs, wait_for
 from tests.faults.sweeps import GATE_EPOCH, Gate
+from tests.models import tiny_text
 from tests.support import ROOT
 
 HEAD, WORKER = os.environ["TEST_HOSTS_IPS"].split()
@@ -72,6 +73,7 @@ def bring_up():
     generate(SCRATCH / "data", {"train": 600, "val": 201, "test": 150})
     call("ray", "up", "--yes", "--no-config-cache", CLUSTER)
     call("ray", "rsync-up", CLUSTER, f"{SCRATCH}/data/", "/tmp/data/")  # on the head alone
+    call("ray", "rsync-up", CLUSTER, f"{tiny_text()}/", "/tmp/model/")
     wait_for(lambda: "/2.0 CPU" in on(HEAD, "ray status"), "the worker to join")
 
 
@@ -82,11 +84,13 @@ def unshared_storage_is_refused():
 
 def one_trial_spans_both_nodes():
     command = f"{SWEEP} --name wide --workers 2 --trials 1 --set train.epochs=2"
+    command += " --set backbone.text_encoder=/tmp/model"
     said = call("ray", "exec", CLUSTER, command)
     assert "Copying the dataset" in said, said
     assert "host2: Fetching the dataset" in said, said
     assert read("runs/wide/result.json")["best"]["state"] == "complete"
     assert "dataset.h5" in on(WORKER, "find ~/.cache/raygge/datasets")
+    assert "model.safetensors" in on(WORKER, "find ~/.cache/raygge/models")
 
 
 def a_job_survives_the_laptop_and_a_lost_node():

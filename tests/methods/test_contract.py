@@ -9,6 +9,7 @@ from raygge.errors import InputError
 from raygge.methods import METHODS
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.loop import fit
+from tests.models import tiny_text, with_model
 from tests.support import ROOT
 
 FAULTY = ROOT / "tests" / "methods" / "faulty.py"
@@ -17,20 +18,23 @@ RUNS = {
     **{name: {"method.name": "baseline", "backbone.name": name} for name in list(BACKBONES)[1:]},
     "gge-iter": {"method.name": "gge", "method.schedule": "iter", "method.biases": "d_sf"},
     "example": {"method.name": f"{ROOT / 'examples' / 'reweight.py'}:Reweight"},
+    "jtt": {"method.name": f"{ROOT / 'examples' / 'jtt.py'}:JTT"},
 }
 
 
 @pytest.mark.parametrize("check", ["config", "learns", "updates", "resume"])
 @pytest.mark.parametrize("run", RUNS)
 def test_contract(run, check):
-    getattr(testing, f"check_{check}")(RUNS[run])
+    getattr(testing, f"check_{check}")(with_model(RUNS[run], 8))
 
 
 @pytest.mark.slow
 def test_two_workers_match_one():
     counter = {"backbone.name": "ban", "backbone.counter": True}
     testing.check_two_workers(
-        *RUNS.values(),
+        *(with_model(settings, 8) for settings in RUNS.values()),
+        {"method.name": "hqd_em", "backbone.text_encoder": tiny_text(), "train.accumulate": 2},
+        {"method.name": "rand_img", "backbone.text_encoder": "vgqe", "train.weight_decay": 0.1},
         {"method.name": "rand_img", **counter},
         {"method.name": "lmh", "method.inverse_supervision": True},
         {"method.name": "hqd_em", "method.hqd_sampling": "padded_batch", **counter}
@@ -57,7 +61,11 @@ def test_a_broken_method_fails_its_check(name, check, message):
 @pytest.mark.parametrize("backbone", list(BACKBONES)[1:])
 @pytest.mark.parametrize("method", METHODS)
 def test_any_method_runs_on_any_backbone_or_is_refused(method, backbone):
-    settings = {"method.name": method, "backbone.name": backbone}
+    settings = with_model({"method.name": method, "backbone.name": backbone}, 8)
+    if method in ("dlp", "gvqa"):
+        with pytest.raises(InputError, match="is a whole network"):
+            toy_config(settings, epochs=1, batch_size=100)
+        return
     if backbone == "vision_only" and method in ("hqd_em", "hint", "scr", "css", "mfe"):
         with pytest.raises(InputError, match="vision_only ignores it"):
             toy_config(settings, epochs=1, batch_size=100)

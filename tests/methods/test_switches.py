@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from raygge.backbones import BACKBONES, Backbone, backbone_class
+from raygge.backbones.text_settings import TEXT_FIELDS
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods import METHODS, Method, method_class
@@ -17,6 +18,7 @@ from raygge.methods.genb import GenB
 from raygge.training.loop import train_epoch
 from raygge.training.presets import resolve
 from raygge.training.step import Stepper
+from tests.models import with_model
 
 CPU = torch.device("cpu")
 # The other settings without which a switch has nothing to act on.
@@ -39,6 +41,7 @@ VALUES = {
     "method.margin_min_count": [300],
     "method.hqd_every": [2],
     "method.top_words": [2],
+    "method.threshold": [0.9],
     "method.mass": [0.99],
     "method.proposals": [1],
     "method.hqd_ratios": [[1], [0.25, 0.75]],
@@ -60,7 +63,8 @@ def method_switches():
 
 
 def backbone_switches():
-    yield from (("updn", name) for name in own_fields(Backbone, ["name"]))
+    # test_text_encoders.py has the text encoder's settings.
+    yield from (("updn", name) for name in own_fields(Backbone, ["name", *TEXT_FIELDS]))
     for backbone in BACKBONES:
         names = own_fields(backbone_class(backbone), Backbone.Config.model_fields)
         yield from ((backbone, name) for name in names)
@@ -132,8 +136,9 @@ def test_method_setting(train, method, name):
 
 
 @pytest.mark.parametrize(("backbone", "name"), list(backbone_switches()))
-def test_backbone_setting(train, backbone, name):
-    settings = {"method.name": "baseline", "backbone.name": backbone}
+def test_backbone_setting(tiny, train, backbone, name):
+    size = DataInfo.of(tiny).feature_size
+    settings = with_model({"method.name": "baseline", "backbone.name": backbone}, size)
     if name == "embedding_size":
         settings["backbone.pretrained_embeddings"] = False
     assert_changes_training(train, settings, f"backbone.{name}")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from raygge.backbones import BACKBONES
 from raygge.cluster import packing
 from raygge.data import resident
 from raygge.data.info import DataInfo
@@ -25,7 +24,9 @@ PROBE_THEIR_INPUTS = ("mfe",)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ROWS = np.arange(8)
 RUNS = [{"method.name": name} for name in METHODS]
-RUNS += [{"method.name": "rmlvqa", "backbone.name": name} for name in BACKBONES if name != "updn"]
+RUNS += [
+    {"method.name": "rmlvqa", "backbone.name": name} for name in ("smrl", "ban", "vision_only")
+]
 RUNS += [{"method.name": "hqd_em", "backbone.name": "ban", "backbone.counter": True}]
 
 

@@ -152,7 +152,7 @@ def test_small_trains_for_at_least_300_steps(data, settings):
 
 
 SIZES_AND_RATES = ("_size", "_sizes", "_learning_rate", "_optimizer")
-STAGE_LENGTHS = ("method.baseline_epochs", "method.influence_epochs")
+STAGE_LENGTHS = ("method.baseline_epochs", "method.influence_epochs", "method.concept_epochs")
 
 
 def maths(settings):
@@ -199,12 +199,13 @@ def test_every_method_takes_a_step_under_every_preset(tiny, data, name, preset):
     config = resolve({"method.name": name, "backbone.hidden_size": 16}, [preset], data)
     cpu = torch.device("cpu")
     method, batch = config.build(data), Loader(tiny, "train", cpu).batch(np.arange(8))
-    before = method.backbone.get_parameter("classifier.2.weight").clone()
+    *_, last = (method.backbone.classifier or method.backbone).parameters()
+    before = last.clone()
     stepper = Stepper(method, config.train, 0, cpu)
     for epoch in (0, config.epochs - 1):
         stepper.start_epoch(epoch)
         stepper.start_batch(0, 1, 8)
         learn(method, batch, stepper)
         assert stepper.finish_epoch()
-    assert not torch.equal(method.backbone.get_parameter("classifier.2.weight"), before)
+    assert not torch.equal(last, before)
     assert method.eval().predict(batch.inputs).scores.isfinite().all()

@@ -27,7 +27,7 @@ def staged(monkeypatch):
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
-        ([Stage("warm", optimizer="adamw"), MAIN], "'warm'.*'adamw'.*adamax or adam"),
+        ([Stage("warm", optimizer="sgd"), MAIN], "'warm'.*'sgd'.*adamax or adam or adamw"),
         ([Stage("warm", epochs=-1), MAIN], "epochs = -1"),
         ([Stage("warm", epochs=1.5), MAIN], "epochs = 1.5"),
         ([MAIN, Stage("last", epochs=0)], "'last'.*epochs = 0"),

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from raygge.data.records import Question
 
@@ -17,18 +17,25 @@ def fill_question_types(splits: Mapping[str, Sequence[Question]]) -> dict[str, l
     """Use the types that train names, or else its common openings."""
     named = {question.question_type for question in splits["train"]} - {""}
     types = {_words(name): name for name in sorted(named)} or _common_openings(splits["train"])
-    longest = max(map(len, types), default=0)
 
     def typed(question: Question) -> Question:
-        words = _words(question.text)
-        openings = (words[:length] for length in range(longest, 0, -1))
-        name = next((types[opening] for opening in openings if opening in types), NO_TYPE)
-        return dataclasses.replace(question, question_type=name)
+        return dataclasses.replace(question, question_type=_type_of(question.text, types))
 
     return {
         name: [question if question.question_type else typed(question) for question in questions]
         for name, questions in splits.items()
     }
+
+
+def type_among(text: str, names: Iterable[str]) -> str:
+    """Return the type that an import would give this question, if train had these types."""
+    return _type_of(text, {_words(name): name for name in sorted(names)})
+
+
+def _type_of(text: str, types: Mapping[tuple[str, ...], str]) -> str:
+    words = _words(text)
+    openings = (words[:length] for length in range(len(words), 0, -1))
+    return next((types[opening] for opening in openings if opening in types), NO_TYPE)
 
 
 def _common_openings(train: Sequence[Question]) -> dict[tuple[str, ...], str]:

@@ -1,0 +1,178 @@
+"""A Hugging Face model as the text encoder. A question is the mean of its pieces' last states."""
+
+import contextlib
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from raygge.backbones import hub
+from raygge.backbones.pieces import Reader, Reading, alignment
+from raygge.backbones.text import TextEncoder
+from raygge.backbones.text_settings import TextSettings
+from raygge.data.batch import Inputs
+from raygge.data.info import DataInfo
+from raygge.errors import InputError
+from raygge.pinned import Pinned
+
+Load = Callable[[Pinned], Any]
+
+_LONGEST = 64  # pieces
+_ROWS = 8
+_REMEMBERED_BYTES = 2**28
+
+
+def text_model(source: Pinned) -> Any:
+    """Return the part of a model that reads text."""
+    whole = hub.model(source)
+    found = whole.get_encoder() if whole.config.is_encoder_decoder else whole
+    found = getattr(found, "text_model", found)
+    if "input_ids" not in inspect.signature(found.forward).parameters:
+        raise InputError(f"{source.name} does not read text, so it cannot be a text encoder.")
+    return found
+
+
+class PretrainedText(TextEncoder):
+    """A frozen model is no part of this module, so it is neither saved nor copied."""
+
+    def __init__(
+        self, settings: TextSettings, data: DataInfo, load: Load, longest: int = _LONGEST
+    ) -> None:
+        super().__init__()
+        assert settings.model
+        self._settings, self._source, self._load = settings, settings.model, load
+        self._reader = Reader(hub.tokenizer(self._source), data.vocabulary, longest)
+        self.model = None if settings.freeze_text else load(self._source)
+        self.register_buffer("_like", torch.zeros(()), persistent=False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.model is not None and not self._settings.text_dropout:
+            self.model.eval()
+        return self
+
+    def pretrained(self) -> list[nn.Parameter]:
+        return [] if self.model is None else [*self.model.parameters()]
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        if inputs.word_embeddings is not None:
+            return inputs.word_embeddings
+        return self._word_vectors(self._reader.read(inputs), inputs).requires_grad_()
+
+    def states(self, inputs: Inputs) -> tuple[Tensor, Tensor, list[Reading]]:
+        """Return each piece's last state (B, pieces, H), which is 0 in the padding, and a mask."""
+        readings = self._reader.read(inputs)
+        ids, mask = self._padded(readings)
+        with self._moved_words(readings, inputs):
+            if self.model is None and inputs.word_embeddings is None and not ids.is_cuda:
+                found = self._frozen.remembered([reading.ids for reading in readings])
+            else:
+                found = self._body(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return found * mask[..., None], mask, readings
+
+    def by_word(self, pieces: Tensor, readings: list[Reading], inputs: Inputs) -> Tensor:
+        """Return the mean of each word's pieces (B, T, H)."""
+        spells = pieces.new_tensor(alignment(readings, inputs.tokens.shape[1])).mT
+        return spells @ pieces / spells.sum(2, keepdim=True).clamp(min=1)
+
+    @property
+    def _frozen(self) -> "_Frozen":
+        like = self.get_buffer("_like")
+        return _frozen(self._source, self._load, like.device, like.dtype)
+
+    @property
+    def _body(self) -> Any:
+        return self._frozen.model if self.model is None else self.model
+
+    @property
+    def _first_layer(self) -> nn.Module:
+        # After its normalisation, if it has one: before that, each word's gradient sums to 0.
+        return getattr(self._body, "embeddings", None) or self._body.get_input_embeddings()
+
+    def _padded(self, readings: list[Reading]) -> tuple[Tensor, Tensor]:
+        longest, device = max(len(own.ids) for own in readings), self.get_buffer("_like").device
+        rows = [[*own.ids, *[-1] * (longest - len(own.ids))] for own in readings]
+        ids = torch.tensor(rows, device=device)
+        return ids.clamp(min=0), ids >= 0
+
+    @torch.no_grad()
+    def _word_vectors(self, readings: list[Reading], inputs: Inputs) -> Tensor:
+        layer = self._first_layer
+        mode, pieces = layer.training, layer.eval()(self._padded(readings)[0])
+        layer.train(mode)
+        return self.by_word(pieces, readings, inputs)
+
+    @contextlib.contextmanager
+    def _moved_words(self, readings: list[Reading], inputs: Inputs) -> Iterator[None]:
+        """Move each piece as far as `inputs.word_embeddings` has moved its word."""
+        if (given := inputs.word_embeddings) is None:
+            yield
+            return
+        spells = given.new_tensor(alignment(readings, given.shape[1]))
+        moved = spells @ (given - self._word_vectors(readings, inputs))
+        hook = self._first_layer.register_forward_hook(lambda layer, ids, pieces: pieces + moved)
+        with hook, sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second derivative.
+            yield
+
+
+class MeanPooled(PretrainedText):
+    """Gives the whole question's state, and before it each word's if the backbone reads those."""
+
+    def __init__(
+        self, settings: TextSettings, data: DataInfo, hidden_size: int, every_word: bool
+    ) -> None:
+        super().__init__(settings, data, text_model)
+        self._every_word = every_word
+        self.projection = nn.Linear(self._body.config.hidden_size, hidden_size)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        pieces, mask, readings = self.states(inputs)
+        found = (pieces.sum(1) / mask.sum(1, keepdim=True))[:, None]
+        if self._every_word:
+            found = torch.cat([self.by_word(pieces, readings, inputs), found], 1)
+        # Models differ widely in the scale of their states, and a GRU's lie within -1 and 1.
+        return self.projection(F.rms_norm(found, found.shape[2:], eps=1e-12)).tanh()
+
+
+class _Frozen:
+    """A model that all runs of a process share, and what it has already read."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model.requires_grad_(False).eval()
+        self._known: dict[tuple[int, ...], Tensor] = {}
+        self._bytes = 0
+
+    @torch.no_grad()
+    def remembered(self, questions: list[tuple[int, ...]]) -> Tensor:
+        """Return the states (B, pieces, H).
+
+        New questions go through in batches of one shape for each length, so that no rounding
+        depends on what was known before. A resumed run is then still exact.
+        """
+        new: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
+        for ids in dict.fromkeys(ids for ids in questions if ids not in self._known):
+            new[len(ids)].append(ids)
+        found: dict[tuple[int, ...], Tensor] = {}
+        for alike in new.values():
+            for start in range(0, len(alike), _ROWS):
+                rows = torch.tensor((alike[start : start + _ROWS] * _ROWS)[:_ROWS])
+                states = self.model(input_ids=rows, attention_mask=torch.ones_like(rows))
+                for ids, own in zip(alike[start:], states.last_hidden_state, strict=False):
+                    found[ids] = own.clone()
+        if self._bytes < _REMEMBERED_BYTES:
+            self._known |= found
+            self._bytes += sum(own.nbytes for own in found.values())
+        each = [found[ids] if ids in found else self._known[ids] for ids in questions]
+        return nn.utils.rnn.pad_sequence(each, batch_first=True)
+
+
+@functools.lru_cache(maxsize=2)
+def _frozen(source: Pinned, load: Load, device: torch.device, dtype: torch.dtype) -> _Frozen:
+    return _Frozen(load(source).to(device, dtype))

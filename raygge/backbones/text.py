@@ -1,0 +1,60 @@
+"""What a text encoder is, and the default one: word vectors and a GRU."""
+
+from torch import Tensor, nn
+
+from raygge.backbones.prefix_gru import prefix_gru
+from raygge.data.batch import Inputs
+from raygge.data.info import DataInfo
+
+
+class TextEncoder(nn.Module):
+    """Turns a question into states (B, n, d), of which the last stands for the whole question.
+
+    Methods edit a question by its words: they hide some of `inputs.tokens`, or give
+    `inputs.word_embeddings`. An encoder with a tokenizer of its own follows those edits.
+    """
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        """Return a vector for each word (B, T, E), by which the logits can be differentiated."""
+        raise NotImplementedError
+
+    def pretrained(self) -> list[nn.Parameter]:
+        """Return the weights to which `text_learning_rate` and `freeze_text` apply."""
+        raise NotImplementedError
+
+
+class WordEncoder(TextEncoder):
+    """An encoder that looks up the dataset's own words."""
+
+    def __init__(self, data: DataInfo, embedding_size: int) -> None:
+        super().__init__()
+        self.pad_id = pad = data.vocabulary.pad_id
+        self.embedding = nn.Embedding(pad + 1, embedding_size, padding_idx=pad)
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        given = inputs.word_embeddings
+        return self.embedding(inputs.tokens).requires_grad_() if given is None else given
+
+    def pretrained(self) -> list[nn.Parameter]:
+        return [*self.embedding.parameters()]
+
+
+class QuestionEncoder(WordEncoder):
+    """Word embeddings and a GRU. As in the papers, the GRU reads the padding too."""
+
+    def __init__(self, data: DataInfo, embedding_size: int, hidden_size: int) -> None:
+        super().__init__(data, embedding_size)
+        self.gru = nn.GRU(embedding_size, hidden_size, batch_first=True)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """The state after each token (B, T, d)."""
+        if inputs.word_embeddings is None:
+            return self.read(inputs.tokens, self.gru)
+        return self.gru(inputs.word_embeddings)[0]
+
+    def read(self, tokens: Tensor, gru: nn.GRU, last_only: bool = False) -> Tensor:
+        """The states of `gru` after each token (B, T, d), or after the last (B, 1, d)."""
+        start = -1 if last_only else 0
+        if tokens.device.type == "cpu":
+            return prefix_gru(tokens, self.embedding, gru, start)
+        return gru(self.embedding(tokens))[0][:, start:]

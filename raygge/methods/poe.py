@@ -1,0 +1,56 @@
+"""PoE: Karimi Mahabadi et al., "End-to-End Bias Mitigation by Modelling Biases in Corpora" (ACL
+2020), with the question in the place of their hypothesis.
+
+A branch on the detached question gives logits u. The base model is trained as one expert of two,
+and predicts alone.
+
+    loss = CE(log_softmax(z) + alpha log_softmax(u), y) + question_loss_weight CE(u, y)
+
+Checked against the authors' code for BERT, in which the product's loss also trains the branch.
+"""
+
+from pydantic import Field
+from torch import Tensor
+
+from raygge.backbones import BackboneFactory, Output
+from raygge.config import Settings
+from raygge.data.batch import Batch
+from raygge.data.info import DataInfo
+from raygge.methods.base import Step
+from raygge.methods.losses import cross_entropy
+from raygge.methods.shortcut import WithShortcut
+
+
+class PoE(WithShortcut):
+    """Train the model in a product of experts with a question-only branch."""
+
+    class Config(WithShortcut.Config):
+        alpha: float = Field(1, ge=0)
+        """The power of the branch's probabilities in the product."""
+        question_loss_weight: float = Field(1, ge=0)
+        """Weight of the branch's own loss."""
+        smoothing: float = Field(0, ge=0, le=1)
+        """Added to each of the branch's probabilities. At the paper's 0, nothing teaches the base
+        model to avoid the answers that the branch rules out."""
+        detach_branch: bool = False
+        """Keep the product's loss from training the branch."""
+
+    config: Config
+
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
+
+    def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
+        super().__init__(config, make_backbone, data)
+        self.branch = config.head("mlp2", make_backbone.config.hidden_size, data)
+
+    def loss(self, output: Output, batch: Batch, step: Step) -> Tensor:
+        config, guess = self.config, self.branch(output.question.detach()).logits
+        expert = (guess.detach() if config.detach_branch else guess).log_softmax(1)
+        if config.smoothing:
+            expert = (expert.exp() + config.smoothing).log()
+        product = cross_entropy(output.logits.log_softmax(1) + config.alpha * expert, batch.labels)
+        branch = cross_entropy(guess, batch.labels)
+        step.log(loss_branch=branch)
+        return product + config.question_loss_weight * branch
