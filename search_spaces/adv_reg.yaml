@@ -12,7 +12,7 @@ params:
 
 search:
   trials: 20
-  sampler: tpe
+  sampler: gp
   startup_trials: 10
   pruner: median
   grace_epochs: 6     # of 20

@@ -12,7 +12,7 @@ params:
 
 search:
   trials: 20
-  sampler: tpe
+  sampler: gp
   startup_trials: 10
   pruner: median
   grace_epochs: 24    # the baseline's 20, and 4 of the 12 that follow

@@ -25,7 +25,7 @@ inference:
 
 search:
   trials: 40
-  sampler: tpe
+  sampler: gp
   startup_trials: 10
   pruner: median
   grace_epochs: 10    # of 30

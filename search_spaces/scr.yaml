@@ -15,7 +15,7 @@ params:
 
 search:
   trials: 20
-  sampler: tpe
+  sampler: gp
   startup_trials: 10
   pruner: median
   grace_epochs: 30    # the first 27, and 3 of the last stage's 9

@@ -85,7 +85,7 @@ def ours(
     """
     sampler, epochs = FreshSampler(space, seed), space.config({}).epochs
     if guide:
-        sampler._guide = functools.partial(guide, space, seed)  # type: ignore[method-assign]
+        sampler._guide = lambda own, _: guide(space, seed, own)  # type: ignore[method-assign]
     grace = max(1, epochs // 3)  # as in the shipped spaces
     median = optuna.pruners.MedianPruner(space.search.startup_trials, grace)
     study = optuna.create_study(direction="maximize", sampler=sampler, pruner=median)

@@ -70,11 +70,19 @@ class BAN(Backbone):
         pairs = None if visible is None else visible.repeat_interleave(words.shape[1], 1)[:, None]
         maps = masked_softmax(scores.flatten(2), pairs).view_as(scores)
 
+        if self.config.counter:
+            # The counts read only `scores`, so one call serves every glimpse.
+            assert inputs.boxes is not None
+            each = [
+                x.repeat_interleave(self.config.glimpses, 0) for x in (inputs.boxes, inputs.visible)
+            ]
+            counts = self.counter(scores.amax(3).flatten(0, 1), *each).unflatten(
+                0, scores.shape[:2]
+            )
         for g in range(self.config.glimpses):
             regions = self.glimpse_regions[g](drop(features))  # (B, K, d)
             found = (maps[:, g].mT @ regions * self.glimpse_words[g](drop(words))).sum(1)
             words = words + self.glimpse_out[g](drop(found))[:, None]
             if self.config.counter:
-                count = self.counter(scores[:, g].amax(2), inputs.boxes, inputs.visible)
-                words = words + self.count_out[g](count)[:, None]
+                words = words + self.count_out[g](counts[:, g])[:, None]
         return words.sum(1), maps[:, -1].sum(2)

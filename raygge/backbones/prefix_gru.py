@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from raygge.trial_axis import is_batched, on_all_trials
+
 
 class _Tree(NamedTuple):
     """Nodes are numbered from 1 by depth. Node 0 is the empty prefix."""
@@ -28,10 +30,22 @@ def prefix_gru(tokens: Tensor, embedding: nn.Embedding, gru: nn.GRU, start: int 
     tree = _tree(tokens.numpy())
     weight_ih, weight_hh, bias_ih, bias_hh = gru.parameters()
     distinct, which = tree.tokens.unique(return_inverse=True)
-    projected = F.linear(embedding(distinct), weight_ih, bias_ih).index_select(0, which)
-    states = _Recurrence.apply(projected, weight_hh, bias_hh, tree.parents, tree.sizes)
+    projected = F.linear(embedding(distinct), weight_ih, bias_ih)
     nodes = tree.nodes[:, start:]
-    return states.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+
+    def read(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        each_node = projected.index_select(0, which)
+        states = _Recurrence.apply(each_node, weight, bias, tree.parents, tree.sizes)
+        return states.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+
+    if not is_batched(weight_hh):
+        return read(projected, weight_hh, bias_hh)
+    return on_all_trials(
+        lambda x, *weights: read(x.transpose(0, 1), *weights).movedim(2, 0),
+        projected,
+        weight_hh,
+        bias_hh,
+    )
 
 
 def _tree(tokens: np.ndarray) -> _Tree:
@@ -50,46 +64,63 @@ class _Recurrence(torch.autograd.Function):
     """h' = n + z (h - n), with n = tanh(x_n + r g_n), (r, z) = sigmoid(x + g) and g = W h + b.
 
     The backward pass is written out, so that W's gradient is one product, not one at each depth.
+    For K trials in lock step, `projected` is (N, K, 3 d), and `weight` and `bias` start with K.
     """
 
     @staticmethod
     def forward(
         ctx: Any, projected: Tensor, weight: Tensor, bias: Tensor, parents: Tensor, sizes: list[int]
     ) -> Tensor:
-        width = weight.shape[1]
-        states = projected.new_zeros(len(projected) + 1, width)
-        before, hidden = projected.new_empty(len(projected), width), torch.empty_like(projected)
-        gates, new = (x.clone() for x in projected.split([2 * width, width], 1))
-        parts = (parents, before, hidden, *hidden.split(2 * width, 1), gates, *gates.chunk(2, 1))
+        width = weight.shape[-1]
+        gates, new = (
+            x.clone(memory_format=torch.contiguous_format)
+            for x in projected.split([2 * width, width], -1)
+        )
+        states = projected.new_zeros(len(new) + 1, *new.shape[1:])
+        before, hidden = torch.empty_like(new), projected.new_empty(projected.shape)
+        parts = (parents, before, hidden, *hidden.split(2 * width, -1), gates, *gates.chunk(2, -1))
         levels = zip(*(x.split(sizes) for x in (*parts, new, states[1:])), strict=True)
         for parent, h, g, g_gates, g_new, both, r, z, n, out in levels:
             torch.index_select(states, 0, parent, out=h)
-            torch.addmm(bias, h, weight.T, out=g)
+            if weight.ndim == 2:
+                torch.addmm(bias, h, weight.T, out=g)
+            else:
+                torch.add(_by_trial(h, weight.mT), bias, out=g)
             both.add_(g_gates).sigmoid_()
             torch.lerp(n.addcmul_(r, g_new).tanh_(), h, z, out=out)
         ctx.sizes = sizes
-        ctx.save_for_backward(weight, parents, before, hidden[:, 2 * width :], gates, new)
+        ctx.save_for_backward(weight, parents, before, hidden[..., 2 * width :], gates, new)
         return states
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
         weight, parents, before, g_new, gates, new = ctx.saved_tensors
-        reset, update = gates.chunk(2, 1)
+        reset, update = gates.chunk(2, -1)
         # The derivatives of h' by x_n and by the three parts of g, for all nodes at once.
         by_new = (1 - update) * (1 - new * new)
         by_reset, by_update = (
             by_new * g_new * reset * (1 - reset),
             (before - new) * update * (1 - update),
         )
-        grad_hidden = torch.stack([by_reset, by_update, by_new * reset], 1)  # (N, 3, d)
+        grad_hidden = torch.stack([by_reset, by_update, by_new * reset], -2)  # (N, 3, d)
 
         grad_states = grad_states.clone()
         parts = (parents, grad_states[1:], grad_hidden, update)
         levels = list(zip(*(x.split(ctx.sizes) for x in parts), strict=True))
         for parent, grad, g, z in reversed(levels):
-            g.mul_(grad[:, None])
-            grad_states.index_add_(0, parent, (grad * z).addmm_(g.flatten(1), weight))
-        grad_hidden = grad_hidden.flatten(1)
-        grad_projected = torch.cat([grad_hidden[:, : gates.shape[1]], by_new * grad_states[1:]], 1)
-        return grad_projected, grad_hidden.T @ before, grad_hidden.sum(0), None, None
+            g = g.mul_(grad[..., None, :]).flatten(-2)
+            if weight.ndim == 2:
+                grad_states.index_add_(0, parent, (grad * z).addmm_(g, weight))
+            else:
+                grad_states.index_add_(0, parent, (grad * z).add_(_by_trial(g, weight)))
+        grad_hidden = grad_hidden.flatten(-2)
+        by_gates = grad_hidden[..., : gates.shape[-1]]
+        grad_projected = torch.cat([by_gates, by_new * grad_states[1:]], -1)
+        grad_weight = grad_hidden.movedim(0, -1) @ before.movedim(0, -2)
+        return grad_projected, grad_weight, grad_hidden.sum(0), None, None
+
+
+def _by_trial(rows: Tensor, matrices: Tensor) -> Tensor:
+    """Multiply (N, K, a) by each trial's own of (K, a, b)."""
+    return torch.bmm(rows.transpose(0, 1), matrices).transpose(0, 1)

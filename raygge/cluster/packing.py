@@ -78,7 +78,7 @@ def worth_packing(
 
 
 def blind_trials(experiment: "Experiment", concurrency: int) -> int:
-    """Return how many trials a search draws before enough have ended for TPE to learn from.
+    """Return how many trials a search draws before enough have ended to learn from.
 
     A search that would never learn anyway counts none.
     """
@@ -89,7 +89,7 @@ def blind_trials(experiment: "Experiment", concurrency: int) -> int:
         (
             min(search.startup_trials + running - 1, experiment.trials)
             for search in searches
-            if search.sampler == "tpe" and search.startup_trials < experiment.trials
+            if search.learns and search.startup_trials < experiment.trials
         ),
         default=0,
     )

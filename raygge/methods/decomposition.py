@@ -89,7 +89,10 @@ def shorten_padded(tokens: Tensor, ratio: float, rng: random.Random) -> Tensor:
     width = tokens.shape[1]
     others = range(2, width)
     count = min(max(int(ratio * width + 1e-6) - 3, 0), len(others))
-    return tokens[:, [*range(min(2, width)), *sorted(rng.sample(others, count))]]
+    # Indexing by a list would copy it to a GPU, and the host would wait for that.
+    return torch.stack(
+        [tokens[:, n] for n in (*range(min(2, width)), *sorted(rng.sample(others, count)))], 1
+    )
 
 
 class Hierarchy(nn.Module):

@@ -111,10 +111,9 @@ class SCR(FineTuning):
         truth = batch.labels.argmax(1, keepdim=True)
         rivals = logits.topk(min(config.competitors, logits.shape[1])).indices  # (B, rivals)
         lead = logits.gather(1, rivals).sigmoid() - logits.gather(1, truth).sigmoid()
+        answers = torch.arange(logits.shape[1], device=logits.device)
         to_region = [
-            sensitivity(logits, F.one_hot(rival, logits.shape[1]), features, train=True).gather(
-                1, region
-            )
+            sensitivity(logits, rival[:, None] == answers, features, train=True).gather(1, region)
             for rival in rivals.T
         ]
         terms = lead * (torch.cat(to_region, 1) - found.gather(1, region))

@@ -15,6 +15,8 @@ from raygge.search.ranges import Range
 from raygge.search.space import Params, Space
 
 _ATTEMPTS = {"guided": 3, "random": 200}
+_MOST_FOR_GP = 200
+"""A Gaussian process slows with the cube of the trials, so TPE takes over after this many."""
 
 
 class FreshSampler(optuna.samplers.BaseSampler):
@@ -85,7 +87,7 @@ class FreshSampler(optuna.samplers.BaseSampler):
             # Seeded by trial number, so that a resumed sweep does not replay its first draws.
             seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
             if search.sampler != "random":
-                guide = self._guide(seed)
+                guide = self._guide(seed, trial.number)
                 yield from (self._draw(guide, study, trial) for _ in range(_ATTEMPTS["guided"]))
             uniform = optuna.samplers.RandomSampler(seed + 1 & 0xFFFFFFFF)
             yield from (self._draw(uniform, study, trial) for _ in range(_ATTEMPTS["random"]))
@@ -93,10 +95,19 @@ class FreshSampler(optuna.samplers.BaseSampler):
             yield self._next_in_grid
             yield from (params for params in self._space.grid() if params is not None)
 
-    def _guide(self, seed: int) -> optuna.samplers.BaseSampler:
+    def _guide(self, seed: int, number: int) -> optuna.samplers.BaseSampler:
         """Return the sampler that learns from earlier trials."""
         startup = self._space.search.startup_trials
-        return optuna.samplers.TPESampler(n_startup_trials=startup, seed=seed)
+        tpe = optuna.samplers.TPESampler(n_startup_trials=startup, seed=seed)
+        if self._space.search.sampler != "gp" or number >= _MOST_FOR_GP:
+            return tpe
+        # TPE draws the settings that only some trials have.
+        return optuna.samplers.GPSampler(
+            seed=seed,
+            n_startup_trials=startup,
+            independent_sampler=tpe,
+            warn_independent_sampling=False,
+        )
 
     def _draw(
         self, sampler: optuna.samplers.BaseSampler, study: optuna.Study, trial: FrozenTrial

@@ -124,7 +124,7 @@ class Space:
                 for path, found in self.ranges.items()
             },
             "inference": self._inference,
-            "search": self.search.model_dump(exclude={"trials"}),
+            "search": self.search.model_dump(exclude={"trials", "lock_step"}),
         }
 
     def _fitted(self, wanted: Callable[[Params, str], Any]) -> tuple[Params, list[str]]:

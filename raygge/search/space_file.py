@@ -19,14 +19,21 @@ _GENERATED = "generated"  # a block that follows `small` on the built-in data
 class SearchConfig(Spec):
     trials: int = Field(20, ge=1)
     """How many trials to run when `--trials` is not given."""
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    """How settings are chosen."""
+    sampler: Literal["tpe", "gp", "random", "grid"] = "tpe"
+    """How settings are chosen. `gp` is for spaces that have only numbers."""
     startup_trials: int = Field(5, ge=1)
-    """Trials that must end before TPE stops drawing at random, and the median pruner acts."""
+    """Trials that must end before the sampler stops drawing at random, and the median prunes."""
     pruner: Literal["none", "median", "successive_halving", "hyperband", "asha"] = "none"
     """How weak trials are stopped early. `asha` pauses them, and resumes the best."""
     grace_epochs: int = Field(1, ge=1)
     """Epochs that every trial trains before it can be pruned."""
+    lock_step: bool = True
+    """Let small trials train as one batched model, where that is faster."""
+
+    @property
+    def learns(self) -> bool:
+        """Whether later draws depend on earlier results."""
+        return self.sampler in ("tpe", "gp")
 
 
 class _Layer(Spec):

@@ -54,68 +54,96 @@ def fit(
         test: When the test split is scored. With "never" it is not even loaded.
     """
     directory = directory if distributed.rank() == 0 else None
+    saved = resumable(config, dataset, directory)
+    if saved and saved.metrics is not None:
+        return saved
+    training = Training(config, dataset, directory, saved, test, device)
+    if saved:
+        report(saved.history)  # The driver may not have heard of this epoch, and may prune on it.
+    method, stepper = training.method, training.stepper
+    with threads_for(method, torch.get_num_threads()):
+        for epoch in range(len(training.history), config.epochs):
+            started = time.perf_counter()
+            metrics = train_epoch(method, stepper, training.loader, config, epoch)
+            training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
+            report(training.history)
+        return training.finish()
+
+
+def resumable(config: RunConfig, dataset: Dataset, directory: Path | None) -> Checkpoint | None:
+    """Return the run's newest checkpoint on every worker, or refuse one of another run."""
     saved = distributed.from_first_rank(checkpoint.newest(directory) if directory else None)
     if saved:
         _check_same_run(saved, config, dataset, directory)
-        if saved.metrics is not None:
-            return saved
-    dataset = config.train.view(dataset)
-    data = DataInfo.of(dataset)
-    if device.type == "cuda":
-        torch.set_float32_matmul_precision("high")  # TF32, which cuDNN's GRU uses already
-    method = config.build(data).to(device)
-    if config.train.compile:
-        compile_backbones(method)
-    stepper = Stepper(method, config.train, config.seed, device)
-    state = saved or Checkpoint(config.settings(), data, dataset.fingerprint, {}, [])
-    if saved:
-        method.load_state_dict(saved.weights)
-        _load_optimizers(stepper, saved.optimizers)
-        # The driver may not have heard of this epoch, and may want to prune on it.
-        report(state.history)
-    else:
-        start_from(config, method, dataset)
+    return saved
 
-    train, loader = config.train, Loader(dataset, "train", device, config.train.dtype)
-    watched = scored_splits(dataset, test=test == "every_epoch")
-    with threads_for(method, torch.get_num_threads()):
-        for epoch in range(len(state.history), config.epochs):
-            started = time.perf_counter()
-            metrics = train_epoch(method, stepper, loader, config, epoch)
-            metrics |= evaluate(method, dataset, watched, train.batch_size)
-            seconds = time.perf_counter() - started
-            state.history.append(
-                Epoch(
-                    metrics=metrics,
-                    seconds=seconds,
-                    host=socket.gethostname(),
-                    ended=time.time_ns() // 10**6,
-                )
-            )
-            state.weights, state.optimizers = method.state_dict(), _optimizer_state(stepper)
-            if train.checkpoint_selection == "best_val" and _selected(state, config) == epoch:
-                state.selected = {name: weight.clone() for name, weight in state.weights.items()}
-            if directory:
-                checkpoint.keep(state, directory)
-            report(state.history)
 
+class Training:
+    """A run between two epochs: its model, its optimisers and its record."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        dataset: Dataset,
+        directory: Path | None,
+        saved: Checkpoint | None,
+        test: TestAccess,
+        device: torch.device,
+    ) -> None:
+        self.config, self._directory, self._test = config, directory, test
+        self._dataset = dataset = config.train.view(dataset)
+        self.data = DataInfo.of(dataset)
+        if device.type == "cuda":
+            torch.set_float32_matmul_precision("high")  # TF32, which cuDNN's GRU uses already
+        self.method = config.build(self.data).to(device)
+        if config.train.compile:
+            compile_backbones(self.method)
+        self.stepper = Stepper(self.method, config.train, config.seed, device)
+        self._state = saved or Checkpoint(config.settings(), self.data, dataset.fingerprint, {}, [])
+        self.history = self._state.history
+        if saved:
+            self.method.load_state_dict(saved.weights)
+            _load_optimizers(self.stepper, saved.optimizers)
+        else:
+            start_from(config, self.method, dataset)
+        self.loader = Loader(dataset, "train", device, config.train.dtype)
+
+    def validate(self) -> dict[str, float]:
+        watched = scored_splits(self._dataset, test=self._test == "every_epoch")
+        return evaluate(self.method, self._dataset, watched, self.config.train.batch_size)
+
+    def end_epoch(self, metrics: dict[str, float], seconds: float) -> None:
+        """Add the epoch to the history, and save a checkpoint."""
+        state, config, now = self._state, self.config, time.time_ns() // 10**6
+        epoch = Epoch(metrics=metrics, seconds=seconds, host=socket.gethostname(), ended=now)
+        self.history.append(epoch)
+        state.weights, state.optimizers = self.method.state_dict(), _optimizer_state(self.stepper)
+        is_best = _selected(state, config) == len(self.history) - 1
+        if config.train.checkpoint_selection == "best_val" and is_best:
+            state.selected = {name: weight.clone() for name, weight in state.weights.items()}
+        if self._directory:
+            checkpoint.keep(state, self._directory)
+
+    def finish(self) -> Checkpoint:
+        """Return the final model, and save it in place of the epochs' checkpoints."""
+        state, dataset = self._state, self._dataset
         if state.selected:
-            method.load_state_dict(state.selected)
-        metrics = dict(state.history[_selected(state, config)]["metrics"])
-        if test == "at_end" and is_scorable(dataset, "test"):
-            metrics |= evaluate(method, dataset, ["test"], train.batch_size)
-    final = dataclasses.replace(
-        state,
-        weights=method.state_dict(),
-        optimizers={},
-        selected={},
-        metrics=metrics,
-        trained_on=torch.tensor(train_hashes(dataset)),
-        spellings=dataset.answer_spellings(),
-    )
-    if directory:
-        checkpoint.keep(final, directory)
-    return final
+            self.method.load_state_dict(state.selected)
+        metrics = dict(self.history[_selected(state, self.config)]["metrics"])
+        if self._test == "at_end" and is_scorable(dataset, "test"):
+            metrics |= evaluate(self.method, dataset, ["test"], self.config.train.batch_size)
+        final = dataclasses.replace(
+            state,
+            weights=self.method.state_dict(),
+            optimizers={},
+            selected={},
+            metrics=metrics,
+            trained_on=torch.tensor(train_hashes(dataset)),
+            spellings=dataset.answer_spellings(),
+        )
+        if self._directory:
+            checkpoint.keep(final, self._directory)
+        return final
 
 
 def train_epoch(
@@ -179,13 +207,16 @@ def _check_same_run(
         )
 
 
+def is_small(method: Method) -> bool:
+    return sum(weight.numel() for weight in method.parameters()) < _SMALL_MODEL
+
+
 @contextlib.contextmanager
 def threads_for(method: Method, available: int) -> Iterator[None]:
     """One thread for a small model. More gain nothing there, and they change the order of sums, so
     the same seed would give other weights on a machine with more cores."""
     threads = torch.get_num_threads()
-    is_small = sum(weight.numel() for weight in method.parameters()) < _SMALL_MODEL
-    torch.set_num_threads(1 if is_small else available)
+    torch.set_num_threads(1 if is_small(method) else available)
     try:
         yield
     finally:

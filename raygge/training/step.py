@@ -84,6 +84,7 @@ class Stepper:
         )
         torch.manual_seed(int(own[-1]))  # dropout differs between workers
         self._shared = int(shared)
+        self._are_finite: dict[tuple[str, ...], Tensor] = {}
         self._pending: dict[tuple[int, tuple[str, ...], bool], _Pending] = {}
         self.shared_rng = random.Random(int(shared))
         self._noise = torch.Generator(self._device).manual_seed(int(shared))
@@ -113,7 +114,9 @@ class Stepper:
         self._flush()
         windows = math.ceil(batches / accumulate)
         done = (self.epoch + window / windows) / self.epochs
-        factor = self._train.rate_factor(done, 1 / windows / self.epochs)
+        self._set_rates(self._train.rate_factor(done, 1 / windows / self.epochs))
+
+    def _set_rates(self, factor: float) -> None:
         for optimizer in self._current.values():
             for part in optimizer.param_groups:
                 part["lr"] = factor * part["full_rate"]
@@ -180,9 +183,16 @@ class Stepper:
                 weight.grad = None
 
     def _check_finite(self, norms: Tensor, groups: tuple[str, ...]) -> None:
-        """The one point in a step at which the host waits for a GPU."""
-        if not norms.isfinite().all():
-            raise self._diverged(f"the gradient of {' and '.join(groups)}")
+        """Stop at once on a CPU. A GPU is asked at the epoch's end, before anything is saved."""
+        self._are_finite[groups] = norms.isfinite().all() & self._are_finite.get(groups, True)
+        if norms.is_cpu:
+            self._stop_if_diverged()
+
+    def _stop_if_diverged(self) -> None:
+        while self._are_finite:
+            groups, is_finite = self._are_finite.popitem()
+            if not is_finite:
+                raise self._diverged(f"the gradient of {' and '.join(groups)}")
 
     def gather(self, x: Tensor) -> Tensor:
         return distributed.gather(x, self._size)
@@ -209,6 +219,7 @@ class Stepper:
     def finish_epoch(self) -> dict[str, float]:
         """Each logged value's mean over the epoch's questions. Only now does it leave the GPU."""
         self._flush()
+        self._stop_if_diverged()
         means = {}
         for name, entries in self._logged.items():
             values = torch.stack(

@@ -18,7 +18,7 @@ def outcome(lab):
     return read_findings(lab.folder).searches[0]
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "grid"])
+@pytest.mark.parametrize("sampler", ["tpe", "gp", "random", "grid"])
 def test_a_finite_space_ends_after_each_setting_once(lab, sampler):
     trials = lab.run(lab.sweep(f"{FINITE}search: {{sampler: {sampler}, startup_trials: 2}}", 50))
     assert [trial.number for trial in trials] == [0, 1, 2, 3, 4]
@@ -130,3 +130,16 @@ def test_two_objectives_give_the_trials_that_nothing_beats_on_both(lab):
     ]
     assert 1 < len(unbeaten) < 12
     assert outcome(lab).pareto == unbeaten
+
+
+def test_the_gaussian_process_finds_the_peak_beside_a_conditional_setting(lab):
+    text = """
+params:
+  train.learning_rate: {log: [1e-6, 1]}
+  method.schedule: {choice: [tog, iter]}
+  method.branch_loss_weight: {uniform: [0, 2], when: {method.schedule: tog}}
+search: {sampler: gp, startup_trials: 4}
+"""
+    trials = lab.run(lab.sweep(text, 12, epochs=1), concurrency=2)
+    assert max(trial.metrics["val/robust"] for trial in trials) > 97
+    assert len({str(trial.params) for trial in trials}) == 12

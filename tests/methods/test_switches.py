@@ -24,6 +24,7 @@ CPU = torch.device("cpu")
 # The other settings without which a switch has nothing to act on.
 CONTEXT = {
     "method.inverse_top_n": {"method.inverse_supervision": True},
+    "method.baseline_optimizer": {"train.weight_decay": 0.1},
     "method.sharpness": {"method.question_prob": 0, "method.sharpness": 100},
     "method.stale_momentum": {"method.schedule": "iter"},
     "method.shortcut_tap": {"method.shortcut_head": "rubi"},

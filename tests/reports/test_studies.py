@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from raygge.cli import run
+from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.experiments.ablate import resolve_rows
 from raygge.experiments.ablation_file import read_ablation
@@ -17,6 +18,7 @@ from tests.commands import small
 
 ROWS = {
     "gge_table1": 14,
+    "gge_table2": 20,
     "gge_table3": 8,
     "gge_table4": 11,
     "gge_table5": 6,
@@ -39,7 +41,8 @@ def rows_of(tiny, tmp_path):
 
 @pytest.mark.parametrize("preset", ["small", "paper", "released"])
 @pytest.mark.parametrize("name", shipped("studies"))
-def test_every_shipped_row_resolves(rows_of, name, preset):
+def test_every_shipped_row_resolves(rows_of, name, preset, monkeypatch):
+    monkeypatch.setattr(Dataset, "has_classes", True)  # for VGQE
     rows = rows_of(shipped("studies")[name].read_text(encoding="utf-8"), preset=preset)
     assert len(rows) == ROWS[name]
     if name.startswith("gge"):  # one of HQD-EM's anneals is always its default

@@ -37,9 +37,6 @@ def name_of(settings):
 class MetaStepper(Stepper):
     """Meta tensors have no values and no random generator."""
 
-    def _check_finite(self, norms, groups):
-        pass
-
     def _draw(self, sampler, shape):
         return sampler(self._size, *shape, device=META)
 

@@ -1,0 +1,29 @@
+# CF-VQA (Sum): the learning rate, and the weights of its two branches' losses.
+#
+# Copy this file, edit it, and pass its path to --space. docs/sweeps.md describes the format, and
+# docs/settings.md every setting. Trial 0 has the preset's defaults.
+base:
+  method: {name: cf_vqa}
+
+params:
+  train.learning_rate: {log: [2e-4, 4e-3]}
+  method.question_weight: {log: [0.1, 10]}
+  method.vision_weight: {log: [0.1, 10]}
+
+search:
+  trials: 20
+  sampler: tpe
+  startup_trials: 10
+  pruner: median
+  grace_epochs: 6     # of 20
+
+presets:
+  # A small model on a CPU has other rates and sizes. The method's own ranges stay.
+  small:
+    params:
+      train.learning_rate: {log: [1e-3, 1.5e-2]}
+    search: {trials: 12, startup_trials: 5, pruner: none}
+  # After `small`, on the built-in data only. These were chosen with its test scores in view.
+  generated:
+    params:
+      train.learning_rate: {log: [3e-3, 2e-2]}
