@@ -19,7 +19,9 @@ from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
+from raygge.shipped import shipped
 from raygge.training.config_file import read_config
+from raygge.yaml_files import read_yaml
 from tests.commands import RAYGGE, Background
 
 _TRIALS = 12
@@ -106,6 +108,20 @@ def overhead(folder: Path) -> dict[str, Any]:
             "training_share_of_command": busy / cores / default.wall,
             "training_share_once_started": busy / cores / (max(ends) - min(starts)),
         },
+    }
+
+
+def in_lock_step(folder: Path) -> dict[str, Any]:
+    """32 random trials of the shipped HQD-EM space, on the built-in data."""
+    space, costs = read_yaml(shipped()["hqd_em"]), {}
+    for name, is_on in {"together": True, "alone": False}.items():
+        space["search"] |= {"sampler": "random", "lock_step": is_on}
+        costs[name] = sweep(folder / name, space, "--trials", 32, "--seeds", 0)
+    return {
+        "cpu_seconds": {name: cost.cpu for name, cost in costs.items()},
+        "seconds": {name: cost.wall for name, cost in costs.items()},
+        "peak_gb": {name: cost.memory / 1e9 for name, cost in costs.items()},
+        "times_faster": costs["alone"].wall / costs["together"].wall,
     }
 
 

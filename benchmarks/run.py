@@ -68,6 +68,7 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         "workers": workers,
         "start": lambda: module("commands").start_up(folder),
         "overhead": lambda: module("commands").overhead(folder),
+        "lock_step": lambda: module("commands").in_lock_step(folder),
         "sweep": lambda: module("commands").whole_sweep(folder),
     }
 

@@ -51,7 +51,9 @@ def is_architecture(path: str) -> bool:
 
 
 def is_class_setting(path: str) -> bool:
-    return path.startswith(_OPEN_SECTIONS) and not path.endswith(".name")
+    """Return whether only some methods or backbones have the setting at `path`."""
+    is_text = path.removeprefix("backbone.") in TEXT_FIELDS
+    return path.startswith(_OPEN_SECTIONS) and not (path.endswith(".name") or is_text)
 
 
 def check_used(shared: Settings, configs: Iterable[RunConfig]) -> None:

@@ -28,8 +28,10 @@ from raygge.results import layout
 from raygge.results.run import Epoch
 from raygge.training.config import RunConfig
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT_EPOCHS = 2
+_LARGEST_DENSE = 2**20
+"""Tables with more entries than this are stored by their entries that are not 0, in version 2."""
 
 
 class DamagedCheckpointError(InputError):
@@ -83,8 +85,11 @@ class Checkpoint:
         del sizes["generated"], sizes["has_classes"]  # Only presets read the first.
         # These stand apart, where the releases that lack them do not look.
         names = {k: getattr(self.data, k) for k in ("question_types", "kept", "has_classes")}
+        tables = {"prior": self.data.prior, "votes": self.data.votes}
+        if is_sparse := self.data.prior.numel() > _LARGEST_DENSE:
+            tables = {f"{n}.{k}": v for n, own in tables.items() for k, v in _sparse(own).items()}
         header = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if is_sparse else 1,  # Earlier releases read 1.
             "settings": self.settings,
             "vocabulary": dataclasses.asdict(self.data.vocabulary),
             "data": sizes,
@@ -98,7 +103,7 @@ class Checkpoint:
             "weights": self.weights,
             "optimizers": self.optimizers,
             "selected": self.selected,
-            "data": {"prior": self.data.prior, "votes": self.data.votes},
+            "data": tables,
             "trained_on": {} if self.trained_on is None else {"questions": self.trained_on},
         }
         # Copies, because safetensors refuses tensors that share memory, as cuDNN's GRU weights do.
@@ -130,7 +135,8 @@ class Checkpoint:
                 Vocabulary(**header["vocabulary"]),
                 **header["data"],
                 **header.get("names", {}),
-                **section(tensors, "data"),
+                prior=_table(tensors, "data.prior"),
+                votes=_table(tensors, "data.votes"),
             ),
             fingerprint=header["fingerprint"],
             weights=section(tensors, "weights"),
@@ -141,6 +147,18 @@ class Checkpoint:
             trained_on=tensors.get("trained_on.questions"),
             spellings=header.get("spellings", {}),
         )
+
+
+def _sparse(table: Tensor) -> dict[str, Tensor]:
+    (places,) = table.flatten().nonzero(as_tuple=True)
+    return {"shape": torch.tensor(table.shape), "places": places, "values": table.take(places)}
+
+
+def _table(tensors: dict[str, Tensor], name: str) -> Tensor:
+    if name in tensors:
+        return tensors[name]
+    parts = section(tensors, name)
+    return parts["values"].new_zeros(parts["shape"].tolist()).put_(parts["places"], parts["values"])
 
 
 def _supplied(name: str, code: Sequence[str]) -> str:

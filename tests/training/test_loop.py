@@ -128,6 +128,7 @@ def test_divergence_is_an_error_that_names_the_epoch(tiny):
 def test_a_checkpoint_from_a_later_release_is_refused(tiny, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "FORMAT_VERSION", 99)
+        patch.setattr(checkpoint, "_LARGEST_DENSE", 0)
         fit(configure(tiny, train__epochs=1), tiny, tmp_path)
     with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         checkpoint.newest(tmp_path)
