@@ -126,7 +126,7 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 def _download(name: str, revision: str | None, weights: str, offline: bool = False) -> Path | None:
     try:
-        import huggingface_hub
+        import huggingface_hub.utils
     except ImportError:
         raise missing_extra(name) from None
     huggingface_hub.utils.disable_progress_bars()
