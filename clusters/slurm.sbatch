@@ -54,8 +54,9 @@ start() {
   local node=$1 && shift
   "${step[@]}" --nodelist="$node" "$@" --block --num-cpus="$SLURM_CPUS_PER_TASK" &
 }
-start "${nodes[0]}" env HOME="$RAY_TMPDIR/home" ray start --head --node-ip-address="$head" \
-  --port="$port" --dashboard-host=127.0.0.1 --disable-usage-stats
+# Its dashboard puts a socket in TMPDIR, whatever RAY_TMPDIR says.
+start "${nodes[0]}" env HOME="$RAY_TMPDIR/home" TMPDIR="$RAY_TMPDIR" \
+  ray start --head --node-ip-address="$head" --port="$port" --dashboard-host=127.0.0.1 --disable-usage-stats
 for node in "${nodes[@]:1}"; do
   start "$node" ray start --address="$RAY_ADDRESS"
 done

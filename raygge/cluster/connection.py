@@ -124,7 +124,9 @@ def _calling_nobody() -> Iterator[None]:
 
     def start_at_other_home(*args: Any, **kwargs: Any) -> Any:
         # Python finds packages installed with `pip --user` through the home.
-        with patches.environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        own = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+        # The dashboard also puts a socket in TMPDIR, whose path may be too long for one.
+        with patches.environment(own | {"TMPDIR": os.environ["RAY_TMPDIR"]}):
             return start(*args, **kwargs)
 
     with (
