@@ -151,9 +151,7 @@ def test_frozen_word_vectors_stay():
 
 def test_minilm_is_named_by_revision_and_frozen_weights_are_not_saved(tiny, tmp_path):
     flags = ["--set", f"backbone.text_encoder={MINILM}", "--set", "backbone.freeze_text=true"]
-    result = result_of(
-        "train", "--method", "gge", *small(tiny, tmp_path), *flags, "--name", "run"
-    )
+    result = result_of("train", "--method", "gge", *small(tiny, tmp_path), *flags, "--name", "run")
     model = api.load_model(tmp_path / "run")
     assert len(model.settings["backbone.text_revision"]) == 40
     assert max(file.stat().st_size for file in tmp_path.glob("run/**/*.safetensors")) < 2e6

@@ -17,7 +17,7 @@ from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
 from raygge.training.trained import TrainedModel
-from tests.commands import assert_recorded_once, raygge_here, result_of, small
+from tests.commands import assert_recorded_once, raygge_here, result_here, result_of, small
 from tests.data.samples import import_data, single_answer_records, write_json
 from tests.support import ROOT
 
@@ -142,19 +142,22 @@ def test_an_own_metric_is_no_objective_for_other_methods_and_hides_none_of_ours(
     assert "cannot call a metric 'accuracy'" in done.stderr
 
 
-@pytest.mark.slow
-def test_jtt_is_tuned_on_two_workers_by_its_own_metric(tiny, tmp_path):
-    flags = ["--objective", "val/worst_type", "--workers", 2, "--trials", 2, "--seeds", 1]
-    result = result_of(
-        "tune",
-        "--space",
-        JTT.with_suffix(".yaml"),
-        *small(tiny, tmp_path),
-        *flags,
-        "--set",
-        "train.epochs=2",
-    )
+def tuning_jtt(dataset, out, trials, seeds):
+    flags = ["--objective", "val/worst_type", "--trials", trials, "--seeds", seeds]
+    flags += [*small(dataset, out), "--set", "train.epochs=2"]
+    return ["tune", "--space", JTT.with_suffix(".yaml"), *flags]
+
+
+def test_jtt_is_tuned_by_its_own_metric_beside_a_baseline_that_lacks_it(tiny, tmp_path):
+    result = result_here(*tuning_jtt(tiny, tmp_path, 2, 1))
     scores = [trial["metrics"]["val/worst_type"] for trial in result["trials"]]
     assert result["best"]["number"] == scores.index(max(scores))
-    assert "test/accuracy" in result["results"][0]["metrics"]
+    assert all("test/accuracy" in row["metrics"] for row in result["results"])
+
+
+@pytest.mark.slow
+def test_jtt_runs_in_a_two_worker_sweep(tiny, tmp_path):
+    result = result_of(*tuning_jtt(tiny, tmp_path, 1, 0), "--workers", 2)
+    assert result["best"]["epochs"] == 3
+    assert result["best"]["metrics"]["val/worst_type"] > 0
     assert_recorded_once(result)
