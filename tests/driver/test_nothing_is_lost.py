@@ -128,7 +128,9 @@ def test_fewer_seeds_and_then_more_again_keep_every_model(raygge):
 def test_a_store_that_mlflow_left_half_made_is_made_again(raygge):
     program = (
         "import os, alembic.op, raygge.tracking, mlflow;"
-        "alembic.op.create_index = lambda *a, **k: os._exit(9);"
+        # MLflow cannot go on from here, since it would add the same column again.
+        "add = alembic.op.add_column;"
+        "alembic.op.add_column = lambda *a, **k: (add(*a, **k), os._exit(9));"
         "mlflow.MlflowClient('sqlite:///runs/mlflow.db')"
     )
     Path("runs").mkdir()
