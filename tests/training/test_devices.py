@@ -11,6 +11,7 @@ from raygge.cluster import packing
 from raygge.data import resident
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
+from raygge.errors import InputError
 from raygge.methods import METHODS
 from raygge.methods.inverse_supervision import learn
 from raygge.training.checkpoint import Checkpoint
@@ -21,6 +22,7 @@ from raygge.training.step import Stepper
 
 CPU, CUDA, META = map(torch.device, ("cpu", "cuda", "meta"))
 PROBE_THEIR_INPUTS = ("mfe",)
+WHOLE_NETWORKS = ("dlp", "gvqa")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ROWS = np.arange(8)
 RUNS = [{"method.name": name} for name in METHODS]
@@ -97,6 +99,10 @@ def one_epoch(dataset, settings, device=CPU):
 def test_every_method_trains_the_same_through_traced_graphs(tiny, monkeypatch, settings):
     """With torch's tracing and its rules for autograd, but without generating kernels."""
     graphs = []
+    if settings["method.name"] in WHOLE_NETWORKS:
+        with pytest.raises(InputError, match="has none"):
+            one_epoch(tiny, settings | {"train.compile": True})
+        return
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -121,6 +127,8 @@ def test_compiled_kernels_train_the_same(tiny):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("settings", RUNS, ids=name_of)
 def test_every_method_trains_on_a_gpu_and_opens_on_a_cpu(tiny, tmp_path, settings, precision):
+    if settings["method.name"] in WHOLE_NETWORKS and precision == "bfloat16":
+        pytest.skip("it is refused")
     final = one_epoch(tiny, settings | {"train.precision": precision}, CUDA)
     final.save(tmp_path / "model")
     found = evaluate(Checkpoint.load(tmp_path / "model").method(), tiny, ["val"], 64)
