@@ -101,9 +101,11 @@ def _file_hash(path: Path, size: int, changed: int) -> str:
 
 def _snapshot(name: str, revision: str | None) -> Path:
     """Return the hub's files, from the cache if it has them, so that a sweep sees one revision."""
+    if found := _cached(name, revision):
+        return found
     try:
         for weights in _WEIGHTS:
-            if found := _cached(name, revision) or _download(name, revision, weights):
+            if found := _download(name, revision, weights):
                 return found
     except (OSError, ValueError) as error:
         at = f" at the revision {revision} (backbone.text_revision)" if revision else ""

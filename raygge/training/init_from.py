@@ -35,8 +35,8 @@ def start_from(config: RunConfig, method: Method, dataset: Dataset) -> None:
             f"{_shape(given, misfits[0])}, and this run's is {_shape(own, misfits[0])}. Use the "
             "backbone settings that it was trained with."
         )
-    encoders = (s.get("backbone.text_encoder", "gru") for s in (saved.settings, config.settings()))
-    if (before := next(encoders)) != next(encoders):
+    before = saved.settings.get("backbone.text_encoder", "gru")
+    if before != config.settings().get("backbone.text_encoder", "gru"):
         raise InputError(f"train.init_from: {path} has another backbone.text_encoder, {before}.")
     if (saved.settings["method.name"], saved.fingerprint) == (
         config.method.name,

@@ -12,22 +12,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raygge.data.dataset import Dataset
-from raygge.data.loading import Loader
 from raygge.errors import DivergedError
 from raygge.files import digest
 from raygge.methods import Method, method_class
 from raygge.methods.base import IN_SUMS_ONLY
-from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
 from raygge.training.lock_step_updates import Together
-from raygge.training.loop import Training, is_small, stage_batches, threads_for
+from raygge.training.loop import Training, is_small, learn_batches, stage_batches, threads_for
 from raygge.training.per_trial import current_trial, per_trial
-from raygge.training.step import Stepper
 
 _CPU = torch.device("cpu")
 _TIMED_STEPS = 3
@@ -92,7 +88,7 @@ def gain(config: RunConfig, dataset: Dataset, trials: int) -> float:
         def one(batches: int) -> list[Any]:
             alone.stepper.start_epoch(epoch)
             parts = stage_batches(alone.stepper, alone.loader, config, epoch)[:batches]
-            _learn(alone.method.train(), alone.stepper, alone.loader, parts)
+            learn_batches(alone.method.train(), alone.stepper, alone.loader, parts)
             return [alone.stepper.finish_epoch()]
 
         def timed(train: Callable[[int], list[Any]]) -> tuple[dict[str, float], float]:
@@ -112,12 +108,6 @@ def gain(config: RunConfig, dataset: Dataset, trials: int) -> float:
         except Exception:  # Each op that `vmap` lacks has an error of its own.
             return 0
     return trials * apart / max(together, apart, 1e-9)
-
-
-def _learn(method: Method, stepper: Stepper, loader: Loader, parts: Sequence[np.ndarray]) -> None:
-    for index, rows in enumerate(parts):
-        stepper.start_batch(index, len(parts), len(rows))
-        learn(method, loader.batch(rows), stepper)
 
 
 def _train_epoch(
@@ -140,7 +130,7 @@ def _train_epoch(
     stepper = Together(trainings, stacked)
     stepper.start_epoch(epoch)
     parts = stage_batches(stepper, loader, configs[0], epoch)[:batches]
-    running = _Running(template, lambda: _learn(template, stepper, loader, parts))
+    running = _Running(template, lambda: learn_batches(template, stepper, loader, parts))
 
     def one_trial(weights: dict[str, Tensor], number: Tensor) -> Tensor:
         token = current_trial.set((number, configs[0].train.dtype))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -153,12 +153,19 @@ def train_epoch(
     parts = stage_batches(
         stepper, loader, config, epoch, plan_epoch(method.train(), stepper, loader)
     )
+    learn_batches(method, stepper, loader, parts)
+    return stepper.finish_epoch()
+
+
+def learn_batches(
+    method: Method, stepper: Stepper, loader: Loader, parts: Sequence[np.ndarray]
+) -> None:
+    """Take a step on each of `parts`, which are the rows of an epoch's batches."""
     batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
     for index, part in enumerate(parts):
         stepper.start_batch(index, len(parts), len(part))
         # No name holds the batch, so its memory is free for the next.
         learn(method, next(batches), stepper)
-    return stepper.finish_epoch()
 
 
 def stage_batches(
