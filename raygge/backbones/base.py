@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from raygge.backbones import hub
 from raygge.backbones.layers import NormedLinear, fully_connected, kaiming_
+from raygge.backbones.onednn import ThroughOneDnn
 from raygge.backbones.pretrained_text import MeanPooled
 from raygge.backbones.text import QuestionEncoder, TextEncoder
 from raygge.backbones.text_settings import BUILT_IN, PRETRAINED_RATE, TextSettings
@@ -73,7 +74,7 @@ class Backbone(nn.Module):
     def __init__(self, config: Config, data: DataInfo) -> None:
         super().__init__()
         self.config = config
-        self.use_bfloat16 = False
+        self.use_bfloat16 = self._use_onednn = False
         self._compiled: Callable[[Backbone, Inputs, Tensor], Output] | None = None
         width = config.hidden_size
         self.encoder = self._make_text_encoder(config, data)
@@ -162,12 +163,18 @@ class Backbone(nn.Module):
 
     def forward(self, inputs: Inputs, words: Tensor | None = None) -> Output:
         """Pass `words` to reuse or replace the encoder's output."""
-        words = self.encoder(inputs) if words is None else words
-        # A compiled graph has no second derivative, which methods that probe their inputs need.
+        words = self._read(inputs) if words is None else words
+        # Neither faster way has a second derivative, which methods that probe their inputs need.
         probed = inputs.features.requires_grad or inputs.word_embeddings is not None
         if self._compiled and self.training and not probed:
             return self._compiled(self, replace(inputs, repeats=None, texts=None), words)
+        if self._use_onednn and not probed:
+            with ThroughOneDnn():
+                return self._answer(inputs, words)
         return self._answer(inputs, words)
+
+    def _read(self, inputs: Inputs) -> Tensor:
+        return self.encoder(inputs)
 
     def _answer(self, inputs: Inputs, words: Tensor) -> Output:
         if not self.use_bfloat16:

@@ -10,8 +10,13 @@ from torch import Tensor, nn
 
 from raygge.backbones.base import Backbone
 from raygge.backbones.layers import NormedLinear, fully_connected, masked_softmax
+from raygge.backbones.text import QuestionEncoder
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
+from raygge.trial_axis import is_batched
+
+_TINY_MATRIX = 400
+"""torch multiplies smaller ones in a plain loop, on which trials in lock step would spend most."""
 
 
 class TopDownAttention(nn.Module):
@@ -27,8 +32,8 @@ class TopDownAttention(nn.Module):
         # out(dropout(r * q)) = dropout(r) . (q * w), which never builds the (B, K, d) product.
         regions, scale = _relu_and_drop(self._project(inputs), self.dropout * self.training)
         query = self.question(question) * (scale * self.score.matrix())  # (B, d)
-        scores = query[:, None] @ regions.unflatten(0, inputs.features.shape[:2]).mT
-        return masked_softmax(scores[:, 0] + self.score.bias, inputs.region_mask)
+        scores = _each_row_by(query, regions.unflatten(0, inputs.features.shape[:2]).mT)
+        return masked_softmax(scores + self.score.bias, inputs.region_mask)
 
     def _project(self, inputs: Inputs) -> Tensor:
         """(B K, d) before the ReLU. An image that several questions share is projected once."""
@@ -63,7 +68,15 @@ def uniform_attention(inputs: Inputs) -> Tensor:
 
 def pool(attention: Tensor, features: Tensor) -> Tensor:
     """(B, D). A matrix product never builds the weighted (B, K, D) array."""
-    return (attention[:, None] @ features)[:, 0]
+    return _each_row_by(attention, features)
+
+
+def _each_row_by(rows: Tensor, matrices: Tensor) -> Tensor:
+    """Multiply each of `rows` (B, m) by its own matrix (B, m, n)."""
+    is_tiny = matrices.shape[1] * matrices.shape[2] < _TINY_MATRIX
+    if is_tiny and not torch.compiler.is_compiling() and is_batched(rows):
+        return (rows[..., None] * matrices).sum(1)
+    return (rows[:, None] @ matrices)[:, 0]
 
 
 class UpDn(Backbone):
@@ -81,6 +94,14 @@ class UpDn(Backbone):
         attention = self.attention(inputs, question)
         image = self.image_projection(pool(attention, inputs.features))
         return image * self.question_projection(question), attention
+
+    def _read(self, inputs: Inputs) -> Tensor:
+        """Gather only the last state, unless a subclass might read the others."""
+        encoder = self.encoder
+        is_ours = type(self) is UpDn and type(encoder) is QuestionEncoder
+        if is_ours and isinstance(encoder, QuestionEncoder) and inputs.word_embeddings is None:
+            return encoder.read(inputs.tokens, encoder.gru, last_only=True)
+        return encoder(inputs)
 
     def drop_question_projection(self) -> None:
         self.question_projection = nn.Identity()

@@ -13,7 +13,8 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ _EMBEDDED = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray would write one to ~/.ray
     "RAY_worker_niceness": "0",
+    # Ray would wait for a worker on each core, which Tune then replaces with its own.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 _LONGEST_PARENT = 16
 """A socket's path may have 103 bytes on macOS. Ray's own part takes 71, and our folder 16."""
@@ -71,9 +75,17 @@ def find_cluster(given: str | None) -> str | None:
 
 @contextlib.contextmanager
 def connect(
-    address: str | None, log: Path | None = None, *, for_ray_train: bool = False
+    address: str | None,
+    log: Path | None = None,
+    *,
+    for_ray_train: bool = False,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
-    """Be Ray's driver for the block. What Ray and its workers would print goes to any `log`."""
+    """Be Ray's driver for the block. What Ray and its workers would print goes to any `log`.
+
+    A thread calls `meanwhile`, while this one waits for Ray's processes. The block begins once both
+    have ended.
+    """
     keeps_logs = bool(os.environ.get("RAY_TMPDIR"))
     with contextlib.ExitStack() as stack:
         stack.enter_context(patches.environment(_ALWAYS | ({} if address else _EMBEDDED)))
@@ -81,9 +93,11 @@ def connect(
         import ray.tune
 
         stack.enter_context(_output_to(log or Path(os.devnull)))
+        # Only now, because two threads that import the same packages can find them half made.
+        other_work = stack.enter_context(ThreadPoolExecutor(1)).submit(meanwhile)
         if not ray.is_initialized():  # a user's own program may have connected already
             if not address:
-                stack.enter_context(_calling_nobody())
+                stack.enter_context(_calling_nobody(for_ray_train))
                 stack.enter_context(_private_folder())
             if for_ray_train and not address:
                 stack.enter_context(patches.environment(_own_address()))
@@ -107,18 +121,20 @@ def connect(
                 raise RunError(f"Ray did not start: {error}{where}") from None
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
+        other_work.result()
         yield
 
 
 @contextlib.contextmanager
-def _calling_nobody() -> Iterator[None]:
+def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
     """Ray's dashboard process asks cloud metadata addresses which cloud it is on, even when the
     dashboard and usage statistics are off, unless its home has `ray_bootstrap_config.yaml`. So that
-    process alone gets a home that has one.
+    process alone gets a home that has one. Tune by itself needs neither it nor the autoscaler's
+    process, and both take seconds to start.
 
-    Both patched names are private to Ray, which is why its minor version is pinned.
+    The patched names are private to Ray, which is why its minor version is pinned.
     """
-    from ray._private import ray_constants, services
+    from ray._private import node, ray_constants, services
 
     start = services.start_api_server
 
@@ -129,12 +145,20 @@ def _calling_nobody() -> Iterator[None]:
         with patches.environment(own | {"TMPDIR": os.environ["RAY_TMPDIR"]}):
             return start(*args, **kwargs)
 
-    with (
-        tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as home,
-        patches.attribute(services, "start_api_server", start_at_other_home),
-        patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if Ray was imported early
-    ):
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    with contextlib.ExitStack() as stack:
+        # The environment says this too, but Ray may have been imported before.
+        stack.enter_context(patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        if for_ray_train:
+            home = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True)
+            )
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            stack.enter_context(
+                patches.attribute(services, "start_api_server", start_at_other_home)
+            )
+        else:
+            for name in ("start_api_server", "start_monitor"):
+                stack.enter_context(patches.attribute(node.Node, name, lambda *_, **__: None))
         yield
 
 

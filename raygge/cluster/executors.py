@@ -20,6 +20,7 @@ from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
+from raygge.training.cpu_advice import cpu_advice
 
 _POLL_SECONDS = 0.1
 
@@ -28,17 +29,29 @@ class _StopTraining(BaseException):
     """Unwinds the training loop after a decision to pause or to stop."""
 
 
+def _advise(experiment: Experiment, request: Request, say: Callable[[str], None]) -> None:
+    if line := cpu_advice(experiment.example, request.info):
+        say(line)
+
+
 class LocalExecutor:
     """Trains one run at a time in this process, where a debugger can follow it."""
 
     def __init__(
-        self, experiment: Experiment, folder: ResultsFolder, resources: ResourceRequest
+        self,
+        experiment: Experiment,
+        folder: ResultsFolder,
+        request: Request,
+        say: Callable[[str], None],
     ) -> None:
-        self._experiment, self._folder, self._resources = experiment, folder, resources
+        self._experiment, self._folder, self._request, self._say = experiment, folder, request, say
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
-        self._device = training_device(allocate(self._resources, [this_machine()]).gpus)
+        asked = ResourceRequest.of(self._request.options)
+        self._device = training_device(allocate(asked, [this_machine()]).gpus)
+        if self._device.type == "cpu":
+            _advise(self._experiment, self._request, self._say)
         self._data = DataSource.of(fetched(self._experiment.dataset))
         yield
 
@@ -75,9 +88,11 @@ class TuneExecutor:
         folder: ResultsFolder,
         request: Request,
         say: Callable[[str], None],
+        meanwhile: Callable[[], None],
     ) -> None:
+        """`meanwhile` is other work, which is done while Ray starts."""
         self._experiment, self._folder, self._request, self._say = experiment, folder, request, say
-        self._resources = ResourceRequest.of(request.options)
+        self._resources, self._meanwhile = ResourceRequest.of(request.options), meanwhile
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
@@ -87,8 +102,9 @@ class TuneExecutor:
         say(
             f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
         )
+        log, for_ray_train = self._folder.ray_log, self._resources.workers > 1
         with (
-            connect(address, self._folder.ray_log, for_ray_train=self._resources.workers > 1),
+            connect(address, log, for_ray_train=for_ray_train, meanwhile=self._meanwhile),
             from_workers(say),
         ):
             footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
@@ -99,6 +115,8 @@ class TuneExecutor:
                     say(f"Warning: {check.detail}")
             if not preflight.has_other_nodes:
                 fetched(request.dataset)
+                if not allocation.gpus:
+                    _advise(experiment, request, say)
             for store in preflight.uploads:
                 share_store(store.file, preflight.shared_copy(store), request.reporter)
             with waiting.explained(say) if address else contextlib.nullcontext():

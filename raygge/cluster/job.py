@@ -2,7 +2,9 @@
 
 import contextlib
 import socket
+import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -92,18 +94,24 @@ def execute(
         if job.first_stage and directory:
             first_stage.take(job.first_stage, config, directory)
 
-        def report(history: list[Epoch]) -> None:
+        def publish(epochs: int) -> None:
             push()
             if job.first_stage and directory:
-                first_stage.offer(job.first_stage, config, directory, len(history))
+                first_stage.offer(job.first_stage, config, directory, epochs)
+
+        def report(history: list[Epoch]) -> None:
             send(Progress(list(history)))
 
-        final = fit(config, dataset, directory, report=report, test=run.test, device=device)
+        final = fit(
+            config, dataset, directory, report=report, publish=publish, test=run.test, device=device
+        )
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size
         if run.inference:
+            started = time.perf_counter()
             chosen, metrics = choose_inference(run.inference, final, dataset, run.test, device)
-            return Completed(final.history, metrics, chosen=chosen)
+            seconds = time.perf_counter() - started
+            return Completed(final.history, metrics, chosen=chosen, inference_seconds=seconds)
         if run.test != "at_end":
             return Completed(final.history, final.metrics or {})
         # This is outside `fit`, so that a finished run can meet a test set that was added later.
@@ -119,10 +127,14 @@ def execute_together(jobs: Sequence[Job], node: str, send: Callable[[Results], N
     """Train trials in lock step on a CPU, and release any that must go on alone.
 
     Whatever stops the group would recur in the trial that caused it, which reports it there.
+    Only a fault of the batching itself would not, so the log keeps the error.
     """
     trained: list[Job] = []
-    with contextlib.suppress(Exception), plugins.provided(jobs[0].code):
-        trained = _train_together(jobs, node, send)
+    try:
+        with plugins.provided(jobs[0].code):
+            trained = _train_together(jobs, node, send)
+    except Exception:
+        print(f"A group in lock step broke up.\n{traceback.format_exc()}", file=sys.stderr)
     for job in trained:
         final: RunResult
         try:

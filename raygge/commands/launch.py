@@ -1,5 +1,6 @@
 """Carries out `train`, `tune`, `compare` or `ablate`, from its options to its JSON result."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.provenance import Provenance
 from raygge.results.run import top_key
 from raygge.tracking.address import TrackerAddress
+from raygge.tracking.callback import MlflowCallback
 from raygge.versions import git_commit, versions
 
 
@@ -71,18 +73,24 @@ def _run(
     started: float,
     earlier: Sequence[EarlierTrial],
 ) -> dict[str, Any]:
-    options, resources = request.options, ResourceRequest.of(request.options)
+    options = request.options
     folder = request.folder(experiment.name)
     # Only the store that raygge made in --out goes into snapshots.
     store = tracker.file if tracker.is_default else None
+    is_local = runs_in_process(experiment, options)
+
+    @functools.cache
+    def open_tracker() -> None:
+        from raygge.tracking.tracker import check_reachable  # loads MLflow, which takes seconds
+
+        check_reachable(tracker, say)
+
     with (
         claim(folder, experiment.kind, experiment.setup, say, store) as lease,
         plugins.provided(experiment.code),
     ):
-        from raygge.tracking.callback import MlflowCallback  # loads MLflow, which takes seconds
-        from raygge.tracking.tracker import check_reachable
-
-        check_reachable(tracker, say)
+        if is_local or not store:  # raygge's own store can be opened while Ray starts.
+            open_tracker()
         folder.save_provenance(_provenance(experiment, options, folder, tracker))
         report = Report(folder, say)
         mlflow = MlflowCallback(tracker, folder, report.files, say)
@@ -100,13 +108,14 @@ def _run(
             progress,
         ]
         executor: driver.Executor = (
-            LocalExecutor(experiment, folder, resources)
-            if runs_in_process(experiment, options)
-            else TuneExecutor(experiment, folder, request, say)
+            LocalExecutor(experiment, folder, request, say)
+            if is_local
+            else TuneExecutor(experiment, folder, request, say, open_tracker)
         )
         if not experiment.is_single_run:
             say(f"{experiment.name}: {_extent(scheduler)}.")
-        had_work = not scheduler.is_finished
+        if not (had_work := not scheduler.is_finished):
+            open_tracker()
         driver.run(scheduler, folder, executor, callbacks)
 
         result = {

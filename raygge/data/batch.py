@@ -68,3 +68,9 @@ class Batch:
         """(B, T): each token's place in its question, from 0. Negative in the padding."""
         width = self.inputs.tokens.shape[1]
         return torch.arange(width, device=self.lengths.device) - (width - self.lengths[:, None])
+
+
+def tensors_of(batch: Batch) -> list[Tensor]:
+    """Return every tensor of a batch, in an order that is the same for each batch of a loader."""
+    fields = *vars(batch.inputs).values(), *vars(batch).values(), *batch.kept.values()
+    return [value for value in fields if isinstance(value, Tensor)]

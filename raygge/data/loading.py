@@ -1,5 +1,7 @@
 """Gathers batches straight from the mapped store, one array operation for each field."""
 
+import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -7,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raygge.data.batch import Batch, Inputs, Repeats
+from raygge.data.batch import Batch, Inputs, Repeats, tensors_of
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_names
 from raygge.data.gathering import Gatherer, one_ahead
@@ -98,13 +100,14 @@ class Loader:
         """The batch of each part. Features on their way to a GPU are gathered one step ahead."""
         if self._device.type != "cuda" or self._resident is not None:
             return map(self.batch, parts)
-        card = torch.cuda.current_device()
+        copies = _copy_stream(torch.cuda.current_device())
 
-        def on_card(rows: np.ndarray) -> Batch:
-            with torch.cuda.device(card):  # each thread has its own current card
-                return self.batch(rows)
+        def on_card(rows: np.ndarray) -> tuple[Batch, torch.cuda.Event]:
+            # Each thread has its own current card and stream.
+            with torch.cuda.device(copies.device), torch.cuda.stream(copies):
+                return self.batch(rows), copies.record_event()
 
-        return one_ahead(on_card, parts)
+        return itertools.starmap(_once_copied, one_ahead(on_card, parts))
 
     def _move(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -114,6 +117,21 @@ class Loader:
 
     def _real(self, array: np.ndarray) -> Tensor:
         return self._move(array).to(self._dtype)
+
+
+@functools.cache
+def _copy_stream(card: int) -> torch.cuda.Stream:
+    """On a stream of their own, a batch's copies run while the card works on the one before."""
+    return torch.cuda.Stream(card)
+
+
+def _once_copied(batch: Batch, copied: torch.cuda.Event) -> Batch:
+    """Make the card's further work wait for the batch. The host does not wait."""
+    work = torch.cuda.current_stream()
+    work.wait_event(copied)
+    for tensor in tensors_of(batch):
+        tensor.record_stream(work)  # or a later copy could take its memory during the step
+    return batch
 
 
 def _repeats(features: Tensor, images: np.ndarray) -> Repeats | None:

@@ -34,6 +34,7 @@ class Completed:
     metrics: dict[str, float]
     diagnostics: dict[str, Any] = field(default_factory=dict)
     chosen: Settings = field(default_factory=dict)
+    inference_seconds: float = 0
 
 
 @dataclass(frozen=True)

@@ -310,7 +310,8 @@ class Scheduler:
             diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
             return replace(run, state="complete", diagnostics=diagnostics)
         scores = replace(run, metrics=result.metrics, diagnostics=diagnostics)
-        return replace(scores, state="complete", chosen=result.chosen)
+        scores = replace(scores, chosen=result.chosen, inference_seconds=result.inference_seconds)
+        return replace(scores, state="complete")
 
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
         self._faults[run.key] += not result.was_preempted

@@ -124,10 +124,9 @@ class Hierarchy(nn.Module):
     def forward(self, encoder: TextEncoder, batch: Batch, step: Step) -> Tensor:
         """What the bias backbone reads in place of its encoder's states: (B, T or 1, d)."""
         config = self.config
-        if step.batch_index % config.hqd_every:
-            return self.encode(encoder, batch.inputs, {self.ratios.index(1): batch.inputs.tokens})[
-                0
-            ]
+        if config.hqd_every > 1 and step.batch_index % config.hqd_every:
+            whole = {self.ratios.index(1): batch.inputs.tokens}
+            return self.encode(encoder, batch.inputs, whole)[0]
         levels = self.encode(encoder, batch.inputs, dict(enumerate(self.decompose(batch, step))))
         longest = max(level.shape[1] for level in levels)
         levels = [F.pad(level, (0, 0, 0, longest - level.shape[1])) for level in levels]

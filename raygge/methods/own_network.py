@@ -43,9 +43,10 @@ class OwnNetwork(Method):
                     f"{settings['method.name']} is a whole network with its own way of reading "
                     f"the question, so {path} cannot be {settings[path]}. Leave it out."
                 )
-        if settings["train.compile"] or settings["train.precision"] == "bfloat16":
+        is_switched = settings["train.compile"] or settings["train.onednn"]
+        if is_switched or settings["train.precision"] == "bfloat16":
             raise InputError(
-                "train.compile and bfloat16 apply to a backbone's fusion, and "
+                "train.compile, train.onednn and bfloat16 apply to a backbone's fusion, and "
                 f"{settings['method.name']} has none. Leave them out."
             )
         super().check(settings, data)

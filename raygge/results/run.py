@@ -24,7 +24,7 @@ _STORED_FIELDS = (
     *("key", "name", "settings", "test", "parent", "state", "history", "metrics", "error"),
     *("diagnostics", "inference", "chosen"),
 )
-_ORIGIN = ("training_code", "source")
+_LATER_FIELDS = ("training_code", "source", "inference_seconds")
 
 
 class Epoch(TypedDict):
@@ -70,6 +70,8 @@ class Run:
     """The settings that the worker tries on the trained model."""
     chosen: Settings = field(default_factory=dict)
     """The best of the `inference` settings, to which `metrics` belong."""
+    inference_seconds: float = 0
+    """The time that trying the `inference` settings took."""
     training_code: str | None = None
     """A hash of raygge's own code that trained it, which the first release did not record."""
     source: str | None = None
@@ -111,7 +113,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return sum(epoch["seconds"] for epoch in self.history)
+        return sum(epoch["seconds"] for epoch in self.history) + self.inference_seconds
 
     def is_ahead_of(self, other: "Run | None") -> bool:
         """Return whether this version of a run has results that the `other` version lacks."""
@@ -137,14 +139,14 @@ class Run:
         about: dict[str, Any] = (
             {"params": self.params} if self.search else {"row": self.row, "code": self.code}
         )
-        about |= {name: getattr(self, name) for name in _ORIGIN if getattr(self, name)}
+        about |= {name: getattr(self, name) for name in _LATER_FIELDS if getattr(self, name)}
         return {**about, "state": self.state, "run": stored}
 
     @classmethod
     def from_record(cls, record: Any, search: str | None = None, number: int = -1) -> Self:
         """Read what `to_record` gave in any release. A trial's study gives the other arguments."""
         stored = {name: record["run"][name] for name in _STORED_FIELDS}
-        stored |= {name: record.get(name) for name in _ORIGIN}
+        stored |= {name: record[name] for name in _LATER_FIELDS if name in record}
         if stored["state"] == "running":
             stored["state"] = record.get("state", "running")
         if search:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from raygge import plugins
 from raygge.analysis.findings import Findings
@@ -24,9 +25,10 @@ from raygge.tracking import description
 from raygge.tracking.address import TrackerAddress, view_key
 from raygge.tracking.entries import ORDER, Entry, Standing, entry_of, span_of, trial_entry
 from raygge.tracking.model import model_tag, save_model
-from raygge.tracking.tracker import Tracker
 from raygge.tracking.views import VIEW
-from raygge.tracking.writer import Writer
+
+if TYPE_CHECKING:
+    from raygge.tracking.tracker import Tracker
 
 
 class MlflowCallback(Callback):
@@ -65,6 +67,10 @@ class MlflowCallback(Callback):
 
     def follow(self, runs: Mapping[str, Run]) -> None:
         """Begin to write, starting with all that the folder holds."""
+        # These load MLflow, which takes seconds.
+        from raygge.tracking.tracker import Tracker
+        from raygge.tracking.writer import Writer
+
         folder, manifest = self._folder, self._folder.manifest()
         assert manifest
         self._manifest, self._runs, self._provenance = manifest, runs, folder.provenance()

@@ -8,7 +8,7 @@ import dataclasses
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -81,6 +81,10 @@ class Checkpoint:
         return method
 
     def save(self, path: Path) -> None:
+        _write(path, *self._copied())
+
+    def _copied(self) -> tuple[dict[str, Tensor], str]:
+        """Return the file's tensors and header, which share nothing with a run that goes on."""
         sizes = {k: v for k, v in vars(self.data).items() if isinstance(v, int | str)}
         del sizes["generated"], sizes["has_classes"]  # Only presets read the first.
         # These stand apart, where the releases that lack them do not look.
@@ -112,9 +116,7 @@ class Checkpoint:
             for part, found in parts.items()
             for name, tensor in found.items()
         }
-        with atomic(path) as partial:
-            # Python's own write, so that a full disk is an OSError with its number.
-            partial.write_bytes(safetensors.torch.save(tensors, {"raygge": json.dumps(header)}))
+        return tensors, json.dumps(header)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -147,6 +149,12 @@ class Checkpoint:
             trained_on=tensors.get("trained_on.questions"),
             spellings=header.get("spellings", {}),
         )
+
+
+def _write(path: Path, tensors: dict[str, Tensor], header: str) -> None:
+    with atomic(path) as partial:
+        # Python's own write, so that a full disk is an OSError with its number.
+        partial.write_bytes(safetensors.torch.save(tensors, {"raygge": header}))
 
 
 def _sparse(table: Tensor) -> dict[str, Tensor]:
@@ -211,16 +219,23 @@ def newest(directory: Path) -> Checkpoint | None:
     return None
 
 
-def keep(checkpoint: Checkpoint, directory: Path) -> None:
-    """Save a run's newest checkpoint, and only then delete those it replaces."""
-    finished = checkpoint.metrics is not None
+def keeping(checkpoint: Checkpoint, directory: Path) -> Callable[[], None]:
+    """Copy a run's newest checkpoint, and return the function that saves it, in any thread.
+
+    Only once it is saved does that function delete the checkpoints that it replaces.
+    """
+    finished, content = checkpoint.metrics is not None, checkpoint._copied()
     name = layout.MODEL if finished else layout.epoch_file(len(checkpoint.history))
-    checkpoint.save(directory / name)
-    epochs = _epoch_files(directory)
-    kept = [] if finished else [path for path in epochs if path.name <= name][-KEPT_EPOCHS:]
-    for path in [*epochs, *_named(directory, layout.PARTIAL_CHECKPOINT)]:
-        if path not in kept:
-            path.unlink(missing_ok=True)
+
+    def keep() -> None:
+        _write(directory / name, *content)
+        epochs = _epoch_files(directory)
+        kept = [] if finished else [path for path in epochs if path.name <= name][-KEPT_EPOCHS:]
+        for path in [*epochs, *_named(directory, layout.PARTIAL_CHECKPOINT)]:
+            if path not in kept:
+                path.unlink(missing_ok=True)
+
+    return keep
 
 
 def _epoch_files(directory: Path) -> list[Path]:

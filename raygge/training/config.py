@@ -74,6 +74,12 @@ class TrainConfig(Spec):
     compile: bool = False
     """Train the backbone's fusion and classifier through `torch.compile`. Each run pays for
     compiling first, and dropout draws other masks."""
+    onednn: bool = False
+    """On a CPU, multiply the fusion's and the classifier's large `float32` matrices through oneDNN.
+    It is meant for AMD's CPUs with AVX-512, and changes only the rounding."""
+    cuda_graph: bool = False
+    """On a GPU, replay each step as one CUDA graph where the method allows. `train/captured` is
+    the share of the questions so trained. This has not yet run on a real card."""
     batching: Literal["shuffled", "by_image"] = "shuffled"
     """`by_image` keeps each image's questions together, so that a CPU projects the image once. It
     changes which questions share a batch."""
@@ -194,6 +200,7 @@ class RunConfig:
         for module in method.modules():
             if isinstance(module, Backbone):
                 module.use_bfloat16 = self.train.precision == "bfloat16"
+                module._use_onednn = self.train.onednn and self.train.precision == "float32"
         return method.to(self.train.dtype)
 
 

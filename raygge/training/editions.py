@@ -19,6 +19,8 @@ _ADDED: dict[str, Settings] = {
         "train.lr_steps": [0.6, 0.8],
         "train.lr_step_factor": 0.1,
         "train.warmup": 0,
+        "train.cuda_graph": False,
+        "train.onednn": False,
         "train.init_from": None,
         "train.init_revision": None,
         "backbone.text_encoder": "gru",

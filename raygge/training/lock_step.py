@@ -7,11 +7,13 @@ own weights and optimisers again, so scoring, checkpoints and resuming know noth
 
 import contextlib
 import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -59,6 +61,9 @@ def fit_together(trainings: Sequence[Training]) -> Iterator[list[Training]]:
     One that diverges drops out, with its last checkpoint intact.
     """
     left, first = [*trainings], trainings[0]
+    # Once glibc has freed so large a block, it stops handing smaller ones back to the system.
+    # Fetching their pages again in each step would take a tenth of the time.
+    torch.empty(30 << 20, dtype=torch.uint8)
     with threads_for(first.method, 1):
         for epoch in range(len(first.history), first.config.epochs):
             started, scored = time.perf_counter(), []
@@ -68,6 +73,7 @@ def fit_together(trainings: Sequence[Training]) -> Iterator[list[Training]]:
             seconds = time.perf_counter() - started
             for own, metrics in scored:
                 own.end_epoch(metrics, seconds)
+                own.copy_checkpoint()()
             if not (left := [own for own, _ in scored]):
                 return
             yield left
@@ -104,7 +110,8 @@ def gain(config: RunConfig, dataset: Dataset, trials: int) -> float:
             with threads_for(alone.method, 1):
                 ours, together = timed(lambda batches: _train_epoch(group, epoch, batches))
                 theirs, apart = timed(one)
-            torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+            if not np.allclose([ours[name] for name in theirs], [*theirs.values()], 1e-3, 1e-4):
+                return 0
         except Exception:  # Each op that `vmap` lacks has an error of its own.
             return 0
     return trials * apart / max(together, apart, 1e-9)
@@ -132,23 +139,28 @@ def _train_epoch(
     parts = stage_batches(stepper, loader, configs[0], epoch)[:batches]
     running = _Running(template, lambda: learn_batches(template, stepper, loader, parts))
 
-    def one_trial(weights: dict[str, Tensor], number: Tensor) -> Tensor:
+    def one_trial(weights: dict[str, Tensor], number: Tensor) -> dict[str, Tensor]:
         token = current_trial.set((number, configs[0].train.dtype))
         try:
             inner = {f"method.{name}": weight for name, weight in weights.items()}
             torch.func.functional_call(running, inner)
         finally:
             current_trial.reset(token)
-        return number
+        return stepper.means() | {"": number}  # `vmap` needs at least one result
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")  # a loop, for a rare op
-        torch.vmap(one_trial, randomness="same")(stacked, torch.arange(len(trainings)))
+        means = torch.vmap(one_trial, randomness="same")(stacked, torch.arange(len(trainings)))
     with torch.no_grad():
         for number, tensors in enumerate(each):
             for name, weights in stacked.items():
                 tensors[name].copy_(weights[number])
-    return stepper.hand_back()
+    stepper.hand_back()
+    found = [{name: float(own[n]) for name, own in means.items() if name} for n in means[""]]
+    return [
+        own if is_finite and all(map(math.isfinite, own.values())) else None
+        for own, is_finite in zip(found, stepper.are_finite, strict=True)
+    ]
 
 
 class _Running(nn.Module):

@@ -1,142 +1,154 @@
 """The side of `methods.Step` that trials in lock step see. Each is clipped and moved by itself."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from raygge.errors import unknown
+from raygge.training.config import TrainConfig
 from raygge.training.loop import Training
-from raygge.training.optimizers import make_optimizer
+from raygge.training.optimizers import Optimizer
 from raygge.training.per_trial import PerTrial, current_trial
 from raygge.training.step import Stepper
 from raygge.trial_axis import on_all_trials
 
 
-class Together(Stepper):
-    """One optimiser serves all trials. It finds the move at a rate of 1, which each scales."""
+class _Weight(NamedTuple):
+    stacked: Tensor
+    """The trial is its first axis."""
+    members: Sequence[tuple[Optimizer, Tensor]]
+    """Each trial's optimiser, and that trial's own such weight."""
 
-    def __init__(self, members: Sequence[Training], stacked: dict[str, Tensor]) -> None:
+    @property
+    def steps(self) -> float:
+        optimizer, own = self.members[0]
+        return float(optimizer.state[own]["step"]) if own in optimizer.state else 0
+
+
+class _Bundle:
+    """Weights that have had the same updates, as one (trials, numbers) array for the optimiser.
+
+    The optimiser finds the move at a rate of 1, which each trial's own rate then scales.
+    """
+
+    def __init__(self, weights: list[_Weight], train: TrainConfig) -> None:
+        self.weights, trials = weights, len(weights[0].stacked)
+        self._sizes = [weight.stacked[0].numel() for weight in weights]
+        self._move = weights[0].stacked.new_zeros(trials, sum(self._sizes))
+        self._moves = self._apart(self._move)
+        rates = [[_full_rate(*member) for member in weight.members] for weight in weights]
+        self._rates = self._move.new_tensor(rates).T.repeat_interleave(torch.tensor(self._sizes), 1)
+        self.optimizer = Optimizer(train, [self._move], 1)
+        if weights[0].steps:
+            states = [[o.state[own] for o, own in weight.members] for weight in weights]
+            state = {
+                name: _flat([torch.stack([own[name] for own in each]) for each in states])
+                for name in states[0][0].keys() - {"step"}
+            }
+            self.optimizer.load(self._move, state | {"step": states[0][0]["step"]})
+
+    def step(self, gradient: Tensor) -> None:
+        self._move.zero_().grad = gradient
+        self.optimizer.step()
+        self._move.mul_(self._rates).grad = None
+        for weight, move in zip(self.weights, self._moves, strict=True):
+            weight.stacked.add_(move)
+
+    def hand_back(self) -> None:
+        """Give each trial's optimiser its part of the state."""
+        if not (state := self.optimizer.state.get(self._move)):
+            return
+        moments = {name: self._apart(own) for name, own in state.items() if name != "step"}
+        for place, weight in enumerate(self.weights):
+            for trial, (optimizer, own) in enumerate(weight.members):
+                optimizer.load(own, state | {n: each[place][trial] for n, each in moments.items()})
+
+    def _apart(self, flat: Tensor) -> list[Tensor]:
+        parts = zip(flat.split(self._sizes, 1), self.weights, strict=True)
+        return [part.view(weight.stacked.shape) for part, weight in parts]
+
+
+class Together(Stepper):
+    def __init__(self, members: Sequence[Training], stacked: Mapping[str, Tensor]) -> None:
         """`stacked` has each weight by its name, with the trial as its first axis."""
         first, config = members[0].method, members[0].config
         super().__init__(first, config.train, config.seed, torch.device("cpu"))
         self._members = [own.stepper for own in members]
         self._stacked = {weight: stacked[name] for name, weight in first.named_parameters()}
-        self._moves = {weight: torch.zeros_like(own) for weight, own in self._stacked.items()}
-        self._finite = torch.ones(len(members), dtype=torch.bool)
-        self._values: dict[str, list[tuple[Tensor | list[float], int]]] = {}
+        self.are_finite = torch.ones(len(members), dtype=torch.bool)
+        """Whether each trial's gradients have all been finite."""
 
     def start_epoch(self, epoch: int) -> None:
         super().start_epoch(epoch)
-        self._rates: dict[Tensor, Tensor] = {}
-        self._movers: dict[str, torch.optim.Optimizer] = {}
+        self._bundles: dict[str, list[_Bundle]] = {name: [] for name in self._groups}
         for name in self._current:
-            weights = self._weights[name]
-            moves: list[Any] = [self._moves[weight] for weight in weights]
-            self._movers[name] = mover = make_optimizer(self._train, moves, 1, {}, self._device)
-            for weight, theirs in zip(weights, self._theirs(name), strict=True):
-                rates = [_full_rate(optimizer, own) for optimizer, own in theirs]
-                shape = (-1, *[1] * weight.ndim)
-                self._rates[weight] = torch.tensor(rates, dtype=weight.dtype).view(shape)
-                if states := [
-                    optimizer.state[own] for optimizer, own in theirs if own in optimizer.state
-                ]:
-                    mover.state[self._moves[weight]] = {
-                        key: value.clone()
-                        if key == "step"
-                        else torch.stack([s[key] for s in states])
-                        for key, value in states[0].items()
-                    }
+            each = [[(own._current[name], w) for w in own._weights[name]] for own in self._members]
+            weights = [_Weight(self._stacked[own[0][1]], own) for own in zip(*each, strict=True)]
+            self._bundles[name] = self._bundled(weights, lambda weight: weight.steps)
 
-    def _theirs(self, group: str) -> list[Sequence[tuple[torch.optim.Optimizer, Tensor]]]:
-        """Return, for each weight of a group, every member's optimiser and its own such weight."""
-        each = [[(own._current[group], w) for w in own._weights[group]] for own in self._members]
-        return [*zip(*each, strict=True)]
+    def _bundled(self, weights: list[_Weight], key: Callable[[_Weight], object]) -> list[_Bundle]:
+        alike: dict[object, list[_Weight]] = {}
+        for weight in weights:
+            alike.setdefault(key(weight), []).append(weight)
+        return [_Bundle(own, self._train) for own in alike.values()]
 
     def _set_rates(self, factor: float) -> None:
-        for mover in self._movers.values():
-            mover.param_groups[0]["lr"] = factor
+        self._factor = factor
 
     def update(self, loss: Tensor, *groups: str, clip_apart: bool = False) -> None:
-        for name in groups:
-            if name not in self._groups:
-                raise unknown("group", name, self._groups)
-        on_all_trials(
-            lambda losses, _: self._move(losses, groups, clip_apart), loss, current_trial.get()[0]
-        )
+        weights = [self._stacked[weight] for weight in self._weights_of(groups)]
 
-    def _move(self, losses: Tensor, groups: tuple[str, ...], clip_apart: bool) -> None:
-        weights = [weight for name in groups for weight in self._weights[name]]
-        found = torch.autograd.grad(
-            losses.sum(), [self._stacked[w] for w in weights], allow_unused=True
-        )
-        gradients = {w: g for w, g in zip(weights, found, strict=True) if g is not None}
-        reached = {n: ws for n in groups if (ws := [w for w in self._weights[n] if w in gradients])}
-        flat = {
-            name: torch.cat([gradients[w].reshape(len(losses), -1) for w in own], 1)
-            for name, own in reached.items()
+        def move(losses: Tensor, _: Tensor) -> None:
+            found = torch.autograd.grad(losses.sum(), weights, allow_unused=True)
+            gradients = {w: g for w, g in zip(weights, found, strict=True) if g is not None}
+            self._move({name: self._reached(name, gradients) for name in groups}, clip_apart)
+
+        on_all_trials(move, loss, current_trial.get()[0])
+
+    def _reached(self, group: str, gradients: Mapping[Tensor, Tensor]) -> dict[_Bundle, Tensor]:
+        """Return each bundle's gradient, after splitting those that the loss reaches in part."""
+        bundles = self._bundles[group]
+        for bundle in [*bundles]:
+            if len({weight.stacked in gradients for weight in bundle.weights}) > 1:
+                bundle.hand_back()
+                bundles.remove(bundle)
+                bundles += self._bundled(bundle.weights, lambda weight: weight.stacked in gradients)
+        return {
+            bundle: _flat([gradients[weight.stacked] for weight in bundle.weights])
+            for bundle in bundles
+            if bundle.weights[0].stacked in gradients
         }
-        norms = {name: gradient.norm(dim=1) for name, gradient in flat.items()}
-        clipped = [name for name in reached if self._groups[name].clip]
-        with torch.no_grad():
-            for name, own in reached.items():
-                self._finite &= norms[name].isfinite()
-                scale = torch.ones_like(norms[name])
-                if (limit := self._train.grad_clip_norm) is not None and name in clipped:
-                    norm = torch.stack(
-                        [norms[n] for n in ([name] if clip_apart else clipped)]
-                    ).norm(dim=0)
-                    scale = (limit / (norm + 1e-6)).clamp(max=1)
-                for weight in own:
-                    move = self._moves[weight].zero_()
-                    shaped = scale.view(self._rates[weight].shape)
-                    move.grad = torch.mul(gradients[weight], shaped, out=torch.empty_like(move))
-                self._movers[name].step()
-                for weight in own:
-                    self._stacked[weight].addcmul_(self._moves[weight], self._rates[weight])
-                    self._moves[weight].grad = None
+
+    @torch.no_grad()
+    def _move(self, reached: Mapping[str, Mapping[_Bundle, Tensor]], clip_apart: bool) -> None:
+        norms = {
+            name: torch.stack([gradient.norm(dim=1) for gradient in own.values()]).norm(dim=0)
+            for name, own in reached.items()
+            if own
+        }
+        for norm in norms.values():
+            self.are_finite &= norm.isfinite()
+        for name, limit, norm in self._clipping(norms, clip_apart):
+            for gradient in reached[name].values():
+                gradient.mul_((limit / (norm[:, None] + 1e-6)).clamp(max=1))
+        for bundle, gradient in (pair for own in reached.values() for pair in own.items()):
+            bundle.optimizer.set_rates(self._factor)
+            bundle.step(gradient)
 
     def log(self, **values: Tensor | float) -> None:
-        tensors = {name: v.detach() for name, v in values.items() if isinstance(v, Tensor)}
+        super().log(**{n: v.tensor() if isinstance(v, PerTrial) else v for n, v in values.items()})
 
-        def keep(*found: Tensor) -> None:
-            given: dict[str, Any] = values | dict(zip(tensors, found, strict=False))
-            for name, value in given.items():
-                if not isinstance(value, Tensor):
-                    value = (
-                        value.values
-                        if isinstance(value, PerTrial)
-                        else [value] * len(self._members)
-                    )
-                self._values.setdefault(name, []).append((value, self._size))
-
-        on_all_trials(keep, *tensors.values(), current_trial.get()[0])
-
-    def hand_back(self) -> list[dict[str, float] | None]:
-        """Give each member its optimisers' state, and return its outcome."""
-        for name, mover in self._movers.items():
-            for weight, theirs in zip(self._weights[name], self._theirs(name), strict=True):
-                state = mover.state.get(self._moves[weight], {})
-                for number, (optimizer, own) in enumerate(theirs if state else ()):
-                    optimizer.state[own] = {
-                        key: (value if key == "step" else value[number]).clone()
-                        for key, value in state.items()
-                    }
-        means = {}
-        for name, entries in self._values.items():
-            values = torch.stack([torch.as_tensor(own, dtype=torch.float64) for own, _ in entries])
-            sizes = values.new_tensor([size for _, size in entries])
-            means[f"train/{name}"] = (sizes @ values / sizes.sum()).tolist()
-        outcomes: list[dict[str, float] | None] = []
-        for number, is_finite in enumerate(self._finite):
-            own_means = {name: each[number] for name, each in means.items()}
-            is_sound = is_finite and np.isfinite([*own_means.values()]).all()
-            outcomes.append(own_means if is_sound else None)
-        return outcomes
+    def hand_back(self) -> None:
+        """Give each member its optimisers' state."""
+        for bundles in self._bundles.values():
+            for bundle in bundles:
+                bundle.hand_back()
 
 
-def _full_rate(optimizer: torch.optim.Optimizer, weight: Tensor) -> float:
-    parts = (part for part in optimizer.param_groups if any(w is weight for w in part["params"]))
-    return next(parts)["full_rate"]
+def _flat(stacked: Sequence[Tensor]) -> Tensor:
+    return torch.cat([own.reshape(len(own), -1) for own in stacked], 1)
+
+
+def _full_rate(optimizer: Optimizer, weight: Tensor) -> float:
+    return next(p.full_rate for p in optimizer.parts if any(w is weight for w in p.weights))

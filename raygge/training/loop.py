@@ -5,6 +5,7 @@ import dataclasses
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +20,16 @@ from raygge.data.info import DataInfo
 from raygge.data.loading import Loader, drawn_rows, epoch_batches
 from raygge.errors import InputError
 from raygge.methods import Method
-from raygge.methods.inverse_supervision import learn
 from raygge.results.run import Epoch, TestAccess
-from raygge.training import checkpoint
+from raygge.training import checkpoint, cuda_graph
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.epoch_plan import plan_epoch
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.init_from import start_from
 from raygge.training.overlap import train_hashes
+from raygge.training.saving import Reporter, Saver
 from raygge.training.step import Stepper
-
-Reporter = Callable[[list[Epoch]], None]
 
 _CPU = torch.device("cpu")
 _SMALL_MODEL = 2_000_000  # weights
@@ -42,6 +41,7 @@ def fit(
     directory: Path | None = None,
     *,
     report: Reporter = lambda history: None,
+    publish: Callable[[int], None] = lambda epochs: None,
     test: TestAccess = "never",
     device: torch.device = _CPU,
 ) -> Checkpoint:
@@ -50,7 +50,9 @@ def fit(
     Args:
         directory: A local folder for checkpoints, used by the first worker only. None keeps none.
         report: Called on every worker with all epochs so far, once the newest is saved. It may
-            raise to stop the run.
+            raise to stop the run. A large model is by then some way into its next epoch.
+        publish: Called with the number of epochs before each report, to copy the checkpoint
+            elsewhere. For a large model it runs in the thread that saves.
         test: When the test split is scored. With "never" it is not even loaded.
     """
     directory = directory if distributed.rank() == 0 else None
@@ -59,14 +61,23 @@ def fit(
         return saved
     training = Training(config, dataset, directory, saved, test, device)
     if saved:
+        publish(len(saved.history))
         report(saved.history)  # The driver may not have heard of this epoch, and may prune on it.
-    method, stepper = training.method, training.stepper
+    method, stepper, loader = training.method, training.stepper, training.loader
+
+    def save(write: Callable[[], None], epochs: int) -> None:
+        write()
+        publish(epochs)
+
     with threads_for(method, torch.get_num_threads()):
-        for epoch in range(len(training.history), config.epochs):
-            started = time.perf_counter()
-            metrics = train_epoch(method, stepper, training.loader, config, epoch)
-            training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
-            report(training.history)
+        # A small model's checkpoint takes milliseconds.
+        with Saver(report, in_background=not is_small(method)) as saver:
+            for epoch in range(len(training.history), config.epochs):
+                started = time.perf_counter()
+                metrics = train_epoch(method, stepper, loader, config, epoch, saver.after_batch)
+                training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
+                saver.wait()  # Memory holds one copy of a checkpoint at a time.
+                saver.start(partial(save, training.copy_checkpoint(), epoch + 1), training.history)
         return training.finish()
 
 
@@ -113,7 +124,7 @@ class Training:
         return evaluate(self.method, self._dataset, watched, self.config.train.batch_size)
 
     def end_epoch(self, metrics: dict[str, float], seconds: float) -> None:
-        """Add the epoch to the history, and save a checkpoint."""
+        """Add the epoch to the history."""
         state, config, now = self._state, self.config, time.time_ns() // 10**6
         epoch = Epoch(metrics=metrics, seconds=seconds, host=socket.gethostname(), ended=now)
         self.history.append(epoch)
@@ -121,8 +132,10 @@ class Training:
         is_best = _selected(state, config) == len(self.history) - 1
         if config.train.checkpoint_selection == "best_val" and is_best:
             state.selected = {name: weight.clone() for name, weight in state.weights.items()}
-        if self._directory:
-            checkpoint.keep(state, self._directory)
+
+    def copy_checkpoint(self) -> Callable[[], None]:
+        """Return the function that saves the run as it is now, however it changes meanwhile."""
+        return checkpoint.keeping(self._state, self._directory) if self._directory else lambda: None
 
     def finish(self) -> Checkpoint:
         """Return the final model, and save it in place of the epochs' checkpoints."""
@@ -142,30 +155,40 @@ class Training:
             spellings=dataset.answer_spellings(),
         )
         if self._directory:
-            checkpoint.keep(final, self._directory)
+            checkpoint.keeping(final, self._directory)()
         return final
 
 
 def train_epoch(
-    method: Method, stepper: Stepper, loader: Loader, config: RunConfig, epoch: int
+    method: Method,
+    stepper: Stepper,
+    loader: Loader,
+    config: RunConfig,
+    epoch: int,
+    after_batch: Callable[[int], None] = lambda index: None,
 ) -> dict[str, float]:
     stepper.start_epoch(epoch)
     parts = stage_batches(
         stepper, loader, config, epoch, plan_epoch(method.train(), stepper, loader)
     )
-    learn_batches(method, stepper, loader, parts)
+    learn_batches(method, stepper, loader, parts, after_batch)
     return stepper.finish_epoch()
 
 
 def learn_batches(
-    method: Method, stepper: Stepper, loader: Loader, parts: Sequence[np.ndarray]
+    method: Method,
+    stepper: Stepper,
+    loader: Loader,
+    parts: Sequence[np.ndarray],
+    after_batch: Callable[[int], None] = lambda index: None,
 ) -> None:
     """Take a step on each of `parts`, which are the rows of an epoch's batches."""
     batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
-    for index, part in enumerate(parts):
-        stepper.start_batch(index, len(parts), len(part))
-        # No name holds the batch, so its memory is free for the next.
-        learn(method, next(batches), stepper)
+    with cuda_graph.learning(method, stepper) as learn:
+        for index, part in enumerate(parts):
+            stepper.start_batch(index, len(parts), len(part))
+            learn(next(batches))  # No name holds the batch, so its memory is free for the next.
+            after_batch(index)
 
 
 def stage_batches(
@@ -234,8 +257,8 @@ def _optimizer_state(stepper: Stepper) -> dict[str, Tensor]:
     return {
         f"{group}.{number}.{name}": value
         for group, optimizer in stepper.optimizers.items()
-        for number, state in optimizer.state_dict()["state"].items()
-        for name, value in state.items()
+        for number, weight in enumerate(optimizer.weights)
+        for name, value in optimizer.state.get(weight, {}).items()
     }
 
 
@@ -246,4 +269,5 @@ def _load_optimizers(stepper: Stepper, saved: dict[str, Tensor]) -> None:
             owner, number, name = key.rsplit(".", 2)  # a stage's or group's name may hold dots
             if owner == group:
                 state.setdefault(int(number), {})[name] = value
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        for place, own in state.items():
+            optimizer.load(optimizer.weights[place], own)

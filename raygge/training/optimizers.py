@@ -1,38 +1,99 @@
 """The optimiser of one group of weights, some of which may have a rate of their own."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.adamax import adamax
 
 from raygge.backbones import Backbone
 from raygge.training.config import TrainConfig
 
+_TORCH_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "maximize": False}
 
-def own_rates(method: nn.Module) -> dict[nn.Parameter, float]:
+
+def own_rates(method: nn.Module) -> dict[Tensor, float]:
     """Return the weights that a backbone trains at another rate than the rest."""
     backbones = (module for module in method.modules() if isinstance(module, Backbone))
     return {weight: rate for own in backbones for weight, rate in own._own_rates().items()}
 
 
-def make_optimizer(
-    train: TrainConfig,
-    weights: Sequence[nn.Parameter],
-    rate: float | None,
-    rates: Mapping[nn.Parameter, float],
-    device: torch.device,
-) -> torch.optim.Optimizer:
-    """Return an optimiser whose parts each name the `full_rate` that the schedule multiplies."""
-    alike: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for weight in weights:
-        own = rates.get(weight, train.learning_rate if rate is None else rate)
-        alike.setdefault((own, train.weight_decay * (weight.ndim > 1)), []).append(weight)
-    parts: list[dict[str, Any]] = [
-        {"params": members, "full_rate": own, "weight_decay": decay}
-        for (own, decay), members in alike.items()
-    ]
-    if train.optimizer == "adamax":
-        return torch.optim.Adamax(parts, foreach=True)
-    kind = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-    return kind(parts, fused=device.type in ("cpu", "cuda"))
+@dataclass
+class Part:
+    weights: list[Tensor]
+    weight_decay: float
+    full_rate: float
+    rate: Tensor | float
+    """What the schedule leaves of `full_rate`. A CUDA graph needs it on the card."""
+
+
+class Optimizer:
+    """Keeps the state for torch's functional Adam, AdamW or Adamax.
+
+    torch's own classes import its compiler, which costs each worker as much as torch itself.
+    """
+
+    def __init__(
+        self,
+        train: TrainConfig,
+        weights: Sequence[Tensor],
+        rate: float | None = None,
+        rates: Mapping[Tensor, float] | None = None,
+        capturable: bool = False,
+    ) -> None:
+        self._kind, self._capturable, device = train.optimizer, capturable, weights[0].device
+        self._is_fused = self._kind != "adamax" and device.type in ("cpu", "cuda")
+        self._steps_at = device if self._is_fused or capturable else torch.device("cpu")
+        self._moments = "exp_avg", "exp_inf" if self._kind == "adamax" else "exp_avg_sq"
+        alike: dict[tuple[float, float], list[Tensor]] = {}
+        for weight in weights:
+            own = (rates or {}).get(weight, train.learning_rate if rate is None else rate)
+            alike.setdefault((own, train.weight_decay * (weight.ndim > 1)), []).append(weight)
+        self.parts = [
+            Part(members, decay, own, torch.full((), own, device=device) if capturable else own)
+            for (own, decay), members in alike.items()
+        ]
+        self.weights = [weight for part in self.parts for weight in part.weights]
+        """In the order by which checkpoints number them."""
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+        """Each weight that has had a gradient has its `step` and its two moments here."""
+
+    def set_rates(self, factor: float) -> None:
+        for part in self.parts:
+            if isinstance(part.rate, Tensor):
+                part.rate.fill_(factor * part.full_rate)
+            else:
+                part.rate = factor * part.full_rate
+
+    def load(self, weight: Tensor, state: Mapping[str, Tensor]) -> None:
+        """Take a copy of one weight's state, which may come from another device."""
+        self.state[weight] = {n: torch.empty_like(weight).copy_(state[n]) for n in self._moments}
+        self.state[weight]["step"] = state["step"].to(self._steps_at, torch.float32, copy=True)
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """Move the weights that have a gradient."""
+        for part in self.parts:
+            if not (weights := [weight for weight in part.weights if weight.grad is not None]):
+                continue
+            gradients: list[Any] = [weight.grad for weight in weights]
+            states = [self.state.get(weight) or self._start(weight) for weight in weights]
+            first, second, steps = ([own[n] for own in states] for n in (*self._moments, "step"))
+            options: dict[str, Any] = _TORCH_DEFAULTS | {
+                "lr": part.rate,
+                "weight_decay": part.weight_decay,
+                "capturable": self._capturable,
+            }
+            if self._kind == "adamax":
+                adamax(weights, gradients, first, second, steps, foreach=True, **options)
+            else:
+                options |= {"decoupled_weight_decay": self._kind == "adamw", "amsgrad": False}
+                adam(weights, gradients, first, second, [], steps, fused=self._is_fused, **options)
+
+    def _start(self, weight: Tensor) -> dict[str, Tensor]:
+        self.state[weight] = {name: torch.zeros_like(weight) for name in self._moments}
+        self.state[weight]["step"] = torch.zeros((), dtype=torch.float32, device=self._steps_at)
+        return self.state[weight]

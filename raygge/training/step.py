@@ -8,7 +8,7 @@ import contextlib
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +20,7 @@ from raygge.errors import DivergedError, InputError, unknown
 from raygge.methods import Method
 from raygge.methods.base import checked_stages
 from raygge.training.config import TrainConfig
-from raygge.training.optimizers import make_optimizer, own_rates
+from raygge.training.optimizers import Optimizer, own_rates
 
 
 @dataclass
@@ -29,6 +29,10 @@ class _Pending:
 
     gradients: dict[nn.Parameter, Tensor] = field(default_factory=dict)
     questions: int = 0
+
+
+def _has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 class Stepper:
@@ -43,6 +47,8 @@ class Stepper:
 
     def __init__(self, method: Method, train: TrainConfig, seed: int, device: torch.device) -> None:
         self._seed, self._device = seed, device
+        is_plain = train.accumulate == 1 and distributed.world_size() == 1
+        self.is_capturable = train.cuda_graph and is_plain and _has_graphs(device)
         stages = [(stage, train.during(stage)) for stage in checked_stages(method.config)]
         self._plan = [(stage, own, n) for stage, own in stages for n in range(own.epochs)]
         self._groups = method.groups()
@@ -56,9 +62,9 @@ class Stepper:
         rates = own_rates(method)
         self._by_stage = {
             stage.name: {
-                name: make_optimizer(own, weights, self._groups[name].learning_rate, rates, device)
-                for name, weights in self._weights.items()
-                if weights
+                name: Optimizer(own, weights, group.learning_rate, rates, self.is_capturable)
+                for name, group in self._groups.items()
+                if (weights := self._weights[name])
             }
             for stage, own in stages
         }
@@ -87,7 +93,7 @@ class Stepper:
         self._are_finite: dict[tuple[str, ...], Tensor] = {}
         self._pending: dict[tuple[int, tuple[str, ...], bool], _Pending] = {}
         self.shared_rng = random.Random(int(shared))
-        self._noise = torch.Generator(self._device).manual_seed(int(shared))
+        self.noise = torch.Generator(self._device).manual_seed(int(shared))
         self._logged: defaultdict[str, list[tuple[Tensor | float, int]]] = defaultdict(list)
 
     @contextlib.contextmanager
@@ -118,16 +124,18 @@ class Stepper:
 
     def _set_rates(self, factor: float) -> None:
         for optimizer in self._current.values():
-            for part in optimizer.param_groups:
-                part["lr"] = factor * part["full_rate"]
+            optimizer.set_rates(factor)
 
-    def update(self, loss: Tensor, *groups: str, clip_apart: bool = False) -> None:
+    def _weights_of(self, groups: Sequence[str]) -> list[nn.Parameter]:
         for name in groups:
             if name not in self._groups:
                 raise unknown("group", name, self._groups)
+        return [weight for name in groups for weight in self._weights[name]]
+
+    def update(self, loss: Tensor, *groups: str, clip_apart: bool = False) -> None:
+        weights = self._weights_of(groups)
         # Each worker's mean counts for its share of the batch, so uneven shards add up exactly.
         share = (self._rows.stop - self._rows.start) / self._size
-        weights = [weight for name in groups for weight in self._weights[name]]
         (loss * share).backward(inputs=weights)
         if self._train.accumulate == 1:
             return self._apply(groups, clip_apart)
@@ -171,21 +179,29 @@ class Stepper:
         # After the sum every worker holds the same gradients, so all stop together.
         self._check_finite(torch.stack(list(norms.values())), groups)
 
-        clipped = [name for name in reached if self._groups[name].clip]
-        if (limit := self._train.grad_clip_norm) is not None and clipped:
-            together = torch.stack([norms[name] for name in clipped]).norm()
-            for name in clipped:
-                norm = norms[name] if clip_apart else together
-                nn.utils.clip_grads_with_norm_(reached[name], limit, norm)
+        for name, limit, norm in self._clipping(norms, clip_apart):
+            nn.utils.clip_grads_with_norm_(reached[name], limit, norm)
         for name, weights in reached.items():
             self._current[name].step()
             for weight in weights:
                 weight.grad = None
 
+    def _clipping(
+        self, norms: Mapping[str, Tensor], clip_apart: bool
+    ) -> Iterator[tuple[str, float, Tensor]]:
+        """Yield each group that is clipped, with the limit and the norm that is held to it."""
+        clipped = [name for name in norms if self._groups[name].clip]
+        if (limit := self._train.grad_clip_norm) is not None and clipped:
+            together = torch.stack([norms[name] for name in clipped]).norm(dim=0)
+            for name in clipped:
+                yield name, limit, norms[name] if clip_apart else together
+
     def _check_finite(self, norms: Tensor, groups: tuple[str, ...]) -> None:
         """Stop at once on a CPU. A GPU is asked at the epoch's end, before anything is saved."""
-        self._are_finite[groups] = norms.isfinite().all() & self._are_finite.get(groups, True)
-        if norms.is_cpu:
+        is_finite = norms.isfinite().all()
+        # In place, because a CUDA graph repeats no assignment.
+        self._are_finite.setdefault(groups, is_finite).logical_and_(is_finite)
+        if norms.is_cpu and not self.is_capturable:
             self._stop_if_diverged()
 
     def _stop_if_diverged(self) -> None:
@@ -206,7 +222,7 @@ class Stepper:
     def _draw(self, sampler: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         # Every worker draws for the whole batch and keeps its own rows.
         return sampler(
-            self._size, *shape, generator=self._noise, device=self._device, dtype=self._train.dtype
+            self._size, *shape, generator=self.noise, device=self._device, dtype=self._train.dtype
         )[self._rows]
 
     def log(self, **values: Tensor | float) -> None:
@@ -220,6 +236,13 @@ class Stepper:
         """Each logged value's mean over the epoch's questions. Only now does it leave the GPU."""
         self._flush()
         self._stop_if_diverged()
+        means = self.means()
+        for name, mean in means.items():
+            if not mean.isfinite():
+                raise self._diverged(name.removeprefix("train/"))
+        return {name: float(mean) for name, mean in means.items()}
+
+    def means(self) -> dict[str, Tensor]:
         means = {}
         for name, entries in self._logged.items():
             values = torch.stack(
@@ -228,11 +251,9 @@ class Stepper:
                     for value, _ in entries
                 ]
             )
-            rows = values.new_tensor([rows for _, rows in entries])
+            rows = torch.tensor([n for _, n in entries], dtype=values.dtype, device=self._device)
             total, count = distributed.all_sum(torch.stack([values @ rows, rows.sum()]))
-            if not total.isfinite():
-                raise self._diverged(name)
-            means[f"train/{name}"] = float(total / count)
+            means[f"train/{name}"] = total / count
         return means
 
     def _diverged(self, what: str) -> DivergedError:

@@ -4,6 +4,7 @@ import itertools
 import random
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from benchmarks.plain.loader import PerItem
 from benchmarks.plain.models import our_name
 from benchmarks.samples import RUNS, paper_sized
 from raygge.data.info import DataInfo
+from raygge.training.optimizers import Optimizer
 from tests.support import ROOT
 
 NARROW = {
@@ -40,12 +42,19 @@ def gradients_of(model, step):
     """By weight, the clipped gradient of each update in two steps."""
     names, found = {weight: our_name(name) for name, weight in model.named_parameters()}, {}
 
-    def keep(optimizer, *_):
-        for weight in optimizer.param_groups[0]["params"]:
+    def keep(weights):
+        for weight in weights:
             if weight.grad is not None:
                 found.setdefault(names[weight], []).append(weight.grad.clone())
 
-    with register_optimizer_step_pre_hook(keep):
+    def ours(optimizer, move=Optimizer.step):
+        keep(optimizer.weights)
+        move(optimizer)
+
+    with (
+        register_optimizer_step_pre_hook(lambda theirs, *_: keep(theirs.param_groups[0]["params"])),
+        mock.patch.object(Optimizer, "step", ours),
+    ):
         step(), step()
     return found
 

@@ -40,7 +40,7 @@ def test_no_other_private_module_is_imported():
         for alias in node.names
         if "._" in f"{node.module}.{alias.name}"
     }
-    assert found == {("ray._private", "ray_constants"), ("ray._private", "services")}
+    assert found == {("ray._private", name) for name in ("node", "ray_constants", "services")}
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,8 @@ def test_the_quiet_start_patches_what_ray_calls():
     from ray._private import node, ray_constants, services
 
     assert "services.start_api_server(" in inspect.getsource(node.Node.start_api_server)
+    head = inspect.getsource(node.Node.start_head_processes)
+    assert all(f"self.{name}(" in head for name in ("start_api_server", "start_monitor"))
     assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
     assert "~/ray_bootstrap_config.yaml" in inspect.getsource(usage_lib) + inspect.getsource(

@@ -33,6 +33,12 @@ VARIED = {
         {"method.hqd_margin_mode": "none", "method.angular_scale": 3, "method.gan_weight": 0.1},
         {"method.hqd_margin_mode": "global", "method.margin_noise_std": 0, "method.beta_end": 0.4},
     ],
+    # Every other step leaves some of the bias model's weights alone.
+    "hqd_em, as released": [
+        {"method.hqd_every": 2, "method.hqd_sampling": "padded_batch", "method.gt_weight": w}
+        | {"method.target_update": "two_step", "train.optimizer": "adamax"}
+        for w in (1, 3)
+    ],
 }
 
 
@@ -51,7 +57,7 @@ def begun(configs, folder):
 
 @pytest.mark.parametrize("method", VARIED)
 def test_each_trial_ends_as_alone_whether_it_goes_on_together_or_not(tmp_path, method):
-    configs = configs_of(method, VARIED[method])
+    configs = configs_of(method.partition(",")[0], VARIED[method])
     assert len(set(map(lock_step.shape_of, configs))) == 1
     for _ in range(2):  # Each new group takes up the checkpoints of the last.
         next(lock_step.fit_together(begun(configs, tmp_path)))

@@ -47,8 +47,8 @@ def test_adamw_shrinks_matrices_and_spares_biases():
     stepper = type(stepper)(
         config.build(DataInfo.of(toy_dataset())), config.train, 0, torch.device("cpu")
     )
-    parts = stepper.optimizers["model"].param_groups
-    assert {(w.ndim > 1, p["weight_decay"]) for p in parts for w in p["params"]} == {
+    parts = stepper.optimizers["model"].parts
+    assert {(w.ndim > 1, p.weight_decay) for p in parts for w in p.weights} == {
         (True, 0.5),
         (False, 0),
     }

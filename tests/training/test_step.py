@@ -41,9 +41,12 @@ def applied_gradients(method, stepper):
     """Fills with each group's gradient, as its optimiser sees it."""
     seen = {}
     for name, optimizer in stepper.optimizers.items():
-        optimizer.register_step_pre_hook(
-            lambda *_, name=name: seen.update({name: method.parts[name].weight.grad.item()})
-        )
+
+        def step(name=name, move=optimizer.step):
+            seen[name] = method.parts[name].weight.grad.item()
+            move()
+
+        optimizer.step = step
     return seen
 
 
