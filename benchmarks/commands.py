@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -19,11 +20,10 @@ from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
-from raygge.shipped import shipped
 from raygge.training.config_file import read_config
-from raygge.yaml_files import read_yaml
 from tests.commands import RAYGGE, Background
 
+ROOT = Path(__file__).absolute().parent.parent
 _TRIALS = 12
 
 
@@ -35,9 +35,12 @@ class Cost(NamedTuple):
     memory: int
 
 
-def cost_of(command: list[Any], folder: Path) -> Cost:
+def cost_of(command: list[Any], folder: Path, code: Path = ROOT) -> Cost:
+    """`code` is the checkout whose raygge runs."""
     spent, peak, started = {}, 0, time.monotonic()
-    with Background(command, folder) as driver:
+    with Background(
+        command, folder, cwd=code, env=os.environ | {"PYTHONPATH": str(code)}
+    ) as driver:
         for turn in itertools.count():
             if driver.process.poll() is not None:
                 break
@@ -45,19 +48,19 @@ def cost_of(command: list[Any], folder: Path) -> Cost:
             for process in [driver.process, *driver.descendants()]:
                 with contextlib.suppress(psutil.Error):
                     spent[process.pid] = sum(process.cpu_times()[:2])
-                    memory += 0 if turn % 20 else process.memory_full_info().pss
+                    memory += 0 if turn % 4 else process.memory_full_info().pss
             peak = max(peak, memory)
             time.sleep(0.5)
         return Cost(driver.result(), time.monotonic() - started, sum(spent.values()), peak)
 
 
-def sweep(folder: Path, space: str | dict[str, Any], *flags: Any) -> Cost:
-    folder.mkdir()
+def sweep(folder: Path, space: str | dict[str, Any], *flags: Any, code: Path = ROOT) -> Cost:
+    folder.mkdir(parents=True)
     if isinstance(space, dict):
         (folder / "space.yaml").write_text(yaml.safe_dump(space))
         space = str(folder / "space.yaml")
     where = ["--out", folder, "--address", "local", "--json"]
-    return cost_of([*RAYGGE, "tune", "--space", space, *where, *flags], folder)
+    return cost_of([*RAYGGE, "tune", "--space", space, *where, *flags], folder, code)
 
 
 def runs_of(result: dict[str, Any]) -> list[Run]:
@@ -111,20 +114,6 @@ def overhead(folder: Path) -> dict[str, Any]:
     }
 
 
-def in_lock_step(folder: Path) -> dict[str, Any]:
-    """32 random trials of the shipped HQD-EM space, on the built-in data."""
-    space, costs = read_yaml(shipped()["hqd_em"]), {}
-    for name, is_on in {"together": True, "alone": False}.items():
-        space["search"] |= {"sampler": "random", "lock_step": is_on}
-        costs[name] = sweep(folder / name, space, "--trials", 32, "--seeds", 0)
-    return {
-        "cpu_seconds": {name: cost.cpu for name, cost in costs.items()},
-        "seconds": {name: cost.wall for name, cost in costs.items()},
-        "peak_gb": {name: cost.memory / 1e9 for name, cost in costs.items()},
-        "times_faster": costs["alone"].wall / costs["together"].wall,
-    }
-
-
 def whole_sweep(folder: Path) -> dict[str, Any]:
     """HQD-EM on the built-in recipe, at the `small` preset's sizes."""
     generate(folder / "half", {"train": 10_000, "val": 1500, "test": 100})
@@ -162,7 +151,6 @@ def whole_sweep(folder: Path) -> dict[str, Any]:
     return {
         "cpu_seconds": {name: cost.cpu for name, cost in named.items()},
         "seconds": {name: cost.wall for name, cost in named.items()},
-        "training_seconds": sum(trial["seconds"] for trial in ours.result["trials"]),
         "times_less_cpu": plain.cpu / ours.cpu,
         "further_from_pruning": ours.cpu / pruned.cpu,
         "same_winner_with_pruning": ours.result["best"]["number"]

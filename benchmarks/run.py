@@ -61,6 +61,8 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         "gpu": on_gpu,
         "flops": lambda: steps.flops(Dataset(store(_SMALL))),
         "steps": lambda: steps.step_times(Dataset(store(_SMALL)), steps.CPU),
+        "switches": lambda: steps.switch_times(Dataset(store(_SMALL))),
+        "saving": lambda: steps.saving_times(Dataset(store(_SMALL)), folder / "saved"),
         "copies": lambda: module("loading").copies(store(_TWO_GB)),
         "data": lambda: module("loading").rates(
             Dataset(store(_TWO_GB)), Dataset(store(_TWO_GB, "float16"))
@@ -68,7 +70,9 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         "workers": workers,
         "start": lambda: module("commands").start_up(folder),
         "overhead": lambda: module("commands").overhead(folder),
-        "lock_step": lambda: module("commands").in_lock_step(folder),
+        "lock_step": lambda: module("lock_step").throughput(folder / "lock-step"),
+        "fixed_cost": lambda: module("release").fixed_cost(folder / "fixed-cost"),
+        "random_trials": lambda: module("release").random_trials(folder / "random-trials"),
         "sweep": lambda: module("commands").whole_sweep(folder),
     }
 

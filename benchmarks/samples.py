@@ -68,15 +68,17 @@ def paper_sized(directory: Path, images: int, dtype: str = "float32") -> Dataset
 
     used = dict.fromkeys(word for text, _ in asked for word in tokenize(text))
     words = list(used | dict.fromkeys(f"w{n}" for n in range(WORDS)))[:WORDS]
+    corners = np.linspace(0, 0.5, 2 * REGIONS).reshape(REGIONS, 2)
+    boxes = np.hstack([corners, corners + 0.4])
     blocks = (
-        (rng.standard_normal((REGIONS, FEATURES), np.float32).clip(0), None) for _ in range(images)
+        (rng.standard_normal((REGIONS, FEATURES), np.float32).clip(0), boxes) for _ in range(images)
     )
     write_store(
         directory,
         {"train": questions, "val": questions[:8], "test": questions[:8]},
         Vocabulary(words, [f"a{n}" for n in range(ANSWERS)]),
         images=ImageStream(
-            list(map(str, range(images))), [REGIONS] * images, FEATURES, False, blocks, dtype
+            list(map(str, range(images))), [REGIONS] * images, FEATURES, True, blocks, dtype
         ),
     )
     return Dataset(directory)

@@ -2,8 +2,10 @@
 
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from raygge.data.loading import Loader, epoch_batches
 from raygge.data.resident import keep_on_card
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
+from raygge.training.loop import Training, learn_batches
 from raygge.training.presets import resolve
 from raygge.training.step import Stepper
 
@@ -117,7 +120,6 @@ def step_times(dataset: Dataset, device: torch.device, rounds: int = 3) -> dict[
             images = dataset.split("train").images
             grouped = epoch_batches(len(images), size, 0, 0, images)[0]
             steps["by_image"] = Ours(config, dataset, device).on(grouped)
-            # Most CPUs only emulate bfloat16, at minutes for a step.
             switches = {"bfloat16": {"train.precision": "bfloat16"}} if cuda else {}
             switches |= {"joint": {"method.target_update": "joint"}} if name == "hqd_em" else {}
             switches |= {"compile": {"train.compile": True}} if name == "gge_tog" else {}
@@ -131,19 +133,82 @@ def step_times(dataset: Dataset, device: torch.device, rounds: int = 3) -> dict[
     return found
 
 
+def released_on_ban(dataset: Dataset, changes: Settings) -> RunConfig:
+    return resolve({"method.name": "hqd_em"} | changes, ["released"], DataInfo.of(dataset))
+
+
+def switch_times(dataset: Dataset, rounds: int = 3) -> dict[str, Any]:
+    """The switches for a CPU's matrix products. The plain step has no BAN to compare with."""
+    switches: dict[str, Settings] = {
+        "float32": {},
+        "onednn": {"train.onednn": True},
+        "bfloat16": {"train.precision": "bfloat16"},
+    }
+    runs = {
+        "gge_tog": (256, 1, lambda changes: config_of("gge_tog", dataset, 256, changes)),
+        "hqd_em_on_ban": (16, 2, lambda changes: released_on_ban(dataset, changes)),
+    }
+    found = {}
+    for name, (size, repeats, config) in runs.items():
+        steps = {n: Ours(config(own), dataset).on(np.arange(size)) for n, own in switches.items()}
+        times = seconds(steps, repeats, rounds)
+        ratios = {key: times["float32"] / value for key, value in times.items()}
+        found[name] = {"batch": size, "seconds": times, "times_faster": ratios}
+    return found
+
+
+def saving_times(dataset: Dataset, folder: Path) -> dict[str, float]:
+    """How long a checkpoint of HQD-EM holds training up, and how long the thread then takes."""
+    training = Training(config_of("hqd_em", dataset, 8), dataset, folder, None, "never", CPU)
+    training.stepper.start_epoch(0)
+    learn_batches(training.method, training.stepper, training.loader, [np.arange(8)])
+    held, written = [], []
+    for _ in range(3):
+        training.end_epoch({}, 0)
+        started = time.perf_counter()
+        write = training.copy_checkpoint()
+        held.append(time.perf_counter() - started)
+        write()
+        written.append(time.perf_counter() - started - held[-1])
+    return {
+        "megabytes": max(path.stat().st_size for path in folder.iterdir()) / 1e6,
+        "seconds_held_up": statistics.median(held),
+        "seconds_in_the_thread": statistics.median(written),
+    }
+
+
 def epoch_times(
-    dataset: Dataset, device: torch.device, steps: int = VQA_CP_STEPS
+    dataset: Dataset, device: torch.device, steps: int = VQA_CP_STEPS, size: int = 512
 ) -> dict[str, Any]:
     """Seconds for an epoch as long as VQA-CP v2's, in bfloat16 and with the loader."""
+    parts = [*np.random.default_rng(0).choice(dataset.sizes["train"], (steps, size))]
+    fixed, found = {"train.precision": "bfloat16"}, {}
+
+    def measure(title: str, config: RunConfig, share: int = 1) -> None:
+        ours = Ours(config, dataset, device)
+
+        def epoch(batches: int) -> float:
+            started = time.perf_counter()
+            ours.stepper.start_epoch(0)
+            learn_batches(ours.method, ours.stepper, ours.loader, parts[:batches])
+            captured = ours.stepper.finish_epoch().get("train/captured")
+            assert bool(captured) == ours.stepper.is_capturable
+            return (time.perf_counter() - started) * share
+
+        try:
+            epoch(8)
+            found[title] = epoch(steps // share)
+        except Exception as error:  # Time on a card is scarce, so the other figures go on.
+            found[title] = f"failed: {error!r}"
+        print(f"{title}: {found[title]}", file=sys.stderr)
+
+    def paper(name: str, changes: Settings) -> RunConfig:
+        return resolve({"method.name": name} | fixed | changes, ["paper"], DataInfo.of(dataset))
+
+    measure("gge_from_host_memory", paper("gge", {}))
     keep_on_card(dataset, device, 1)
-    rng, found = np.random.default_rng(0), {}
-    for name, compiled in itertools.product(("gge_tog", "hqd_em"), (False, True)):
-        changes = {"train.precision": "bfloat16", "train.compile": compiled}
-        ours = Ours(config_of(name, dataset, 512, changes), dataset, device)
-
-        def epoch(ours: Ours = ours) -> None:
-            for batch in ours.loader.batches(rng.choice(dataset.sizes["train"], (steps, 512))):
-                ours.learn(batch, 512)
-
-        found |= seconds({name + "_compiled" * compiled: epoch}, 1, 1)
+    measure("hqd_em_on_ban", released_on_ban(dataset, fixed), share=8)  # from an eighth of it
+    for switch, name in itertools.product(("", "compile", "cuda_graph"), ("gge", "hqd_em")):
+        changes = {f"train.{switch}": True} if switch else {}
+        measure(f"{name}_{switch or 'eager'}", paper(name, changes))
     return found

@@ -104,6 +104,8 @@ def test_a_sweep_carries_the_choice_into_everything_that_it_leaves(tiny, tmp_pat
 
     best, client = result["best"], mlflow_client(result["tracking_uri"])
     assert best["inference"] == {ALPHA: 0}
+    epochs = client.get_metric_history(best["run_id"], "seconds")
+    assert best["seconds"] > sum(epoch.value for epoch in epochs) + 1e-4  # The grid's time counts.
     assert read_config(Path(result["config"]))[ALPHA] == 0
     model = Checkpoint.load(Path(result["checkpoint"])).method()
     assert [evaluate(model, tiny, ["val"], 37)["val/accuracy"]] == best["values"]
