@@ -2,8 +2,9 @@
 
     python benchmarks/gpu.py > figures.json
 
-It needs torch 2.11 or later, and these: numpy scipy h5py safetensors pydantic pyyaml pyarrow
-filelock psutil pytest hypothesis. The benchmark runs even if a test fails.
+It needs torch 2.11 or later, and these: h5py hypothesis numpy pydantic pytest pyyaml rich
+safetensors scipy. The benchmark runs even if a test fails. A failed capture can break the tests
+after it, so read the first failure.
 """
 
 import subprocess

@@ -49,8 +49,9 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         card, dataset = torch.device("cuda"), Dataset(store(_SMALL))
         torch.set_float32_matmul_precision("high")  # for the plain step too
         return {
-            "steps": steps.step_times(dataset, card),
+            # These come first, and each is printed as it is known.
             "epoch_seconds": steps.epoch_times(Dataset(store(_TWO_GB, "float16")), card),
+            "steps": steps.step_times(dataset, card),
         }
 
     def workers() -> Any:

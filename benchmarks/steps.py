@@ -122,7 +122,9 @@ def step_times(dataset: Dataset, device: torch.device, rounds: int = 3) -> dict[
             steps["by_image"] = Ours(config, dataset, device).on(grouped)
             switches = {"bfloat16": {"train.precision": "bfloat16"}} if cuda else {}
             switches |= {"joint": {"method.target_update": "joint"}} if name == "hqd_em" else {}
-            switches |= {"compile": {"train.compile": True}} if name == "gge_tog" else {}
+            switches |= (
+                {"compile": {"train.compile": True}} if name == "gge_tog" and not cuda else {}
+            )
             for switch, changes in switches.items():
                 steps[switch] = Ours(config_of(name, dataset, size, changes), dataset, device).on(
                     rows
@@ -208,6 +210,7 @@ def epoch_times(
     measure("gge_from_host_memory", paper("gge", {}))
     keep_on_card(dataset, device, 1)
     measure("hqd_em_on_ban", released_on_ban(dataset, fixed), share=8)  # from an eighth of it
+    # A capture that fails can leave CUDA unfit for more, so those come last.
     for switch, name in itertools.product(("", "compile", "cuda_graph"), ("gge", "hqd_em")):
         changes = {f"train.{switch}": True} if switch else {}
         measure(f"{name}_{switch or 'eager'}", paper(name, changes))

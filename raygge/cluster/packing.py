@@ -65,6 +65,8 @@ def worth_packing(
     with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
     if not with_gpus or asked.gpus_per_worker is not None or asked.workers > 1:
         return 1
+    if experiment.example.train.cuda_graph:  # It keeps a card busy, and takes unmeasured memory.
+        return 1
     gpus = int(sum(machines.gpus * machines.count for machines in with_gpus))
     wanted = math.ceil(min(experiment.most_runs, asked.concurrency or math.inf) / gpus)
     # A run that leaves its GPU idle is one that keeps a core busy.

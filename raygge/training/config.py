@@ -70,7 +70,7 @@ class TrainConfig(Spec):
     """What `best_val` maximises."""
     precision: Literal["float32", "bfloat16", "float64"] = "float32"
     """`bfloat16` applies to the backbone's fusion and classifier; weights and losses stay float32.
-    It is very slow on a CPU that only emulates it. On a GPU, `float32` products use TF32."""
+    It is slower on a CPU that only emulates it. On a GPU, `float32` products use TF32."""
     compile: bool = False
     """Train the backbone's fusion and classifier through `torch.compile`. Each run pays for
     compiling first, and dropout draws other masks."""

@@ -8,10 +8,13 @@ captured. Every new epoch captures its own, so a method may read `step.epoch` an
 import contextlib
 import dataclasses
 import functools
+import pickle
+import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,9 +79,11 @@ class _Replayer:
 
     def _capture(self, batch: Batch) -> None:
         """Record a step without running it. The batch's tensors become the graph's inputs."""
+        # A method's cycle of references must not keep the graph, whose end would break a capture.
+        logged = self._logged
 
         def log(**values: Any) -> None:
-            self._logged.append(
+            logged.append(
                 {name: v.detach() if isinstance(v, Tensor) else v for name, v in values.items()}
             )
 
@@ -94,11 +99,12 @@ def _learn_watched(method: Method, batch: Batch, stepper: Stepper) -> bool:
     """Take an ordinary step, and return whether a graph of it would serve for any other batch."""
     step, texts = _Watched(stepper), _WatchedTexts(batch.inputs.texts or ())
     inputs = dataclasses.replace(batch.inputs, texts=texts)
-    before = _attributes(method)
+    before, draws = _attributes(method), _host_draws(batch)
     with _noting_waits() as waits:
         learn(method, dataclasses.replace(batch, inputs=inputs), cast(Step, step))
     after = _attributes(method)
     is_unchanged = before.keys() == after.keys() and all(after[k] is before[k] for k in before)
+    is_unchanged &= draws == _host_draws(batch)
     return is_unchanged and not (waits or texts.was_read or step.read & {*_OF_ONE_BATCH})
 
 
@@ -109,6 +115,12 @@ def _attributes(method: Method) -> dict[tuple[str, str], object]:
         for path, module in method.named_modules()
         for name, value in [*vars(module).items(), *module.named_buffers(recurse=False)]
     }
+
+
+def _host_draws(batch: Batch) -> bytes:
+    """Return the state of the host's generators. A graph would repeat their first draw."""
+    torchs = None if batch.labels.is_cpu else torch.get_rng_state().tolist()
+    return pickle.dumps([random.getstate(), np.random.get_state(), torchs])
 
 
 @contextlib.contextmanager

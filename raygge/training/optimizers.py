@@ -52,10 +52,9 @@ class Optimizer:
         for weight in weights:
             own = (rates or {}).get(weight, train.learning_rate if rate is None else rate)
             alike.setdefault((own, train.weight_decay * (weight.ndim > 1)), []).append(weight)
-        self.parts = [
-            Part(members, decay, own, torch.full((), own, device=device) if capturable else own)
-            for (own, decay), members in alike.items()
-        ]
+        self.parts = [Part(members, decay, own, own) for (own, decay), members in alike.items()]
+        for part in self.parts if capturable else ():
+            part.rate = torch.full((), part.full_rate, dtype=torch.float32, device=device)
         self.weights = [weight for part in self.parts for weight in part.weights]
         """In the order by which checkpoints number them."""
         self.state: dict[Tensor, dict[str, Tensor]] = {}

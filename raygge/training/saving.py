@@ -27,8 +27,9 @@ class Saver:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
-            # All workers diverge together. After any other error, a report could wait for ever.
-            if error is None or isinstance(error, DivergedError):
+            # All workers diverge together. After another error, one could wait for ever to report.
+            shared = DivergedError if distributed.world_size() > 1 else Exception
+            if error is None or isinstance(error, shared):
                 self.wait()
         finally:
             if self._thread:

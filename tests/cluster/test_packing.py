@@ -45,9 +45,12 @@ def test_ray_places_that_many_and_they_fit(use):
     assert runs == 1 or runs * (use.run + on_card) < use.gpu
 
 
-def searching(trials, searches=1, **search):
+def searching(trials, searches=1, cuda_graph=False, **search):
     spaces = {n: SimpleNamespace(search=SearchConfig(**search)) for n in range(searches)}
-    return SimpleNamespace(searches=spaces, trials=trials, most_runs=searches * trials + 9)
+    example = SimpleNamespace(train=SimpleNamespace(cuda_graph=cuda_graph))
+    return SimpleNamespace(
+        searches=spaces, trials=trials, most_runs=searches * trials + 9, example=example
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,7 @@ def searching(trials, searches=1, **search):
         (searching(60, startup_trials=10), {}, FOUR_GPUS, 2),
         (searching(20), {}, FOUR_GPUS, 1),
         (searching(200), {}, FOUR_GPUS, 4),
+        (searching(200, cuda_graph=True), {}, FOUR_GPUS, 1),
         (searching(60, searches=3, startup_trials=10), {}, FOUR_GPUS, 4),
         (searching(20, sampler="random"), {}, FOUR_GPUS, 4),
         (searching(0, searches=0), {}, FOUR_GPUS, 3),  # nine rows

@@ -1,5 +1,10 @@
 """A replayed step trains as an ordinary one does: on a stand-in, and under `-m cuda` on a card."""
 
+import gc
+import random
+import weakref
+
+import numpy as np
 import pytest
 import torch
 
@@ -73,6 +78,24 @@ def test_a_captured_run_resumes_and_follows_each_epochs_settings(monkeypatch, tm
     assert_as_without_a_graph(final, monkeypatch, settings, device, 2)
 
 
+def test_no_graph_outlives_its_epoch(monkeypatch, device):
+    """The collector could otherwise destroy it during a later capture, which would then fail."""
+    made = []
+
+    def capture(replayer, batch, own=cuda_graph._Replayer._capture):
+        own(replayer, batch)
+        made.append(weakref.ref(replayer))
+
+    monkeypatch.setattr(cuda_graph._Replayer, "_capture", capture)
+    gc.disable()
+    try:
+        train({"method.name": "lmh", "method.inverse_supervision": True}, device, epochs=2)
+    finally:
+        left = [replayer() for replayer in made]
+        gc.enable()
+    assert left == [None, None]
+
+
 def _count(method, batch, step):
     method.steps = getattr(method, "steps", 0) + 1
 
@@ -86,6 +109,9 @@ def _rebind(method, batch, step):
     [
         _count,
         _rebind,
+        lambda method, batch, step: random.random(),
+        lambda method, batch, step: np.random.rand(),
+        lambda method, batch, step: bool(torch.rand(()) < 0.5),
         lambda method, batch, step: step.progress,
         lambda method, batch, step: [*batch.inputs.texts],
         lambda method, batch, step: batch.labels.sum().item(),

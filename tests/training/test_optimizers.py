@@ -20,11 +20,11 @@ def test_weights_and_state_are_those_of_torchs_own_class(name, device, capturabl
     torch.manual_seed(0)
     ours = [torch.randn(3, 2, dtype=torch.float64, device=device) for _ in range(2)]
     theirs = [weight.clone() for weight in ours]
-    train = TrainConfig(optimizer=name.lower(), weight_decay=0.1, learning_rate=0.2)
-    optimizer = Optimizer(train, ours, capturable=capturable)
+    train = TrainConfig(optimizer=name.lower(), weight_decay=0.1)
+    optimizer = Optimizer(train, ours, 1, capturable=capturable)
     reference = getattr(torch.optim, name)(theirs, weight_decay=0.1)
     for step in range(1, 6):
-        optimizer.set_rates(1 / step)
+        optimizer.set_rates(0.2 / step)
         reference.param_groups[0]["lr"] = 0.2 / step
         for place, (one, other) in enumerate(zip(ours, theirs, strict=True)):
             one.grad = other.grad = None if place and step % 2 else torch.randn_like(one)

@@ -83,14 +83,15 @@ def test_an_upload_that_fails_stops_the_run_and_is_not_reported(config, tmp_path
     assert [*map(len, heard)] == [1]
 
 
-def test_the_epoch_before_a_divergence_is_still_reported(config, monkeypatch, tmp_path):
-    def diverge(epoch, index):
+@pytest.mark.parametrize("error", [DivergedError, MemoryError])
+def test_the_epoch_before_a_failure_is_still_reported(config, monkeypatch, tmp_path, error):
+    def fail(epoch, index):
         if epoch == 1:
-            raise DivergedError("training diverged")
+            raise error("in the second epoch")
 
-    before_each_batch(monkeypatch, diverge)
+    before_each_batch(monkeypatch, fail)
     heard = []
-    with pytest.raises(DivergedError):
+    with pytest.raises(error):
         fit(config, toy_dataset(), tmp_path, report=heard.append)
     assert [*map(len, heard)] == [1]
 
