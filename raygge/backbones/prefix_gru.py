@@ -34,8 +34,7 @@ def prefix_gru(tokens: Tensor, embedding: nn.Embedding, gru: nn.GRU, start: int 
     nodes = tree.nodes[:, start:]
 
     def read(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        each_node = projected.index_select(0, which)
-        states = _Recurrence.apply(each_node, weight, bias, tree.parents, tree.sizes)
+        states = _Recurrence.apply(projected, weight, bias, tree._replace(tokens=which))
         return states.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
 
     if not is_batched(weight_hh):
@@ -64,20 +63,18 @@ class _Recurrence(torch.autograd.Function):
     """h' = n + z (h - n), with n = tanh(x_n + r g_n), (r, z) = sigmoid(x + g) and g = W h + b.
 
     The backward pass is written out, so that W's gradient is one product, not one at each depth.
-    For K trials in lock step, `projected` is (N, K, 3 d), and `weight` and `bias` start with K.
+    `projected` has x for each token. For K trials in lock step it is (tokens, K, 3 d), and `weight`
+    and `bias` start with K.
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, projected: Tensor, weight: Tensor, bias: Tensor, parents: Tensor, sizes: list[int]
-    ) -> Tensor:
-        width = weight.shape[-1]
+    def forward(ctx: Any, projected: Tensor, weight: Tensor, bias: Tensor, tree: _Tree) -> Tensor:
+        width, parents, sizes = weight.shape[-1], tree.parents, tree.sizes
         gates, new = (
-            x.clone(memory_format=torch.contiguous_format)
-            for x in projected.split([2 * width, width], -1)
+            x.contiguous().index_select(0, tree.tokens) for x in projected.split(2 * width, -1)
         )
         states = projected.new_zeros(len(new) + 1, *new.shape[1:])
-        before, hidden = torch.empty_like(new), projected.new_empty(projected.shape)
+        before, hidden = torch.empty_like(new), new.new_empty(len(new), *projected.shape[1:])
         parts = (parents, before, hidden, *hidden.split(2 * width, -1), gates, *gates.chunk(2, -1))
         levels = zip(*(x.split(sizes) for x in (*parts, new, states[1:])), strict=True)
         for parent, h, g, g_gates, g_new, both, r, z, n, out in levels:
@@ -88,26 +85,26 @@ class _Recurrence(torch.autograd.Function):
                 torch.add(_by_trial(h, weight.mT), bias, out=g)
             both.add_(g_gates).sigmoid_()
             torch.lerp(n.addcmul_(r, g_new).tanh_(), h, z, out=out)
-        ctx.sizes = sizes
-        ctx.save_for_backward(weight, parents, before, hidden[..., 2 * width :], gates, new)
+        ctx.tree, ctx.shape = tree, projected.shape
+        ctx.save_for_backward(weight, before, hidden[..., 2 * width :], gates, new)
         return states
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_states: Tensor) -> tuple[Tensor | None, ...]:
-        weight, parents, before, g_new, gates, new = ctx.saved_tensors
-        reset, update = gates.chunk(2, -1)
+        weight, before, g_new, gates, new = ctx.saved_tensors
+        (reset, update), (not_reset, not_update) = gates.chunk(2, -1), (1 - gates).chunk(2, -1)
         # The derivatives of h' by x_n and by the three parts of g, for all nodes at once.
-        by_new = (1 - update) * (1 - new * new)
-        by_reset, by_update = (
-            by_new * g_new * reset * (1 - reset),
-            (before - new) * update * (1 - update),
-        )
-        grad_hidden = torch.stack([by_reset, by_update, by_new * reset], -2)  # (N, 3, d)
+        by_new = (1 - new * new).mul_(not_update)
+        grad_hidden = new.new_empty(*new.shape[:-1], 3, new.shape[-1])
+        by_reset, by_update, by_g_new = grad_hidden.unbind(-2)
+        torch.mul(by_new, g_new, out=by_reset).mul_(reset).mul_(not_reset)
+        torch.sub(before, new, out=by_update).mul_(update).mul_(not_update)
+        torch.mul(by_new, reset, out=by_g_new)
 
         grad_states = grad_states.clone()
-        parts = (parents, grad_states[1:], grad_hidden, update)
-        levels = list(zip(*(x.split(ctx.sizes) for x in parts), strict=True))
+        parts = (ctx.tree.parents, grad_states[1:], grad_hidden, update)
+        levels = list(zip(*(x.split(ctx.tree.sizes) for x in parts), strict=True))
         for parent, grad, g, z in reversed(levels):
             g = g.mul_(grad[..., None, :]).flatten(-2)
             if weight.ndim == 2:
@@ -115,10 +112,12 @@ class _Recurrence(torch.autograd.Function):
             else:
                 grad_states.index_add_(0, parent, (grad * z).add_(_by_trial(g, weight)))
         grad_hidden = grad_hidden.flatten(-2)
-        by_gates = grad_hidden[..., : gates.shape[-1]]
-        grad_projected = torch.cat([by_gates, by_new * grad_states[1:]], -1)
         grad_weight = grad_hidden.movedim(0, -1) @ before.movedim(0, -2)
-        return grad_projected, grad_weight, grad_hidden.sum(0), None, None
+        grad_bias = grad_hidden.sum(0)
+        # x has the gradient of g, but for its last part.
+        torch.mul(by_new, grad_states[1:], out=by_g_new)
+        grad_projected = new.new_zeros(ctx.shape).index_add_(0, ctx.tree.tokens, grad_hidden)
+        return grad_projected, grad_weight, grad_bias, None
 
 
 def _by_trial(rows: Tensor, matrices: Tensor) -> Tensor:

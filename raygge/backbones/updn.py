@@ -32,7 +32,7 @@ class TopDownAttention(nn.Module):
         # out(dropout(r * q)) = dropout(r) . (q * w), which never builds the (B, K, d) product.
         regions, scale = _relu_and_drop(self._project(inputs), self.dropout * self.training)
         query = self.question(question) * (scale * self.score.matrix())  # (B, d)
-        scores = _each_row_by(query, regions.unflatten(0, inputs.features.shape[:2]).mT)
+        scores = _weighted_sum(regions.unflatten(0, inputs.features.shape[:2]), query, 2)
         return masked_softmax(scores + self.score.bias, inputs.region_mask)
 
     def _project(self, inputs: Inputs) -> Tensor:
@@ -68,15 +68,15 @@ def uniform_attention(inputs: Inputs) -> Tensor:
 
 def pool(attention: Tensor, features: Tensor) -> Tensor:
     """(B, D). A matrix product never builds the weighted (B, K, D) array."""
-    return _each_row_by(attention, features)
+    return _weighted_sum(features, attention, 1)
 
 
-def _each_row_by(rows: Tensor, matrices: Tensor) -> Tensor:
-    """Multiply each of `rows` (B, m) by its own matrix (B, m, n)."""
+def _weighted_sum(matrices: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """Sum each of `matrices` (B, m, n) over `axis`, with its own row of `weights`."""
     is_tiny = matrices.shape[1] * matrices.shape[2] < _TINY_MATRIX
-    if is_tiny and not torch.compiler.is_compiling() and is_batched(rows):
-        return (rows[..., None] * matrices).sum(1)
-    return (rows[:, None] @ matrices)[:, 0]
+    if is_tiny and not torch.compiler.is_compiling() and is_batched(weights):
+        return (weights.unsqueeze(3 - axis) * matrices).sum(axis)
+    return (weights[:, None] @ matrices.transpose(1, axis))[:, 0]
 
 
 class UpDn(Backbone):
