@@ -42,6 +42,7 @@ _EMBEDDED = {
     # Ray would wait for a worker on each core, which Tune then replaces with its own.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_preload_python_modules": "raygge.cluster.worker_start",
 }
 _LONGEST_PARENT = 16
 """A socket's path may have 103 bytes on macOS. Ray's own part takes 71, and our folder 16."""
@@ -134,7 +135,7 @@ def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
 
     The patched names are private to Ray, which is why its minor version is pinned.
     """
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants, services, utils
 
     start = services.start_api_server
 
@@ -159,6 +160,10 @@ def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
         else:
             for name in ("start_api_server", "start_monitor"):
                 stack.enter_context(patches.attribute(node.Node, name, lambda *_, **__: None))
+            # The node's agent then runs as it does without `ray[default]`, and serves no metrics.
+            stack.enter_context(
+                patches.attribute(utils, "get_dashboard_dependency_error", ImportError)
+            )
         yield
 
 

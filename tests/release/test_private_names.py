@@ -40,7 +40,8 @@ def test_no_other_private_module_is_imported():
         for alias in node.names
         if "._" in f"{node.module}.{alias.name}"
     }
-    assert found == {("ray._private", name) for name in ("node", "ray_constants", "services")}
+    known = ("node", "ray_constants", "services", "utils")
+    assert found == {("ray._private", name) for name in known}
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,7 @@ def test_the_quiet_start_patches_what_ray_calls():
     assert "services.start_api_server(" in inspect.getsource(node.Node.start_api_server)
     head = inspect.getsource(node.Node.start_head_processes)
     assert all(f"self.{name}(" in head for name in ("start_api_server", "start_monitor"))
+    assert "utils.get_dashboard_dependency_error()" in inspect.getsource(services.start_raylet)
     assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
     assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)
     assert "~/ray_bootstrap_config.yaml" in inspect.getsource(usage_lib) + inspect.getsource(
