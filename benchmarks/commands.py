@@ -50,7 +50,8 @@ def cost_of(command: list[Any], folder: Path, code: Path = ROOT) -> Cost:
                     spent[process.pid] = sum(process.cpu_times()[:2])
                     memory += 0 if turn % 4 else process.memory_full_info().pss
             peak = max(peak, memory)
-            time.sleep(0.5)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                driver.process.wait(0.5)
         return Cost(driver.result(), time.monotonic() - started, sum(spent.values()), peak)
 
 

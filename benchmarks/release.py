@@ -29,7 +29,7 @@ def _compared(costs: dict[str, list[Cost]]) -> dict[str, Any]:
     return found
 
 
-def fixed_cost(folder: Path, turns: int = 3) -> dict[str, Any]:
+def fixed_cost(folder: Path, turns: int = 5) -> dict[str, Any]:
     """A sweep that gives two workers two steps each, into a new folder and a new MLflow store."""
     generate(folder / "data", {"train": 200, "val": 100, "test": 100})
     flags = ["--data", folder / "data", "--preset", "small", "--trials", 2, "--seeds", 0]
