@@ -98,10 +98,13 @@ class UpDn(Backbone):
     def _read(self, inputs: Inputs) -> Tensor:
         """Gather only the last state, unless a subclass might read the others."""
         encoder = self.encoder
-        is_ours = type(self) is UpDn and type(encoder) is QuestionEncoder
-        if is_ours and isinstance(encoder, QuestionEncoder) and inputs.word_embeddings is None:
+        if (
+            type(self) is UpDn
+            and type(encoder) is QuestionEncoder
+            and inputs.word_embeddings is None
+        ):
             return encoder.read(inputs.tokens, encoder.gru, last_only=True)
-        return encoder(inputs)
+        return super()._read(inputs)
 
     def drop_question_projection(self) -> None:
         self.question_projection = nn.Identity()

@@ -309,9 +309,14 @@ class Scheduler:
             # The table stays as it was, although an earlier release may have worked it out.
             diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
             return replace(run, state="complete", diagnostics=diagnostics)
-        scores = replace(run, metrics=result.metrics, diagnostics=diagnostics)
-        scores = replace(scores, chosen=result.chosen, inference_seconds=result.inference_seconds)
-        return replace(scores, state="complete")
+        return replace(
+            run,
+            state="complete",
+            metrics=result.metrics,
+            diagnostics=diagnostics,
+            chosen=result.chosen,
+            inference_seconds=result.inference_seconds,
+        )
 
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
         self._faults[run.key] += not result.was_preempted
