@@ -110,7 +110,8 @@ def gain(config: RunConfig, dataset: Dataset, trials: int) -> float:
             with threads_for(alone.method, 1):
                 ours, together = timed(lambda batches: _train_epoch(group, epoch, batches))
                 theirs, apart = timed(one)
-            if not np.allclose([ours[name] for name in theirs], [*theirs.values()], 1e-3, 1e-4):
+            is_close = np.allclose([ours[name] for name in theirs], [*theirs.values()], 1e-3, 1e-4)
+            if ours.keys() != theirs.keys() or not is_close:
                 return 0
         except Exception:  # Each op that `vmap` lacks has an error of its own.
             return 0
