@@ -5,6 +5,8 @@ those of equal length often share their first words too, so a batch is a tree of
 fewer nodes than B x T. cuDNN's fused kernel is the better choice on a GPU.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,48 +17,63 @@ from torch.autograd.function import once_differentiable
 
 from raygge.trial_axis import is_batched, on_all_trials
 
+_ENDED = -1
+"""The token that fills the row of a sequence which is shorter than the others."""
+
 
 class _Tree(NamedTuple):
     """Nodes are numbered from 1 by depth. Node 0 is the empty prefix."""
 
     nodes: Tensor  # (B, T) the node that each position reaches
-    tokens: Tensor  # (N,) the last token of nodes 1 to N
+    words: Tensor  # the distinct tokens
+    tokens: Tensor  # (N,) the last token of nodes 1 to N, as its place in `words`
     parents: Tensor  # (N,)
     sizes: list[int]  # nodes at each depth
 
 
-def prefix_gru(tokens: Tensor, embedding: nn.Embedding, gru: nn.GRU, start: int = 0) -> Tensor:
-    """The same as `gru(embedding(tokens))[0][:, start:]`, with the same first derivatives."""
-    tree = _tree(tokens.numpy())
+def prefix_gru(
+    batches: Sequence[Tensor], embedding: nn.Embedding, gru: nn.GRU, start: int = 0
+) -> list[Tensor]:
+    """`gru(embedding(tokens))[0][:, start:]` for each batch, with the same first derivatives.
+
+    The batches may differ in length, and share one tree.
+    """
+    width = max(tokens.shape[1] for tokens in batches)
+    rows = torch.cat([F.pad(t, (0, width - t.shape[1]), value=_ENDED) for t in batches])
+    tree = _tree(rows.long().numpy().tobytes(), width)
+    reached = zip(tree.nodes.split([len(tokens) for tokens in batches]), batches, strict=True)
+    wanted = [nodes[:, : tokens.shape[1]][:, start:] for nodes, tokens in reached]
     weight_ih, weight_hh, bias_ih, bias_hh = gru.parameters()
-    distinct, which = tree.tokens.unique(return_inverse=True)
-    projected = F.linear(embedding(distinct), weight_ih, bias_ih)
-    nodes = tree.nodes[:, start:]
+    projected = F.linear(embedding(tree.words), weight_ih, bias_ih)
 
     def read(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        states = _Recurrence.apply(projected, weight, bias, tree._replace(tokens=which))
-        return states.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
+        states = _Recurrence.apply(projected, weight, bias, tree)
+        return states.index_select(0, torch.cat([nodes.flatten() for nodes in wanted]))
 
-    if not is_batched(weight_hh):
-        return read(projected, weight_hh, bias_hh)
-    return on_all_trials(
-        lambda x, *weights: read(x.transpose(0, 1), *weights).movedim(2, 0),
-        projected,
-        weight_hh,
-        bias_hh,
-    )
+    def read_trials(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return read(projected.transpose(0, 1), weight, bias).transpose(0, 1)
+
+    given = projected, weight_hh, bias_hh
+    states = on_all_trials(read_trials, *given) if is_batched(weight_hh) else read(*given)
+    # Splitting would copy the gradient, which one batch does not need.
+    parts = states.split([nodes.numel() for nodes in wanted]) if len(wanted) > 1 else [states]
+    return [part.unflatten(0, nodes.shape) for part, nodes in zip(parts, wanted, strict=True)]
 
 
-def _tree(tokens: np.ndarray) -> _Tree:
+@functools.lru_cache(maxsize=4)  # A step often reads the same questions several times.
+@torch.inference_mode(False)  # or autograd could not use a tree that inference left
+def _tree(content: bytes, width: int) -> _Tree:
+    tokens = np.frombuffer(content, np.int64).reshape(-1, width)
     order = np.lexsort(tokens.T[::-1])
     rows = tokens[order].T  # (T, B), with equal prefixes side by side
     new = np.ones(rows.shape, bool)
     new[:, 1:] = np.logical_or.accumulate(rows[:, 1:] != rows[:, :-1])
+    new &= rows != _ENDED
     nodes = new.cumsum().reshape(rows.shape)
     parents = np.vstack([np.zeros_like(nodes[:1]), nodes[:-1]])
-    arrays = nodes.T[order.argsort()], rows[new], parents[new]
+    arrays = nodes.T[order.argsort()], *np.unique(rows[new], return_inverse=True), parents[new]
     found = [torch.from_numpy(array) for array in arrays]
-    return _Tree(found[0], found[1], found[2], new.sum(1).tolist())
+    return _Tree(found[0], found[1], found[2], found[3], new.sum(1).tolist())
 
 
 class _Recurrence(torch.autograd.Function):

@@ -1,5 +1,8 @@
 """What a text encoder is, and the default one: word vectors and a GRU."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 
 from raygge.backbones.prefix_gru import prefix_gru
@@ -54,7 +57,18 @@ class QuestionEncoder(WordEncoder):
 
     def read(self, tokens: Tensor, gru: nn.GRU, last_only: bool = False) -> Tensor:
         """The states of `gru` after each token (B, T, d), or after the last (B, 1, d)."""
-        start = -1 if last_only else 0
-        if tokens.device.type == "cpu":
-            return prefix_gru(tokens, self.embedding, gru, start)
-        return gru(self.embedding(tokens))[0][:, start:]
+        return self.read_all([tokens], gru, last_only)[0]
+
+    def read_all(self, batches: Sequence[Tensor], gru: nn.GRU, last_only: bool) -> list[Tensor]:
+        """`read` each batch, in as few passes as their lengths allow."""
+        read = prefix_gru if batches[0].is_cpu else fused_gru
+        return read(batches, self.embedding, gru, -1 if last_only else 0)
+
+
+def fused_gru(
+    batches: Sequence[Tensor], embedding: nn.Embedding, gru: nn.GRU, start: int
+) -> list[Tensor]:
+    """`prefix_gru` for a GPU, where batches of one shape share a call to cuDNN."""
+    if len(batches) > 1 and len({tokens.shape for tokens in batches}) == 1:
+        return [*gru(embedding(torch.cat([*batches])))[0][:, start:].chunk(len(batches))]
+    return [gru(embedding(tokens))[0][:, start:] for tokens in batches]

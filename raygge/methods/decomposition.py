@@ -155,11 +155,9 @@ class Hierarchy(nn.Module):
         last_only = not self.reads_every_word
         if not isinstance(encoder, QuestionEncoder):
             states = [encoder(dataclasses.replace(inputs, tokens=own)) for own in levels.values()]
-        elif not self.grus and self.config.hqd_sampling == "per_question":
-            # Equal lengths and one GRU: a single call does all levels.
-            stacked = torch.cat(list(levels.values()))
-            states = list(encoder.read(stacked, encoder.gru, last_only).chunk(len(levels)))
-        else:
-            grus = [encoder.gru, *self.grus] if self.grus else [encoder.gru] * len(self.ratios)
+        elif self.grus:
+            grus = [encoder.gru, *self.grus]
             states = [encoder.read(tokens, grus[n], last_only) for n, tokens in levels.items()]
+        else:
+            states = encoder.read_all([*levels.values()], encoder.gru, last_only)
         return [self.projections[n](words) for n, words in zip(levels, states, strict=True)]

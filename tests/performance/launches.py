@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from raygge.backbones.text import QuestionEncoder
+from raygge.backbones import text
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods.inverse_supervision import learn
@@ -50,14 +50,16 @@ def counted(config, dataset, steps=2):
     batch = Loader(dataset, "train", cpu).batch(np.arange(8))
     stepper.start_epoch(config.epochs - 1)
 
-    def read(encoder, tokens, gru, last_only=False):
-        states = (encoder.embedding(tokens) @ gru.weight_ih_l0[: gru.hidden_size].T).cumsum(1)
-        return states[:, -1:] if last_only else states
+    def read(batches, embedding, gru, start):
+        def few_ops(words):
+            return [(words @ gru.weight_ih_l0[: gru.hidden_size].T).cumsum(1)]
+
+        return text.fused_gru(batches, embedding, few_ops, start)
 
     for optimizer in stepper.optimizers.values():
         optimizer.step = lambda: torch.zeros(())
     with (
-        mock.patch.object(QuestionEncoder, "read", read),
+        mock.patch.object(text, "prefix_gru", read),
         mock.patch.object(Stepper, "_stop_if_diverged"),
         mode,
     ):

@@ -8,7 +8,7 @@ import warnings
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from raygge.backbones.text import QuestionEncoder
+from raygge.backbones import text
 from raygge.training import step
 from tests.performance.launches import Counting
 
@@ -68,9 +68,6 @@ def install(monkeypatch):
         if watching.pop().waits:
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
-    def read(encoder, tokens, gru, last_only=False):
-        return gru(encoder.embedding(tokens))[0][:, -1 if last_only else 0 :]
-
     for name, value in {
         "CUDAGraph": Graph,
         "graph": Graph.capturing,
@@ -83,6 +80,6 @@ def install(monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(step, "_has_graphs", lambda device: True)
-    monkeypatch.setattr(QuestionEncoder, "read", read)
+    monkeypatch.setattr(text, "prefix_gru", text.fused_gru)
     adamax = sys.modules["torch.optim.adamax"]
     monkeypatch.setattr(adamax, "_get_capturable_supported_devices", lambda **_: ["cpu"])
