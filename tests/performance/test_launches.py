@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from benchmarks.samples import paper_sized
 from raygge.data.info import DataInfo
 from raygge.methods import METHODS
 from raygge.training.presets import resolve
@@ -19,10 +20,11 @@ def test_no_step_would_wait_for_a_gpu(tiny, method, preset):
     assert counted(configure(tiny, method, preset), tiny, steps=4)[1] == {}
 
 
-def test_released_hqd_em_on_ban_launches_under_4000_ops(tiny):
-    config = configure(tiny, "hqd_em", "released")
+def test_released_hqd_em_on_ban_launches_under_4000_ops(tmp_path):
+    dataset = paper_sized(tmp_path / "data", 16)  # The counter's ops grow with the regions.
+    config = configure(dataset, "hqd_em", "released")
     assert (config.backbone.name, config.backbone.counter) == ("ban", True)
-    assert 1000 < counted(config, tiny)[0] < 4000
+    assert 1000 < counted(config, dataset)[0] < 4000
 
 
 @pytest.mark.parametrize(
