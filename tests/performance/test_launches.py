@@ -21,8 +21,10 @@ def test_no_step_would_wait_for_a_gpu(tiny, method, preset):
 
 
 def test_released_hqd_em_on_ban_launches_under_4000_ops(tmp_path):
-    dataset = paper_sized(tmp_path / "data", 16)  # The counter's ops grow with the regions.
-    config = configure(dataset, "hqd_em", "released")
+    dataset = paper_sized(tmp_path / "data", 16)
+    settings = {"method.name": "hqd_em", "backbone.hidden_size": 8}
+    config = resolve(settings, ["released"], DataInfo.of(dataset))
+    assert config.method.target_update == "two_step"
     assert (config.backbone.name, config.backbone.counter) == ("ban", True)
     assert 1000 < counted(config, dataset)[0] < 4000
 
