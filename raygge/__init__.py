@@ -4,4 +4,4 @@ The public names are in `raygge.api` and `raygge.testing`; every other module is
 Importing this package loads none of torch, Ray and MLflow.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
