@@ -16,12 +16,6 @@ def source(name: str) -> Path:
     return inside.get(name, _PACKAGE / "checkout" / name)
 
 
-def as_in_edition(path: Path, edition: int) -> Path:
-    """Return the shipped space at `path` as that edition had it. A user's file stays as it is."""
-    is_shipped = path.resolve() in (own.resolve() for own in shipped().values())
-    return shipped(f"edition-{edition}").get(path.stem, path) if is_shipped else path
-
-
 def shipped(subfolder: str = "") -> dict[str, Path]:
     """The files of `search_spaces/SUBFOLDER`, by name."""
     folder = source("search_spaces") / subfolder

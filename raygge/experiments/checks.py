@@ -39,7 +39,7 @@ def check_search(
     """Return the objectives of searches that begin with `firsts`, and what to say about them."""
     check_same_test(firsts)
     dataset = held_out(request.dataset, firsts[0].train.dev_from_test)
-    objectives = choose_objectives(given, dataset, oracle, request.edition, added_metrics(firsts))
+    objectives = choose_objectives(given, dataset, oracle, added_metrics(firsts))
     on_dev = all(Metric.parse(name).split == "dev" for name in objectives)
     for first in firsts:
         request.check(first)

@@ -13,7 +13,7 @@ from raygge.experiments.request import Request, code_setup
 from raygge.experiments.shared_settings import applicable, check_used, is_class_setting
 from raygge.experiments.steering import UNSTEERED, Steering
 from raygge.search.space import Space
-from raygge.shipped import as_in_edition, find, shipped
+from raygge.shipped import find, shipped
 
 
 def build(
@@ -56,10 +56,7 @@ def build(
         baseline=baseline,
         remarks=remarks,
         code=code,
-        files={
-            name: as_in_edition(paths.get(name, shipped()["baseline"]), request.edition)
-            for name in searches
-        },
+        files={name: paths.get(name, shipped()["baseline"]) for name in searches},
         steering=steering,
     )
 

@@ -19,10 +19,8 @@ from raygge.plugins import Sources
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.search.space import Space
-from raygge.shipped import as_in_edition
 from raygge.storage import Location
 from raygge.training.config import RunConfig
-from raygge.training.editions import EDITION
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
 
@@ -72,28 +70,20 @@ class Request:
         self.overrides = anchor_classes(options.overrides) | {
             path: value for path, value in flags.items() if value is not None
         }
-        self.edition = EDITION
 
     def with_overrides(self, more: Settings) -> Self:
         other = copy.copy(self)
         other.overrides = self.overrides | more
         return other
 
-    def in_edition(self, edition: int) -> Self:
-        """Return this request under the presets and spaces of an earlier edition."""
-        other = copy.copy(self)
-        other.edition = edition
-        return other
-
     def folder(self, name: str) -> ResultsFolder:
         return ResultsFolder(self.out / name, self.storage / name if self.storage else None)
 
     def resolve(self, settings: Settings) -> RunConfig:
-        return resolve(settings, self.presets, self.info, self.edition)
+        return resolve(settings, self.presets, self.info)
 
     def space(self, path: Path, overrides: Settings) -> Space:
-        own = as_in_edition(path, self.edition)
-        return Space(own, self.presets, overrides, self.info, self.edition)
+        return Space(path, self.presets, overrides, self.info)
 
     def setup(self, **details: Any) -> dict[str, Any]:
         """Return what makes two commands the same work, which no count or resource affects."""

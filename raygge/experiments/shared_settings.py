@@ -16,7 +16,7 @@ _OPEN_SECTIONS = ("method.", "backbone.")
 def own_paths(settings: Settings, request: Request) -> set[str]:
     """Return every path of the method and backbone that `settings` name or a preset chooses."""
     names = {path: settings[path] for path in ("method", *CLASS_PATHS) if path in settings}
-    return set(layered(names, request.presets, request.info, request.edition).settings())
+    return set(layered(names, request.presets, request.info).settings())
 
 
 def applicable(shared: Settings, paths: set[str]) -> Settings:
@@ -32,7 +32,7 @@ def for_another_method(settings: Settings, source: Settings, request: Request) -
     """
     names = {path: source[path] for path in CLASS_PATHS if path in source}
     own, plain = (
-        layered(names | method, request.presets, request.info, request.edition).settings()
+        layered(names | method, request.presets, request.info).settings()
         for method in ({}, {"method.name": "baseline"})
     )
     return {

@@ -8,7 +8,6 @@ from raygge.errors import SettingError, blame
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request, code_setup
 from raygge.training.config_file import read_config
-from raygge.training.editions import without_unused_additions
 
 
 def build(
@@ -27,7 +26,7 @@ def build(
             raise blame(error, config) from error.__cause__
         raise
     request.check(run)
-    code, settings = request.own_code([run]), without_unused_additions(run.settings())
+    code, settings = request.own_code([run]), run.settings()
     setup = {"data": request.dataset.fingerprint, "settings": settings} | code_setup(code)
     name = request.name(run.method.name.rpartition(":")[2], setup)
     return Experiment(

@@ -14,7 +14,7 @@ from raygge.experiments.request import Request, code_setup
 from raygge.experiments.steering import UNSTEERED, Steering
 from raygge.results.ranking import Rule
 from raygge.search.objectives import check_requirements
-from raygge.shipped import as_in_edition, find
+from raygge.shipped import find
 
 _SEARCH = "search"
 
@@ -43,7 +43,6 @@ def build(
     rows = {}
     if seeds:
         rows["baseline"] = baseline_for(request, first, searched.base | searched.overrides)
-    if seeds and request.edition > 1:
         params, _ = searched.defaults()
         untuned = searched.config({p: value for p, value in params.items() if p in CLASS_PATHS})
         rows[row_name(untuned.settings(), "defaults")] = untuned
@@ -69,6 +68,6 @@ def build(
         baseline="baseline",
         remarks=remarks,
         code=code,
-        files={_SEARCH: as_in_edition(path, request.edition)},
+        files={_SEARCH: path},
         steering=steering,
     )

@@ -6,7 +6,6 @@ from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.errors import InputError, unknown
 from raygge.results.ranking import Requirement
-from raygge.training.editions import EDITION
 from raygge.training.metrics import metric_names
 
 BLIND_OBJECTIVE = "val/contrary"
@@ -17,9 +16,7 @@ _CURES = {
 }
 
 
-def default_objective(dataset: Dataset, edition: int = EDITION) -> str:
-    if edition == 1:
-        return "val/robust"
+def default_objective(dataset: Dataset) -> str:
     return "dev/accuracy" if "dev" in dataset.sizes else BLIND_OBJECTIVE
 
 
@@ -27,14 +24,13 @@ def choose_objectives(
     given: Sequence[str],
     dataset: Dataset,
     oracle: bool | None,
-    edition: int = EDITION,
     own: Collection[str] = (),
 ) -> list[str]:
     """Check the objectives. `oracle` is None for a command that never allows a test objective.
 
     `own` names the metrics that the searched methods add.
     """
-    objectives = list(dict.fromkeys(given)) or [default_objective(dataset, edition)]
+    objectives = list(dict.fromkeys(given)) or [default_objective(dataset)]
     _check(objectives, dataset, oracle, "objective", own)
     return objectives
 

@@ -22,8 +22,7 @@ from raygge.methods import method_class
 from raygge.search.ranges import Range
 from raygge.search.space_file import parse_space
 from raygge.training.config import RunConfig
-from raygge.training.editions import EDITION
-from raygge.training.presets import is_generated, resolve
+from raygge.training.presets import resolve
 from raygge.yaml_files import read_yaml
 
 Params = dict[str, Any]
@@ -40,12 +39,10 @@ class Space:
         presets: Sequence[str],
         overrides: Settings,
         data: DataInfo,
-        edition: int = EDITION,
     ) -> None:
         self.name = path.stem
         self.presets, self.overrides, self._data = presets, overrides, data
-        self._edition = edition
-        content, generated = read_yaml(path), is_generated(data, edition)
+        content, generated = read_yaml(path), data.generated
         try:
             base, ranges, inference, self.search, enqueue = parse_space(content, presets, generated)
             self.base = anchor_classes(base, path.parent)
@@ -68,7 +65,7 @@ class Space:
         settings = merged(self.base, params, self.overrides)
         if "method.name" not in settings and "method.name" in self.ranges:
             settings["method.name"] = self.ranges["method.name"].probes[0]
-        return resolve(settings, self.presets, self._data, self._edition)
+        return resolve(settings, self.presets, self._data)
 
     def one_of_each_class(self) -> list[RunConfig]:
         """Runs that between them use every method, backbone and outside file that may be chosen."""

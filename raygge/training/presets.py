@@ -17,7 +17,6 @@ from raygge.methods import METHODS, method_class
 from raygge.pinned import pin
 from raygge.training import checkpoint
 from raygge.training.config import RunConfig, TrainConfig
-from raygge.training.editions import EDITION, first_paper, first_released
 from raygge.training.generated import generated_method, generated_sizes
 
 PRESETS = ("paper", "released", "small")
@@ -31,16 +30,9 @@ def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
     return list(given) or ["small" if dataset.source.get("builtin") else "paper"]
 
 
-def is_generated(data: DataInfo, edition: int) -> bool:
-    """Whether `small` takes the values for generated data. In the first edition it always did."""
-    return data.generated or edition == 1
-
-
-def resolve(
-    settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
-) -> RunConfig:
+def resolve(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
     """The checked config of a run, with `settings` laid over the presets."""
-    config = _pinned(layered(settings, presets, data, edition))
+    config = _pinned(layered(settings, presets, data))
     config.check(data)
     return config
 
@@ -59,9 +51,7 @@ def _pinned(config: RunConfig) -> RunConfig:
     )
 
 
-def layered(
-    settings: Settings, presets: Sequence[str], data: DataInfo, edition: int = EDITION
-) -> RunConfig:
+def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
     """Do as `resolve` does, without asking whether the run can train on `data`."""
     settings = merged(settings)
     if "method.name" not in settings:
@@ -71,8 +61,6 @@ def layered(
     settings = anchor_classes(settings)
     method = method_class(settings["method.name"])
     paper = merged({"method.name": settings["method.name"], "backbone.name": "updn"}, method.paper)
-    if edition == 1:
-        paper |= first_paper(settings["method.name"])
 
     def layer(current: Settings) -> Settings:
         current = AnyCase(current)
@@ -83,8 +71,7 @@ def layered(
                 parts = []
             elif name == "released":
                 parts += [backbone.released, method.released(current, data)]
-                parts += [first_released(current, data)] if edition == 1 else []
-            elif is_generated(data, edition):
+            elif data.generated:
                 parts += [_small(current, data), generated_sizes(current, data), backbone.small]
                 parts += [method.small(current, data), generated_method(current, data)]
             else:

@@ -13,7 +13,6 @@ from raygge.errors import InputError
 from raygge.search.space import Space
 from raygge.training.config import RunConfig
 from raygge.training.config_file import config_text, read_config
-from raygge.training.editions import without_unused_additions
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
 from raygge.yaml_files import parse_overrides
@@ -184,10 +183,6 @@ def test_a_set_up_tells_keys_apart_by_their_case():
     old, new = ({"set": {"method.weights": value}} for value in (WEIGHTS, WEIGHTS | {"Yes": 0}))
     assert flatten(old) == {"set.method.weights": WEIGHTS}
     assert len(differences(old, new)) == 1
-
-
-def test_an_empty_mapping_does_not_rename_a_run(config_of):
-    assert "method.by_epoch" not in without_unused_additions(config_of().settings())
 
 
 def test_the_api_trains_with_them(tiny, name, tmp_path):
