@@ -43,6 +43,7 @@ def import_(
     max_question_length: int = 14,
     normalize_annotator_answers: bool = False,
     question_vocab_splits: Literal["all", "train"] = "all",
+    shift: Literal["yes", "no"] | None = None,
     overwrite: bool = False,
     json: bool = False,
 ) -> None:
@@ -80,6 +81,7 @@ def import_(
         max_question_length: Keep this many tokens of each question.
         normalize_annotator_answers: Normalise each annotator's answer before scoring it.
         question_vocab_splits: Take the words from all questions, or from train alone.
+        shift: Whether test's priors differ from train's by design. The default is measured.
         overwrite: Replace a dataset, or a test set, that is already in --out.
         json: Print one JSON object.
     """

@@ -56,6 +56,8 @@ def print_summary(summary: dict[str, Any]) -> None:
         f"\nTest shares {shared['images']:,} images and {shared['records']:,} records "
         "(image, question and answer) with train and val."
     )
+    verdict = "shifted: test's priors differ from train's" if summary["shifted"] else "not shifted"
+    output.print(f"The dataset is {verdict}. To say otherwise, import it with --shift yes or no.")
 
 
 def figure(value: float | None) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from raygge.data import store
 from raygge.data.columns import Columns
-from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions
+from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions, priors_differ
 from raygge.data.images import Images
 from raygge.data.records import Question, Written
 from raygge.data.splits import ROLES, in_order
@@ -65,6 +65,21 @@ class Dataset:
     @cached_property
     def embeddings(self) -> np.ndarray | None:
         return self._array("embeddings") if self._has("embeddings") else None
+
+    @cached_property
+    def is_shifted(self) -> bool:
+        """Whether test's priors differ from train's by design, as in VQA-CP.
+
+        `--shift` decides, or else the import's measurement. An older store is measured now.
+        """
+        if self.source.get("shift"):
+            return bool(self.source["shift"] == "yes")
+        if self.source.get("builtin") or "resplit_of" in self.source:
+            return True
+        measured = self.file.read(lambda file: file.attrs.get("priors_differ"))
+        if measured is None:
+            return priors_differ(self._stored("train"), self._stored("test"))
+        return bool(measured)
 
     def split(self, name: str) -> Split:
         if name not in self._splits:
@@ -209,12 +224,15 @@ class Dataset:
         other = self._test_set(split)
         return list(dict.fromkeys(self.image_ids + other.image_ids)) if other else self.image_ids
 
+    def _stored(self, split: str) -> Split:
+        group = self._group(split)
+        parts = {f.name: self._array(f"{group}/{f.name}") for f in dataclasses.fields(Split)}
+        parts |= {name: SparseRows(**v) for name, v in parts.items() if isinstance(v, dict)}
+        return Split(**parts)
+
     def _load(self, split: str) -> Split:
         if not (other := self._test_set(split)):
-            group = self._group(split)
-            parts = {f.name: self._array(f"{group}/{f.name}") for f in dataclasses.fields(Split)}
-            parts |= {name: SparseRows(**v) for name, v in parts.items() if isinstance(v, dict)}
-            return Split(**parts)
+            return self._stored(split)
         found = other.split("test")
         lists = {
             "images": (other.image_ids, self._image_ids_of(split)),

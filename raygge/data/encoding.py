@@ -219,6 +219,25 @@ def encode(
     )
 
 
+def priors_differ(train: Split, test: Split) -> bool:
+    """Return whether each question type's best answer in train does far worse on test.
+
+    The answers are chosen on half of train's images and scored on the other half, since on the
+    questions that chose them they would do better by chance alone. Test must lose a third of that
+    score, five points, and three standard errors.
+    """
+    is_scored = train.images % 2 == 1
+    chooser, held_out = (train.select(np.flatnonzero(is_scored == side)) for side in (False, True))
+    if not all(len(split.labels.values) for split in (chooser, held_out, test)):
+        return False
+    types = max(train.question_types.max(), test.question_types.max()) + 1
+    sums = chooser.labels.sum_by(chooser.question_types, (types, train.labels.columns.max() + 1))
+    guesses = np.where(sums.any(1), sums.argmax(1), sums.sum(0).argmax())
+    usual, found = (split.labels.at(guesses[split.question_types]) for split in (held_out, test))
+    error = np.sqrt(usual.var() / len(usual) + usual.var() / len(found))
+    return bool(usual.mean() - found.mean() > max(usual.mean() / 3, 0.05, 3 * error))
+
+
 def positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 

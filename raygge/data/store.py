@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from raygge.data.encoding import Split, Vocabulary, encode, positions
+from raygge.data.encoding import Split, Vocabulary, encode, positions, priors_differ
 from raygge.data.records import ImageStream, Question, Written
 from raygge.files import atomic
 
@@ -79,9 +79,12 @@ def write_unsealed(
             _write_json(file, f"names/{name}", values)
         if embeddings is not None:
             file["embeddings"] = embeddings.astype(np.float32)
+        encoded = {name: encode(own, vocabulary, **names) for name, own in splits.items()}
+        if "train" in encoded:
+            file.attrs["priors_differ"] = priors_differ(encoded["train"], encoded["test"])
         for name, questions in splits.items():
             group = file.create_group(f"splits/{name}")
-            _write_split(group, questions, encode(questions, vocabulary, **names))
+            _write_split(group, questions, encoded[name])
             if hints and images:
                 _write_hints(group, questions, hints.get(name, {}), max(images.counts))
             if nouns:

@@ -39,6 +39,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "region_classes": 0 if classes is None else len(set(classes) - {""}),
         "embedding_size": None if embeddings is None else embeddings.shape[1],
         "nouns": dataset.has_nouns,
+        "shifted": dataset.is_shifted,
         "shared": _shared(questions["train"] + questions["val"], questions["test"], label),
         "priors": _commonest_priors(priors["train"], priors["test"]),
         "source": dataset.source,

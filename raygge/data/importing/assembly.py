@@ -34,6 +34,7 @@ class Options:
     max_question_length: int = 14
     normalize_annotator_answers: bool = False
     question_vocab_splits: Literal["all", "train"] = "all"
+    shift: Literal["yes", "no"] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.val_fraction < 1:
