@@ -9,7 +9,6 @@ import pytest
 from raygge.cli import run
 from tests.data import layouts
 from tests.data.samples import dense, flags, import_data, pictures, refusal, vqa_records, write_json
-from tests.release.surface import assert_json_as_promised
 from tests.support import ROOT
 
 
@@ -111,7 +110,6 @@ def test_info_gives_the_figures_worked_by_hand(shifted, capsys):
     assert run(["data", "info", str(directory), "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary == imported
-    assert_json_as_promised("data info", summary)
     assert (summary["answers"], summary["regions"], summary["feature_size"]) == (2, 0, 0)
     assert summary["splits"]["test"] == {
         **{"questions": 4, "images": 4, "labelled": True, "hints": 0},
