@@ -35,11 +35,10 @@ class Cost(NamedTuple):
     memory: int
 
 
-def cost_of(command: list[Any], folder: Path, code: Path = ROOT) -> Cost:
-    """`code` is the checkout whose raygge runs."""
+def cost_of(command: list[Any], folder: Path) -> Cost:
     spent, peak, started = {}, 0, time.monotonic()
     with Background(
-        command, folder, cwd=code, env=os.environ | {"PYTHONPATH": str(code)}
+        command, folder, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)}
     ) as driver:
         for turn in itertools.count():
             if driver.process.poll() is not None:
@@ -55,13 +54,13 @@ def cost_of(command: list[Any], folder: Path, code: Path = ROOT) -> Cost:
         return Cost(driver.result(), time.monotonic() - started, sum(spent.values()), peak)
 
 
-def sweep(folder: Path, space: str | dict[str, Any], *flags: Any, code: Path = ROOT) -> Cost:
+def sweep(folder: Path, space: str | dict[str, Any], *flags: Any) -> Cost:
     folder.mkdir(parents=True)
     if isinstance(space, dict):
         (folder / "space.yaml").write_text(yaml.safe_dump(space))
         space = str(folder / "space.yaml")
     where = ["--out", folder, "--address", "local", "--json"]
-    return cost_of([*RAYGGE, "tune", "--space", space, *where, *flags], folder, code)
+    return cost_of([*RAYGGE, "tune", "--space", space, *where, *flags], folder)
 
 
 def runs_of(result: dict[str, Any]) -> list[Run]:

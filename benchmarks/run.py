@@ -71,9 +71,6 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         "workers": workers,
         "start": lambda: module("commands").start_up(folder),
         "overhead": lambda: module("commands").overhead(folder),
-        "lock_step": lambda: module("lock_step").throughput(folder / "lock-step"),
-        "fixed_cost": lambda: module("release").fixed_cost(folder / "fixed-cost"),
-        "random_trials": lambda: module("release").random_trials(folder / "random-trials"),
         "sweep": lambda: module("commands").whole_sweep(folder),
     }
 

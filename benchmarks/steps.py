@@ -24,7 +24,6 @@ from raygge.data.loading import Loader, epoch_batches
 from raygge.data.resident import keep_on_card
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
-from raygge.training.cpu_advice import has_bfloat16
 from raygge.training.loop import Training, learn_batches
 from raygge.training.presets import resolve
 from raygge.training.step import Stepper
@@ -143,7 +142,8 @@ def released_on_ban(dataset: Dataset, changes: Settings) -> RunConfig:
 def switch_times(dataset: Dataset, rounds: int = 3) -> dict[str, Any]:
     """The switches for a CPU's matrix products. The plain step has no BAN to compare with."""
     switches: dict[str, Settings] = {"float32": {}, "onednn": {"train.onednn": True}}
-    if has_bfloat16():  # Emulating it can take minutes a step.
+    can = torch.cpu.get_capabilities()
+    if can.get("avx512_bf16") or can.get("amx_bf16"):  # Emulating it can take minutes a step.
         switches["bfloat16"] = {"train.precision": "bfloat16"}
     runs = {
         "gge_tog": (256, 1, lambda changes: config_of("gge_tog", dataset, 256, changes)),

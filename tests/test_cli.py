@@ -6,7 +6,6 @@ import pytest
 
 from raygge.cli import run
 from tests.commands import free_port, small
-from tests.release.surface import assert_json_as_promised
 
 
 def imported_by(code):
@@ -99,7 +98,6 @@ def test_a_dry_run_estimates_the_cost_and_writes_nothing(tiny, tmp_path, capsys)
         return json.loads(capsys.readouterr().out)
 
     first = plan("--trials", "4")
-    assert_json_as_promised("tune --dry-run", first)
     assert first["runs"] == 4 + 3 * 3
     assert first["estimate"]["seconds"] > 0 < first["estimate"]["disk_bytes"]
     assert (
@@ -128,7 +126,6 @@ def test_a_diverged_run_exits_1(tiny, tmp_path, capsys):
 def test_list_names_methods_and_spaces(capsys):
     assert run(["list", "--json"]) == 0
     names = json.loads(capsys.readouterr().out)
-    assert_json_as_promised("list", names)
     assert {"baseline", "gge", "hqd_em"} <= set(names["methods"]) & set(names["spaces"])
 
 

@@ -15,8 +15,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from raygge.trial_axis import is_batched, on_all_trials
-
 _ENDED = -1
 """The token that fills the row of a sequence which is shorter than the others."""
 
@@ -45,16 +43,8 @@ def prefix_gru(
     wanted = [nodes[:, : tokens.shape[1]][:, start:] for nodes, tokens in reached]
     weight_ih, weight_hh, bias_ih, bias_hh = gru.parameters()
     projected = F.linear(embedding(tree.words), weight_ih, bias_ih)
-
-    def read(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        states = _Recurrence.apply(projected, weight, bias, tree)
-        return states.index_select(0, torch.cat([nodes.flatten() for nodes in wanted]))
-
-    def read_trials(projected: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return read(projected.transpose(0, 1), weight, bias).transpose(0, 1)
-
-    given = projected, weight_hh, bias_hh
-    states = on_all_trials(read_trials, *given) if is_batched(weight_hh) else read(*given)
+    states = _Recurrence.apply(projected, weight_hh, bias_hh, tree)
+    states = states.index_select(0, torch.cat([nodes.flatten() for nodes in wanted]))
     # Splitting would copy the gradient, which one batch does not need.
     parts = states.split([nodes.numel() for nodes in wanted]) if len(wanted) > 1 else [states]
     return [part.unflatten(0, nodes.shape) for part, nodes in zip(parts, wanted, strict=True)]
@@ -80,8 +70,7 @@ class _Recurrence(torch.autograd.Function):
     """h' = n + z (h - n), with n = tanh(x_n + r g_n), (r, z) = sigmoid(x + g) and g = W h + b.
 
     The backward pass is written out, so that W's gradient is one product, not one at each depth.
-    `projected` has x for each token. For K trials in lock step it is (tokens, K, 3 d), and `weight`
-    and `bias` start with K.
+    `projected` has x for each token.
     """
 
     @staticmethod
@@ -96,10 +85,7 @@ class _Recurrence(torch.autograd.Function):
         levels = zip(*(x.split(sizes) for x in (*parts, new, states[1:])), strict=True)
         for parent, h, g, g_gates, g_new, both, r, z, n, out in levels:
             torch.index_select(states, 0, parent, out=h)
-            if weight.ndim == 2:
-                torch.addmm(bias, h, weight.T, out=g)
-            else:
-                torch.add(_by_trial(h, weight.mT), bias, out=g)
+            torch.addmm(bias, h, weight.T, out=g)
             both.add_(g_gates).sigmoid_()
             torch.lerp(n.addcmul_(r, g_new).tanh_(), h, z, out=out)
         ctx.tree, ctx.shape = tree, projected.shape
@@ -124,19 +110,11 @@ class _Recurrence(torch.autograd.Function):
         levels = list(zip(*(x.split(ctx.tree.sizes) for x in parts), strict=True))
         for parent, grad, g, z in reversed(levels):
             g = g.mul_(grad[..., None, :]).flatten(-2)
-            if weight.ndim == 2:
-                grad_states.index_add_(0, parent, (grad * z).addmm_(g, weight))
-            else:
-                grad_states.index_add_(0, parent, (grad * z).add_(_by_trial(g, weight)))
+            grad_states.index_add_(0, parent, (grad * z).addmm_(g, weight))
         grad_hidden = grad_hidden.flatten(-2)
-        grad_weight = grad_hidden.movedim(0, -1) @ before.movedim(0, -2)
+        grad_weight = grad_hidden.T @ before
         grad_bias = grad_hidden.sum(0)
         # x has the gradient of g, but for its last part.
         torch.mul(by_new, grad_states[1:], out=by_g_new)
         grad_projected = new.new_zeros(ctx.shape).index_add_(0, ctx.tree.tokens, grad_hidden)
         return grad_projected, grad_weight, grad_bias, None
-
-
-def _by_trial(rows: Tensor, matrices: Tensor) -> Tensor:
-    """Multiply (N, K, a) by each trial's own of (K, a, b)."""
-    return torch.bmm(rows.transpose(0, 1), matrices).transpose(0, 1)

@@ -13,10 +13,6 @@ from raygge.backbones.layers import NormedLinear, fully_connected, masked_softma
 from raygge.backbones.text import QuestionEncoder
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
-from raygge.trial_axis import is_batched
-
-_TINY_MATRIX = 400
-"""torch multiplies smaller ones in a plain loop, on which trials in lock step would spend most."""
 
 
 class TopDownAttention(nn.Module):
@@ -73,9 +69,6 @@ def pool(attention: Tensor, features: Tensor) -> Tensor:
 
 def _weighted_sum(matrices: Tensor, weights: Tensor, axis: int) -> Tensor:
     """Sum each of `matrices` (B, m, n) over `axis`, with its own row of `weights`."""
-    is_tiny = matrices.shape[1] * matrices.shape[2] < _TINY_MATRIX
-    if is_tiny and not torch.compiler.is_compiling() and is_batched(weights):
-        return (weights.unsqueeze(3 - axis) * matrices).sum(axis)
     return (weights[:, None] @ matrices.transpose(1, axis))[:, 0]
 
 

@@ -20,18 +20,12 @@ from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
-from raygge.training.cpu_advice import cpu_advice
 
 _POLL_SECONDS = 0.1
 
 
 class _StopTraining(BaseException):
     """Unwinds the training loop after a decision to pause or to stop."""
-
-
-def _advise(experiment: Experiment, request: Request, say: Callable[[str], None]) -> None:
-    if line := cpu_advice(experiment.example, request.info):
-        say(line)
 
 
 class LocalExecutor:
@@ -50,8 +44,6 @@ class LocalExecutor:
     def prepared(self) -> Iterator[None]:
         asked = ResourceRequest.of(self._request.options)
         self._device = training_device(allocate(asked, [this_machine()]).gpus)
-        if self._device.type == "cpu":
-            _advise(self._experiment, self._request, self._say)
         self._data = DataSource.of(fetched(self._experiment.dataset))
         yield
 
@@ -115,8 +107,6 @@ class TuneExecutor:
                     say(f"Warning: {check.detail}")
             if not preflight.has_other_nodes:
                 fetched(request.dataset)
-                if not allocation.gpus:
-                    _advise(experiment, request, say)
             for store in preflight.uploads:
                 share_store(store.file, preflight.shared_copy(store), request.reporter)
             with waiting.explained(say) if address else contextlib.nullcontext():

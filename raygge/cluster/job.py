@@ -2,11 +2,10 @@
 
 import contextlib
 import socket
-import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,8 +20,6 @@ from raygge.driver.run_results import (
     Completed,
     Failed,
     Progress,
-    Released,
-    RunResult,
     Started,
     StorageFailed,
     WorkerUnfit,
@@ -42,12 +39,9 @@ from raygge.training import first_stage
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
 from raygge.training.inference_search import choose_inference
-from raygge.training.lock_step import fit_together
-from raygge.training.loop import Training, fit, resumable, threads_for
+from raygge.training.loop import fit, threads_for
 
 SHARE_STORAGE = "give --storage a folder that every node mounts, or a bucket"
-Results = dict[str, RunResult]
-"""What a worker sends at one time, by the key of each run."""
 
 
 @dataclass(frozen=True)
@@ -121,54 +115,6 @@ def execute(
             job.predictions.write(content := predictions_file(dataset, found))
             found.summary["predictions"] = checksum(content)
         return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)
-
-
-def execute_together(jobs: Sequence[Job], node: str, send: Callable[[Results], None]) -> None:
-    """Train trials in lock step on a CPU, and release any that must go on alone.
-
-    Whatever stops the group would recur in the trial that caused it, which reports it there.
-    Only a fault of the batching itself would not, so the log keeps the error.
-    """
-    trained: list[Job] = []
-    try:
-        with plugins.provided(jobs[0].code):
-            trained = _train_together(jobs, node, send)
-    except Exception:
-        print(f"A group in lock step broke up.\n{traceback.format_exc()}", file=sys.stderr)
-    for job in trained:
-        final: RunResult
-        try:
-            final = execute(job, node, torch.device("cpu"), lambda result: None)
-        except Exception as error:
-            final = explain(error) or crash(error)
-        send({job.run.key: final})
-    if left := {job.run.key for job in jobs} - {job.run.key for job in trained}:
-        send(dict.fromkeys(sorted(left), Released()))
-
-
-def _train_together(jobs: Sequence[Job], node: str, send: Callable[[Results], None]) -> list[Job]:
-    """Return the jobs that have had all of their epochs."""
-    if jobs[0].marker.size() is None:
-        return []
-    dataset, members = stage(jobs[0].data, node), {}
-    with contextlib.ExitStack() as stack:
-        for job in jobs:
-            directory, push = stack.enter_context(_local_folder(job.checkpoints))
-            config, run = RunConfig.from_settings(job.run.settings), job.run
-            saved = resumable(config, dataset, directory)
-            # A checkpoint may be an epoch ahead of the driver's record, or behind it.
-            if len(saved.history if saved else ()) == len(run.history) and not (
-                saved and saved.metrics
-            ):
-                members[
-                    Training(config, dataset, directory, saved, run.test, torch.device("cpu"))
-                ] = job, push
-        send({job.run.key: Started() for job, _ in members.values()})
-        for left in fit_together([*members]):
-            for own in left:
-                members[own][1]()
-            send({members[own][0].run.key: Progress([*own.history]) for own in left})
-    return [job for own, (job, _) in members.items() if len(own.history) == own.config.epochs]
 
 
 def explain(error: BaseException) -> Failed | StorageFailed | WorkerUnfit | None:

@@ -9,7 +9,7 @@ import torch
 from ray import tune
 
 from raygge.cluster.gpus import training_device
-from raygge.cluster.job import Job, crash, execute, execute_together, explain
+from raygge.cluster.job import Job, crash, execute, explain
 from raygge.cluster.resources import Launch
 from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.driver.run_results import RunResult, WorkerUnfit
@@ -29,26 +29,22 @@ def unpack(message: dict[str, Any]) -> Any:
 
 def plain_trial(config: dict[str, Any]) -> None:
     """Train on one worker, in an actor that Tune reuses. Ray Train would cost far more."""
-    jobs: list[Job]
+    job: Job
     launch: Launch
-    jobs, launch = unpack(config)
-    allocation, job = launch.allocation, jobs[0]
+    job, launch = unpack(config)
+    allocation = launch.allocation
     torch.set_num_threads(allocation.threads)
-    if len(jobs) > 1:
-        return execute_together(jobs, this_node(), lambda results: tune.report(pack(results)))
-
-    def send(result: RunResult) -> None:
-        tune.report(pack({job.run.key: result}))
-
     final: RunResult
     try:
         device = training_device(allocation.gpus)
-        final = execute(job, this_node(), device, send, allocation.gpus)
+        final = execute(
+            job, this_node(), device, lambda result: tune.report(pack(result)), allocation.gpus
+        )
     except torch.AcceleratorError:
         raise  # CUDA is unusable in this process now, so let Tune replace it
     except Exception as error:
         final = explain(error) or crash(error)
-    send(final)
+    tune.report(pack(final))
 
 
 def distributed_trial(config: dict[str, Any]) -> None:
@@ -59,7 +55,7 @@ def distributed_trial(config: dict[str, Any]) -> None:
 
     from raygge.cluster.group import GroupConfig
 
-    (job,), launch = unpack(config)
+    job, launch = unpack(config)
     allocation = launch.allocation
     # Train takes one report for each poll, and holds the loop to that pace.
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.3")
@@ -94,7 +90,7 @@ def distributed_trial(config: dict[str, Any]) -> None:
             if not told:
                 raise
             final = told[0]
-    tune.report(pack({job.run.key: final}))
+    tune.report(pack(final))
 
 
 class _WorkerError(Exception):
@@ -110,7 +106,7 @@ def _worker(config: dict[str, Any]) -> RunResult:
     torch.set_num_threads(allocation.threads)
     try:
         device = own_device(allocation.gpus)
-        return execute(job, this_node(), device, lambda result: send(pack({job.run.key: result})))
+        return execute(job, this_node(), device, lambda result: send(pack(result)))
     except Exception as error:
         # gloo reports a dead peer as a plain RuntimeError.
         lost = isinstance(error, torch.distributed.DistError | torch.AcceleratorError)

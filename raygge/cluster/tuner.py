@@ -18,11 +18,10 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from raygge.cluster import patches
-from raygge.cluster.grouping import Grouping
-from raygge.cluster.job import Job, Results, out_of_memory
+from raygge.cluster.job import Job, out_of_memory
 from raygge.cluster.resources import Launch
 from raygge.cluster.trial import distributed_trial, pack, plain_trial, unpack
-from raygge.driver.run_results import Decision, Progress, Released, RunResult, WorkerLost
+from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost
 from raygge.driver.scheduler import Scheduler
 from raygge.results.run import Run
 
@@ -31,7 +30,7 @@ _TRIALS_PER_TUNER = 250
 
 
 def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Launch) -> None:
-    """Return when the scheduler is finished. Each attempt at a run or a group is one Tune trial."""
+    """Return when the scheduler is finished. Each attempt at a run is one trial of Tune's."""
     allocation = launch.allocation
     scheduler.pace.concurrency = allocation.concurrency
     if is_plain := allocation.workers == 1:
@@ -40,9 +39,8 @@ def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Lau
         # The relay must hold no CPU that a worker needs, and must not sit on a spot node.
         resources = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
     trainable = tune.with_resources(plain_trial if is_plain else distributed_trial, resources)
-    grouping = Grouping(scheduler, allocation)
     while not scheduler.is_finished:
-        adapter = _Adapter(scheduler, grouping, job_for, launch)
+        adapter = _Adapter(scheduler, job_for, launch)
         with (
             tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as folder,
             # By default Tune asks for one trial's resources at a time, and the autoscaler with it.
@@ -72,24 +70,17 @@ def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Lau
 
 
 class _Adapter(tune.Callback):
-    """Knows which of Tune's trials is training which runs."""
+    """Knows which of Tune's trials is training which run."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        grouping: Grouping,
-        job_for: Callable[[Run], Job],
-        launch: Launch,
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Launch) -> None:
         self.error: Exception | None = None
-        self._grouping = grouping
         self._scheduler, self._job_for, self._launch = scheduler, job_for, launch
         self._left = max(_TRIALS_PER_TUNER, 20 * launch.allocation.concurrency)
-        self._keys: dict[str, set[str]] = {}
-        """The keys of each unfinished trial's runs, by the trial's id."""
-        self._awaited: dict[str, set[str]] = {}
-        """Those of them that the scheduler is not done with. A worker may be winding down."""
-        self._next: list[Run] = []
+        self._keys: dict[str, str] = {}
+        """The key of each unfinished trial's run, by the trial's id."""
+        self._ending: set[str] = set()
+        """The trials that the scheduler is done with, whose workers may still be winding down."""
+        self._next: Run | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tune pickles its searcher and scheduler, for a restore that never happens.
@@ -98,33 +89,25 @@ class _Adapter(tune.Callback):
     def suggest(self, trial_id: str) -> dict[str, bytes] | str | None:
         with self._keeping_errors():
             if self._left and len(self._keys) < self._launch.allocation.concurrency:
-                self._next = self._next or self._grouping.suggest()
-            keys = {run.key for run in self._next}
+                self._next = self._next or self._scheduler.suggest()
             # Two attempts at one run would write the same checkpoints.
-            if not keys or any(keys & others for others in self._keys.values()):
+            if (run := self._next) is None or run.key in self._keys.values():
                 is_over = not self._keys and (not self._left or self._scheduler.is_finished)
                 return Searcher.FINISHED if is_over else None
-            self._keys[trial_id], self._awaited[trial_id] = keys, set(keys)
-            jobs, self._next = [*map(self._job_for, self._next)], []
+            self._keys[trial_id], self._next = run.key, None
             self._left -= 1
-            return pack((jobs, self._launch))
+            return pack((self._job_for(run), self._launch))
 
-    def decide(self, trial_id: str, results: Results) -> str:
+    def decide(self, trial_id: str, result: RunResult) -> str:
         with self._keeping_errors():
-            awaited, must_stop = self._awaited.get(trial_id, set()), False
-            for key in (key for key in results if key in awaited):
-                if isinstance(result := results[key], Released):
-                    self._grouping.keep_alone([key])
-                if self._scheduler.on_result(key, result) is not Decision.CONTINUE:
-                    awaited.remove(key)
-                    # After its last result a trial returns by itself, and Ray Train ends in order.
-                    must_stop |= isinstance(result, Progress)
-            if not must_stop:
+            if trial_id in self._ending:
                 return FIFOScheduler.CONTINUE
+            if self._scheduler.on_result(self._keys[trial_id], result) is Decision.CONTINUE:
+                return FIFOScheduler.CONTINUE
+            self._ending.add(trial_id)
             # Tune's own PAUSE would want its own checkpoint, so a paused run's trial stops too.
-            while awaited:
-                self._scheduler.on_result(awaited.pop(), Released())
-            return FIFOScheduler.STOP
+            # After its last result a trial returns by itself, and Ray Train shuts down in order.
+            return FIFOScheduler.STOP if isinstance(result, Progress) else FIFOScheduler.CONTINUE
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         """Notice ended trials by their status. Tune tells nobody when it cannot reuse an actor."""
@@ -132,13 +115,12 @@ class _Adapter(tune.Callback):
             self._scheduler.on_step()
             active = [trial for trial in trials if trial.trial_id in self._keys]
             for trial in (trial for trial in active if trial.is_finished()):
-                del self._keys[trial.trial_id]
-                self._grouping.keep_alone(lost := self._awaited.pop(trial.trial_id))
-                for key in sorted(lost):
+                key = self._keys.pop(trial.trial_id)
+                if trial.trial_id not in self._ending:
                     self._scheduler.on_result(key, _death_of(trial))
-            hung = set(self._scheduler.fail_hung_runs())
-            for trial in (t for t in active if hung & self._awaited.get(t.trial_id, set())):
-                self._awaited[trial.trial_id].clear()
+            hung = self._scheduler.fail_hung_runs()
+            for trial in (trial for trial in active if self._keys.get(trial.trial_id) in hung):
+                self._ending.add(trial.trial_id)
                 # Tune's own stop waits for the trial's next report. Ray Train's workers end too.
                 if actor := trial.temporary_state.ray_actor:
                     ray.kill(actor)

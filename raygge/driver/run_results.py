@@ -53,11 +53,6 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
-class Released:
-    """The run has left the others with which it trained, and waits for another turn."""
-
-
-@dataclass(frozen=True)
 class WorkerUnfit:
     """A worker cannot train any run, and nor would its like, so all must stop."""
 
@@ -78,6 +73,4 @@ class StorageFailed:
         return cls(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
 
 
-RunResult = (
-    Started | Progress | Completed | Failed | Released | WorkerLost | WorkerUnfit | StorageFailed
-)
+RunResult = Started | Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed

@@ -18,7 +18,6 @@ from raygge.driver.run_results import (
     Decision,
     Failed,
     Progress,
-    Released,
     RunResult,
     Started,
     StorageFailed,
@@ -143,31 +142,14 @@ class Scheduler:
         if [name for name in self._drawing if self._budget.close_if_due(name)]:
             self._settle()
         if ready := self._ready():
-            return self.take(ready[0])
+            return self._take(ready[0])
         if not (drawing := self._drawing):
             return None
         # Searches take turns, so that an interrupted comparison has been fair so far.
         turns = {n: (self._budget.used_by(n), self._searches[n].count) for n in drawing}
-        return self.take(self._ask(min(drawing, key=turns.__getitem__)))
+        return self._take(self._ask(min(drawing, key=turns.__getitem__)))
 
-    def independent(self, search: str) -> int:
-        """Return how many of a search's trials are running, or could be at no cost to it."""
-        running = sum(
-            self._runs[key].state == "running"
-            for key in self._open
-            if self._runs[key].search == search
-        )
-        return running + len(self.waiting(search, 0)) + self._searches[search].blind_draws
-
-    def waiting(self, search: str, wanted: int) -> list[Run]:
-        """Return the trials that could start now, with blind draws until there are `wanted`."""
-        ready = [run for run in self._ready() if run.search == search]
-        while len(ready) < wanted and self._searches[search].blind_draws:
-            ready.append(replace(self._ask(search), state="queued"))
-            self._save(ready[-1])
-        return ready
-
-    def take(self, run: Run) -> Run:
+    def _take(self, run: Run) -> Run:
         """Start a run that is waiting."""
         if not run.history:
             run = replace(run, training_code=training_code())
@@ -198,8 +180,6 @@ class Scheduler:
                 run = self._completed(run, result)
             case Failed():
                 run = replace(run, state="failed", error=result.error)
-            case Released():
-                run = replace(run, state="queued")
             case WorkerLost():
                 run = self._after_lost_worker(run, result)
             case WorkerUnfit():

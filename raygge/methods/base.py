@@ -18,9 +18,6 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
 
 Optimizer = Literal["adamax", "adam", "adamw"]
-IN_SUMS_ONLY = "in sums only"
-"""Marks a setting that is no float, and yet sets no size and takes no branch. Trials that differ in
-it can still train in lock step."""
 
 
 @dataclass(frozen=True)

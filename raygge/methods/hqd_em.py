@@ -14,7 +14,7 @@ limit, and they stay, as in the code: without them "other" falls far below the b
 moves only its own network.
 """
 
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -23,7 +23,7 @@ from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
-from raygge.methods.base import IN_SUMS_ONLY, Group, Prediction, Step
+from raygge.methods.base import Group, Prediction, Step
 from raygge.methods.decomposition import DecompositionConfig, Hierarchy
 from raygge.methods.genb import GenB
 from raygge.methods.margin import MarginConfig, MarginHead
@@ -34,7 +34,7 @@ class HQDEM(GenB):
     """A generative bias model on shortened questions, which also sets angular margins."""
 
     class Config(DecompositionConfig, MarginConfig, GenB.Config):
-        hqd_margin_mode: Annotated[Literal["instance", "global", "none"], IN_SUMS_ONLY] = "instance"
+        hqd_margin_mode: Literal["instance", "global", "none"] = "instance"
         """Where the bias model's confidence enters the margin."""
         hqd_margin_weight: float = 0.5
         """How far that confidence lowers the margin. A negative weight raises it."""
@@ -125,9 +125,12 @@ class HQDEM(GenB):
     def margin(self, output: Output, bias: Tensor, batch: Batch, step: Step) -> Tensor:
         mode = self.config.hqd_margin_mode
         confidence = self.config.hqd_margin_weight * bias.sigmoid()
-        margin = self.head.margin(output.logits, batch, step, (mode == "instance") * confidence)
-        at_best = confidence.gather(1, batch.labels.argmax(1, keepdim=True))
-        return margin - (mode == "global") * at_best
+        margin = self.head.margin(
+            output.logits, batch, step, confidence if mode == "instance" else 0
+        )
+        if mode == "global":
+            return margin - confidence.gather(1, batch.labels.argmax(1, keepdim=True))
+        return margin
 
     def predict(self, inputs: Inputs) -> Prediction:
         if self.config.use_em:

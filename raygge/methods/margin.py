@@ -13,7 +13,7 @@ learnt with room to spare.
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,7 @@ from raygge.config import Spec
 from raygge.data.batch import Batch
 from raygge.data.info import DataInfo
 from raygge.methods import losses
-from raygge.methods.base import IN_SUMS_ONLY, Prediction, Step, TypeTable
+from raygge.methods.base import Prediction, Step, TypeTable
 
 
 class MarginConfig(Spec):
@@ -48,11 +48,11 @@ class MarginConfig(Spec):
     """Answers given less often than this for a question type get frequency 0."""
     margin_entropy_limit: float | None = Field(4.5, gt=0)
     """Question types whose answers have this many bits of entropy get no frequencies."""
-    beta_schedule: Annotated[Literal["step", "linear"], IN_SUMS_ONLY] = "step"
+    beta_schedule: Literal["step", "linear"] = "step"
     """How beta moves the margin from frequencies (1) to instances (0)."""
     beta_step_size: float = Field(0.1, ge=0, le=1)
     """`step`: how far beta falls at each step, from 1."""
-    beta_step_epochs: Annotated[int, IN_SUMS_ONLY] = Field(15, ge=1)
+    beta_step_epochs: int = Field(15, ge=1)
     """`step`: epochs between steps."""
     beta_start: float = Field(1, ge=0, le=1)
     """`linear`: beta in the first epoch."""
@@ -79,11 +79,10 @@ def frequency_table(votes: Tensor, min_count: int, entropy_limit: float | None) 
 
 
 def anneal(config: MarginConfig, epoch: int, epochs: int) -> float:
-    """Return beta at `epoch`. This has no branch, on which trials in lock step could disagree."""
-    left = 1 - config.beta_step_size * (epoch // config.beta_step_epochs)
-    stepped = (left + abs(left)) / 2  # max(0, left)
-    linear = config.beta_start + (config.beta_end - config.beta_start) * epoch / max(epochs - 1, 1)
-    return (config.beta_schedule == "step") * stepped + (config.beta_schedule == "linear") * linear
+    """Return beta at `epoch`."""
+    if config.beta_schedule == "step":
+        return max(0, 1 - config.beta_step_size * (epoch // config.beta_step_epochs))
+    return config.beta_start + (config.beta_end - config.beta_start) * epoch / max(epochs - 1, 1)
 
 
 def add_margin(cosine: Tensor, margin: Tensor) -> Tensor:

@@ -121,7 +121,7 @@ class Space:
                 for path, found in self.ranges.items()
             },
             "inference": self._inference,
-            "search": self.search.model_dump(exclude={"trials", "lock_step"}),
+            "search": self.search.model_dump(exclude={"trials"}),
         }
 
     def _fitted(self, wanted: Callable[[Params, str], Any]) -> tuple[Params, list[str]]:

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 from raygge.config import Settings, Spec, flatten, validate
 from raygge.errors import InputError, unknown
 from raygge.files import check_format
+from raygge.migrations.space import without_lock_step
 from raygge.search.other_sweepers import refuse_other_sweepers
 from raygge.search.ranges import Range
 from raygge.training.presets import PRESETS
@@ -27,8 +28,6 @@ class SearchConfig(Spec):
     """How weak trials are stopped early. `asha` pauses them, and resumes the best."""
     grace_epochs: int = Field(1, ge=1)
     """Epochs that every trial trains before it can be pruned."""
-    lock_step: bool = True
-    """Let small trials train as one batched model, where that is faster."""
 
     @property
     def learns(self) -> bool:
@@ -90,7 +89,7 @@ def parse_space(content: dict[str, Any], presets: Sequence[str], generated: bool
         base |= flatten(layer.base)
         params |= lower_keys(layer.params)
         inference |= flatten(layer.inference)
-        search |= lower_keys(layer.search)
+        search |= without_lock_step(lower_keys(layer.search))
     ranges = {path: _range(path, value) for path, value in params.items() if value is not None}
     grid = {path: _values(path, value) for path, value in inference.items() if value is not None}
     return Sections(base, ranges, grid, validate(SearchConfig, search, "search"), enqueue)

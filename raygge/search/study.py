@@ -76,13 +76,6 @@ class Search:
         return max(self._wanted - self.count, len(self._unsaved)) if self.has_more else 0
 
     @property
-    def blind_draws(self) -> int:
-        """How many of those will be drawn without a look at any result."""
-        search = self._space.search
-        most = search.startup_trials - self.count if search.learns else self._wanted
-        return max(0, min(self.draws_left, most))
-
-    @property
     def untried(self) -> int:
         """How many of the space's enqueued settings no trial has."""
         return self._sampler.untried()

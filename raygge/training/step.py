@@ -120,9 +120,7 @@ class Stepper:
         self._flush()
         windows = math.ceil(batches / accumulate)
         done = (self.epoch + window / windows) / self.epochs
-        self._set_rates(self._train.rate_factor(done, 1 / windows / self.epochs))
-
-    def _set_rates(self, factor: float) -> None:
+        factor = self._train.rate_factor(done, 1 / windows / self.epochs)
         for optimizer in self._current.values():
             optimizer.set_rates(factor)
 
@@ -236,13 +234,13 @@ class Stepper:
         """Each logged value's mean over the epoch's questions. Only now does it leave the GPU."""
         self._flush()
         self._stop_if_diverged()
-        means = self.means()
+        means = self._means()
         for name, mean in means.items():
             if not mean.isfinite():
                 raise self._diverged(name.removeprefix("train/"))
         return {name: float(mean) for name, mean in means.items()}
 
-    def means(self) -> dict[str, Tensor]:
+    def _means(self) -> dict[str, Tensor]:
         means = {}
         for name, entries in self._logged.items():
             values = torch.stack(

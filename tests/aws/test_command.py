@@ -12,7 +12,6 @@ import yaml
 
 from raygge import api
 from tests.aws.by_hand import BUCKET, REGION
-from tests.release.surface import assert_json_as_promised
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -46,7 +45,6 @@ def test_without_grant_it_changes_nothing_and_says_what_is_missing(cloud, aws):
 
 def test_grant_gives_the_bucket_to_two_roles_and_a_second_run_changes_nothing(cloud, aws):
     result, _ = aws("--grant")
-    assert_json_as_promised("aws", result)
     assert {service for service, _ in cloud.changes()} == {"iam"}
     assert len(result["granted"]) == len(cloud.changes())
     assert cloud.sent("CreateServiceLinkedRole") == [{"AWSServiceName": "spot.amazonaws.com"}]

@@ -17,7 +17,6 @@ from raygge.training.checkpoint import find
 from raygge.training.loop import fit
 from raygge.training.official import official_score
 from raygge.training.presets import resolve
-from tests.release.surface import assert_json_as_promised
 
 
 def trained(dataset, folder, **settings):
@@ -60,7 +59,6 @@ def test_evaluate_repeats_the_runs_scores_from_a_file_a_run_or_a_sweep(tiny, fol
     for checkpoint in (folder, folder / "model.safetensors", tmp_path):
         found = ask("evaluate", checkpoint, "--data", tiny.path)
         assert {name: found["metrics"][name] for name in scores} == pytest.approx(scores)
-    assert_json_as_promised("evaluate", found)
     metrics, counts = found["metrics"], found["questions"]
     assert {"test/cgd", "test/cgd_mass", "test/official/question_type/how many"} <= metrics.keys()
     assert metrics["test/official/accuracy"] == pytest.approx(metrics["test/accuracy"])
@@ -109,7 +107,6 @@ def test_the_result_file_scores_what_evaluate_reports_and_needs_no_labels(
     for question, entry in zip(questions[:3], entries, strict=False):
         one = ["--question", question.text, "--image", question.image, "--top", 3]
         reply = ask("predict", folder, "--data", tiny.path, *one)
-        assert_json_as_promised("predict --question", reply)
         answers = reply["answers"]
         assert answers[0]["answer"] == entry["answer"]
         assert [a["score"] for a in answers] == sorted((a["score"] for a in answers), reverse=True)

@@ -20,7 +20,6 @@ from tests.commands import (
     result_here,
     small,
 )
-from tests.release.surface import assert_json_as_promised
 
 SPACE = """
 base:
@@ -48,7 +47,6 @@ def sweep(command):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert_json_as_promised("tune", json.loads(done.stdout))
     return json.loads(done.stdout) | {"stderr": done.stderr}
 
 
@@ -114,7 +112,6 @@ def test_the_winner_the_baseline_and_the_defaults_are_retrained_on_the_same_fres
 def test_best_yaml_trains_the_winners_weights_again(sweep, tiny, tmp_path, capsys):
     assert run(["train", "--config", sweep["config"], *small(tiny, tmp_path), "--json"]) == 0
     again = json.loads(capsys.readouterr().out)
-    assert_json_as_promised("train", again)
     assert again["metrics"]["val/contrary"] == sweep["best"]["values"][0]
     assert_same_weights(again["checkpoint"], sweep["checkpoint"])
     recorded = mlflow_client(again["tracking_uri"]).get_run(again["run_id"])

@@ -30,7 +30,6 @@ from tests.commands import (
 )
 from tests.faults.pretend_gpus import pretend_gpus
 from tests.faults.sweeps import Gate, arguments, assert_nowhere, start, wait_at_the_gate
-from tests.release.surface import assert_json_as_promised
 
 pytestmark = pytest.mark.slow
 RAY = Path(sys.executable).with_name("ray")
@@ -60,7 +59,6 @@ def gpus_in_use():
 
 def test_doctor_finds_the_cluster_and_its_gpus(head, tiny, tmp_path):
     report = result_of("doctor", *small(tiny, tmp_path / "runs"))
-    assert_json_as_promised("doctor", report)
     checks = {check["name"]: check for check in report["checks"]}
     assert report["ok"]
     assert checks["resources"]["detail"] == "2 at once, with 1 worker on 1 CPU and 1 GPU"

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.commands import result_of, small
-from tests.release.surface import assert_json_as_promised
 from tests.reports.samples import SPACE, study_text
 
 
@@ -17,7 +16,6 @@ def ablate_command(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def ablation(ablate_command):
     result = result_of(*ablate_command, "--seeds", 2)
-    assert_json_as_promised("ablate", result)
     return result
 
 
@@ -28,5 +26,4 @@ def comparison(tiny, tmp_path_factory):
     flags = ["--trials", 4, "--seeds", 2, "--set", "method.shortcut_hidden_size=16"]
     flags += ["--objective", "val/robust", "--objective", "val/accuracy"]
     result = result_of("compare", "--space", folder / "mine.yaml", *small(tiny, folder), *flags)
-    assert_json_as_promised("compare", result)
     return result

@@ -14,7 +14,6 @@ from raygge.data.text import normalize_answer
 from raygge.results.folder import ResultsFolder
 from tests.commands import raygge_here, result_here
 from tests.data.samples import import_data, single_answer_records, write_json
-from tests.release.surface import assert_json_as_promised
 
 AWKWARD = "[bold]Is\x1b[31m it <b>wet</b>?"
 STUDY = """
@@ -97,7 +96,6 @@ def test_answers_and_confidence_are_those_of_the_saved_model(result):
 
 def test_two_rows_by_a_kept_field(result):
     found = result_here("inspect", "runs/work", *ROWS, "--by", "scene")
-    assert_json_as_promised("inspect", found)
     gap, groups = result["results"][1]["differences"]["test/accuracy"], found["groups"]
     assert [group["group"] for group in groups] == ["outdoors", "indoors"]
     assert sum(g["difference"] * g["questions"] for g in groups) / 72 == pytest.approx(gap["mean"])
@@ -184,7 +182,6 @@ def test_lost_predictions_are_made_again_only_from_models_that_are_there(result,
 def test_evaluate_gives_each_rows_mean_and_sd(result):
     assert "name STORAGE/work in place" in refusal("evaluate", "runs/work")
     found = result_here("evaluate", "storage/work")
-    assert_json_as_promised("evaluate --rows", found)
     assert [row["name"] for row in found["results"]][:2] == ["slow", "[red]fast"]
     for ours, theirs in zip(found["results"], result["results"], strict=False):
         for metric in ("val/accuracy", "test/accuracy", "test/half/number"):

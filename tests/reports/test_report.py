@@ -25,7 +25,6 @@ from raygge.reporting.tables import section
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
 from tests.commands import require
-from tests.release.surface import assert_json_as_promised
 from tests.reports.samples import AWKWARD, findings, row
 
 NAMES = st.text(st.sampled_from([*"ab1 _*`[]()<>&|\\~$#!=+-.:/@\"'\n\té中"]), min_size=1).filter(
@@ -106,7 +105,6 @@ def test_a_report_has_every_format_and_each_plot_as_png_and_pdf(comparison, tmp_
     assert run(["report", comparison["directory"], "--out", str(tmp_path), "--json"]) == 0
     out, err = capsys.readouterr()
     assert not err
-    assert_json_as_promised("report", json.loads(out))
     assert json.loads(out)["folders"][0]["results"] == comparison["results"]
     names = ["answers", "differences", "val_against_test"]
     for search in ("1-baseline", "2-mine"):

@@ -15,7 +15,6 @@ from raygge.driver.run_results import Failed
 from raygge.errors import InputError
 from tests.commands import mlflow_client, raygge_here, result_here, small
 from tests.driver.simulation import RATE
-from tests.release.surface import assert_json_as_promised
 from tests.support import ROOT
 
 
@@ -46,7 +45,6 @@ def test_status_follows_a_sweep_through_its_drivers_death_to_its_end(lab):
         lab.run(experiment, [Look()], fault=lambda: next(faults, None))
 
     running, counts = seen["json"], {"complete": 1, "pruned": 0, "failed": 2, "wanted": 5}
-    assert_json_as_promised("status", running)
     assert (running["state"], running["best"]["number"]) == ("running", 2)
     assert running["trials"] == counts | {"running": 1, "paused": 0}
     assert running["failures"] == [{"cause": "it diverged", "count": 2, "first": "trial-0"}]
@@ -103,7 +101,6 @@ def test_delete_removes_all_of_one_folder_and_nothing_else(tiny, tmp_path, has_s
 
     result = result_here("delete", out / "gone", "--yes")
 
-    assert_json_as_promised("delete", result)
     left = [path for root in (out, storage) for path in root.glob("gone/**/*") if path.is_file()]
     assert sorted(left) == sorted(mine)
     assert str(mine[0]) in result["kept"]

@@ -36,14 +36,14 @@ def test_weights_and_state_are_those_of_torchs_own_class(name, device, capturabl
     torch.testing.assert_close(*states, **close)
 
 
-def test_training_alone_or_in_lock_step_does_not_import_torchs_compiler():
+def test_training_does_not_import_torchs_compiler():
     script = """
 import sys
 from raygge.testing.toy import toy_config, toy_dataset
-from raygge.training import lock_step, loop
+from raygge.training import loop
 
 config = toy_config({"method.name": "hqd_em"}, epochs=1, batch_size=100)
-assert loop.fit(config, toy_dataset()).metrics and lock_step.gain(config, toy_dataset(), 2)
+assert loop.fit(config, toy_dataset()).metrics
 print("torch._dynamo" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
