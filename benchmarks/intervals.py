@@ -12,9 +12,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from raygge.analysis import bootstrap
-from raygge.analysis.differences import estimate, with_differences
-from raygge.analysis.evidence import Evidence
-from raygge.analysis.rows import summarize
+from raygge.analysis.bootstrap import Evidence
+from raygge.analysis.statistics import estimate, summarize, with_differences
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import AnsweredSet, checksum, encode
 from raygge.results.run import Run

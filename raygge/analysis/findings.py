@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from raygge.analysis.differences import difference, widest
-from raygge.analysis.evidence import Evidence
+from raygge.analysis.bootstrap import Evidence
 from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.statistics import difference, widest
 from raygge.config import Settings
 from raygge.results.row import Difference, Row
 from raygge.results.run import Shares

@@ -5,13 +5,12 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from raygge.analysis.differences import with_differences
-from raygge.analysis.evidence import Evidence
+from raygge.analysis.bootstrap import Evidence
+from raygge.analysis.controls import PriorCurve
 from raygge.analysis.findings import Findings
-from raygge.analysis.prior_curve import PriorCurve
-from raygge.analysis.rows import summarize
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
+from raygge.analysis.statistics import summarize, with_differences
 from raygge.errors import InputError
 from raygge.results.folder import ResultsFolder
 from raygge.results.outline import PlannedRow, bare_outline

@@ -17,7 +17,7 @@ def report(
     """Write the report of these results folders, and return what `--json` prints."""
     from raygge.cli.terminal import say
     from raygge.commands import report as command
-    from raygge.reporting.choice import Choice
+    from raygge.reporting.tables import Choice
 
     given, target = as_list(directories), None if out is None else Path(out)
     choice = Choice(as_list(row), as_list(column))

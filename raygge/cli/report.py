@@ -14,7 +14,7 @@ from raygge.reporting.document import one_line
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
-    from raygge.reporting.choice import Choice
+    from raygge.reporting.tables import Choice
 
 
 def report(
@@ -37,8 +37,8 @@ def report(
             default is test/accuracy, each answer type, and val/accuracy.
     """
     from raygge.commands import report as command
-    from raygge.reporting.choice import Choice
     from raygge.reporting.files import FILE_NAMES
+    from raygge.reporting.tables import Choice
 
     choice = Choice(row, column)
     findings, files = command.report(directory, format, out, choice, say)

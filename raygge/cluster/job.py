@@ -13,7 +13,7 @@ from typing import Self
 import torch
 
 from raygge import distributed, plugins
-from raygge.analysis.answering import predictions_file
+from raygge.analysis.predictions import predictions_file
 from raygge.data.resident import keep_on_card
 from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import (

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from raygge.commands.fetch import is_storage
 from raygge.errors import InputError
-from raygge.reporting.ownership import Ownership
+from raygge.reporting.files import Ownership
 from raygge.results import layout, removal, snapshots
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_leased, is_locked, locked

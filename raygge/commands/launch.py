@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
+from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
-from raygge.analysis.verdicts import notes
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
 from raygge.commands.dry_run import estimate, runs_in_process

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings
 from raygge.analysis.reading import read_findings
-from raygge.analysis.verdicts import notes
 from raygge.commands.fetch import fetch, is_storage
 from raygge.errors import InputError, unknown
 from raygge.files import digest
-from raygge.reporting.choice import Choice
 from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.reporting.tables import Choice
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location

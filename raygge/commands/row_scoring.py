@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from raygge.analysis.reading import read_findings
-from raygge.analysis.rows import scored
+from raygge.analysis.statistics import scored
 from raygge.commands.locating import own_dataset
 from raygge.commands.scoring import score_splits, view_for
 from raygge.data.importing.reporting import Reporter

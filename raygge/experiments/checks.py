@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from raygge.analysis.validation import support
+from raygge.analysis.selection import support
 from raygge.data.splits import Metric
 from raygge.data.views import held_out
 from raygge.errors import InputError

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from raygge.analysis.findings import Findings
 from raygge.data.splits import Metric
-from raygge.reporting import conditions, terms
-from raygge.reporting.choice import Choice, full_name
-from raygge.reporting.columns import Column, mean_text, table
+from raygge.reporting import terms
 from raygge.reporting.document import Section, Table, counted
-from raygge.reporting.palette import BASELINES, method_of
-from raygge.reporting.tables import papers_columns
+from raygge.reporting.tables import Choice, Column, full_name, papers_columns, table
+from raygge.reporting.terms import BASELINES, mean_text, method_of
 from raygge.results.row import Row
 
 
@@ -69,9 +67,9 @@ def _dataset_names(folders: Sequence[Findings]) -> dict[str, str]:
     named = {f.fingerprint: f.data_name for f in reversed(folders) if f.data_name}
     uses, names = Counter(named.values()), {}
     for found in folders:
-        name = named.get(found.fingerprint) or conditions.data_name(found)
+        name = named.get(found.fingerprint) or terms.data_name(found)
         marks = ", ".join(
-            filter(None, [found.fingerprint[:8] * (uses[name] > 1), conditions.dev_share(found)])
+            filter(None, [found.fingerprint[:8] * (uses[name] > 1), terms.dev_share(found)])
         )
         names[found.data] = name + f" ({marks})" * bool(marks)
     return names
@@ -100,7 +98,7 @@ def _told_apart(name: str, entries: Sequence[_Entry]) -> list[_Line]:
     """Use the first kind of mark that leaves no two different scores in one cell."""
     marks: list[Callable[[Findings], str]] = [
         lambda found: "",
-        lambda found: ", ".join(conditions.recipe(found)),
+        lambda found: ", ".join(terms.recipe(found)),
         lambda found: found.name,
     ]
     for mark in marks:
@@ -174,14 +172,14 @@ def _folders(folders: Sequence[Findings], datasets: dict[str, str]) -> Table:
         Column("data", lambda found: datasets[found.data]),
         Column("command", lambda found: found.kind),
         Column("preset", lambda found: ", ".join(found.presets) or "-"),
-        Column("training", lambda found: conditions.epochs(found) or "-"),
+        Column("training", lambda found: terms.epochs(found) or "-"),
         Column("seeds", seeds),
     ]
     return table("folders", "Where the rows come from", columns, [folders], labels=5)
 
 
 def _notes(folders: Sequence[Findings], datasets: dict[str, str]) -> list[str]:
-    recipes = {(found.data, *conditions.recipe(found)) for found in folders}
+    recipes = {(found.data, *terms.recipe(found)) for found in folders}
     notes = {
         f"These folders used {len(datasets)} different datasets. Compare scores only within a "
         "column.": len(datasets) > 1,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raygge.analysis.findings import Findings
-from raygge.reporting import conditions
+from raygge.reporting import terms
 from raygge.reporting.document import one_line
 from raygge.results.row import Row
 
@@ -39,7 +39,7 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
         "folder": found.name,
         "fingerprint": found.fingerprint,
         "oracle": str(found.oracle).lower(),
-        "data": conditions.data_name(found),
+        "data": terms.data_name(found),
         "n": row["n"],
         "failed": len(row["failed"]),
         "unfinished": len(row["unfinished"]),

@@ -1,11 +1,16 @@
-"""What a report calls each metric, and what each metric and control means."""
+"""A report's words for its metrics, controls, data, recipes and intervals."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from raygge.analysis.findings import Findings
+from raygge.analysis.statistics import widest
 from raygge.data.splits import Metric
-from raygge.results.row import Row
+from raygge.reporting.document import counted, joined
+from raygge.results.row import Difference, MeanAndSd, Row
 
 IN_DOMAIN = "val/accuracy"
+BASELINES = ("baseline", "Baseline", "plain baseline")
 STATISTICS = [
     ("pairs", "The seeds that both a row and the reference finished."),
     ("Holm p", "The two-sided p of a difference, raised by Holm's rule for the number of rows."),
@@ -102,3 +107,75 @@ def _meaning(metric: Metric) -> str:
     kind = "yes/no" if metric.name == "yes_no" else metric.name
     otherwise = f'Accuracy on the {metric.split} questions whose answer type is "{kind}".'
     return _SIGNALS.get(str(metric), otherwise)
+
+
+def data_name(found: Findings) -> str:
+    """Return what the user calls the dataset, or its fingerprint if the folder does not say."""
+    return found.data_name or f"dataset {found.fingerprint}"
+
+
+def dev_share(found: Findings) -> str:
+    """Return the share of the test images that became dev, or nothing."""
+    return f"{100 * found.dev_from_test:g}% of test as dev" if found.dev_from_test else ""
+
+
+def epochs(found: Findings) -> str:
+    """Return the rows' `train.epochs`, or the leading trials' if there is no row yet."""
+    runs = [found.settings.get(row["name"], {}) for row in found.results]
+    runs = runs or [search.winner.settings for search in found.searches if search.winner]
+    if not (counts := sorted({run["train.epochs"] for run in runs if "train.epochs" in run})):
+        return ""
+    return f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], "epoch")
+
+
+def recipe(found: Findings) -> list[str]:
+    """Return whichever are known of the presets and the epochs."""
+    presets = f"preset{'s' * (len(found.presets) > 1)} {joined(found.presets)}"
+    return [text for text in (presets * bool(found.presets), epochs(found)) if text]
+
+
+class Interval(NamedTuple):
+    ends: Sequence[float] | None
+    p_holm: float | None
+    has_questions: bool
+    """Whether it covers the choice of test images as well as that of seeds."""
+
+    @property
+    def covers(self) -> str:
+        return "seeds and test images" if self.has_questions else "seeds only"
+
+
+def shown_interval(difference: Difference) -> Interval:
+    """Return the interval over seeds and test images if there is one, and else that over seeds."""
+    found = widest(difference)
+    return Interval(found["interval"], found["p_holm"], has_questions=found is not difference)
+
+
+def coverage(intervals: Sequence[Interval]) -> str:
+    """Return the sentence that says what these intervals cover."""
+    kinds = {interval.has_questions for interval in intervals if interval.ends}
+    if len(kinds) == 2:
+        return "Some intervals cover seeds and test images, and those so marked cover seeds only."
+    if True in kinds:
+        return "The intervals cover both seeds and test images, by a paired bootstrap."
+    if kinds:
+        return "The intervals are t intervals over seeds only, and do not cover the test questions."
+    return "There is no interval without a spread over seeds."
+
+
+def is_marked(interval: Interval, among: Sequence[Interval]) -> bool:
+    """Return whether `interval` covers less than some of its neighbours, and so must say so."""
+    return bool(interval.ends) and interval.has_questions < any(i.has_questions for i in among)
+
+
+def method_of(name: str) -> str:
+    """Return a row's name without the word that a sweep adds to its method's."""
+    while name.endswith((" (tuned)", " (defaults)")):
+        name = name.rpartition(" (")[0]
+    return name
+
+
+def mean_text(found: MeanAndSd | None) -> str:
+    if not found:
+        return "-"
+    return f"{found['mean']:z.2f}" + ("" if found["sd"] is None else f" ± {found['sd']:.2f}")

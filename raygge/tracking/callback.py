@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from raygge import plugins
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import summarize
 from raygge.analysis.selection import selection_rule
+from raygge.analysis.statistics import summarize
 from raygge.config import CLASS_PATHS, flatten
 from raygge.driver.callback import Callback
 from raygge.errors import InputError

@@ -2,9 +2,8 @@
 
 import json
 
-from raygge.analysis.differences import with_differences
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import summarize
+from raygge.analysis.statistics import summarize, with_differences
 from raygge.results.run import Run
 
 AWKWARD = r'=1+1 <b>50% & $x_1$</b> | \input{a} *"β"* [é] 中文'

@@ -6,10 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.controls import blind_controls, rarest
-from raygge.analysis.prior_curve import PriorCurve
-from raygge.analysis.rows import summarize
-from raygge.analysis.validation import support
+from raygge.analysis.controls import PriorCurve, blind_controls, rarest
+from raygge.analysis.selection import support
+from raygge.analysis.statistics import summarize
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo

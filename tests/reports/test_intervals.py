@@ -7,11 +7,10 @@ import pytest
 
 from benchmarks.intervals import coverage
 from raygge.analysis import bootstrap
-from raygge.analysis.differences import estimate, with_differences
-from raygge.analysis.evidence import Evidence
+from raygge.analysis.bootstrap import Evidence
+from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings
-from raygge.analysis.rows import scored, summarize
-from raygge.analysis.verdicts import notes
+from raygge.analysis.statistics import estimate, scored, summarize, with_differences
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import AnsweredSet, checksum, encode
 from raygge.results.run import Run

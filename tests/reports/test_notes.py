@@ -3,9 +3,9 @@
 import optuna
 import pytest
 
+from raygge.analysis.caveats import notes
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
-from raygge.analysis.verdicts import notes
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row

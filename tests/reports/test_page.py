@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 from raygge.reporting import html
-from raygge.reporting.choice import EVERYTHING
 from raygge.reporting.document import Plot, Section
 from raygge.reporting.overview import overview
-from raygge.reporting.tables import section
+from raygge.reporting.tables import EVERYTHING, section
 from tests.commands import require
 from tests.reports.samples import findings, row
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from raygge import api
+from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
-from raygge.analysis.verdicts import notes
 from raygge.cluster.job import execute
 from raygge.data.text import normalize_answer
 from raygge.results.folder import ResultsFolder

@@ -17,10 +17,10 @@ from markdown_it import MarkdownIt
 from raygge import api
 from raygge.analysis.reading import read_findings
 from raygge.cli import run
-from raygge.reporting import html, latex, markdown, plots, row_plots, spreadsheet
+from raygge.reporting import html, latex, markdown, plots, spreadsheet
 from raygge.reporting.document import one_line
 from raygge.reporting.files import write_report
-from raygge.reporting.palette import Palette
+from raygge.reporting.plots import Palette
 from raygge.reporting.tables import section
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
@@ -83,7 +83,7 @@ def test_names_and_answers_stay_text_in_plots():
         predicted_answers={name: shares},
     )
     assert len(plots.draw(found, Palette([found]), "", pytest.fail, pdf=True)) == 3
-    legend = row_plots.validation_against_test(found, Palette([found])).figure.legends[0]
+    legend = plots.validation_against_test(found, Palette([found])).figure.legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["base", name]
 
 

@@ -8,14 +8,13 @@ import optuna
 import pytest
 from matplotlib.colors import to_hex
 
-from raygge.analysis.rows import scored
 from raygge.analysis.searches import SearchOutcome
-from raygge.reporting import row_plots, spreadsheet
-from raygge.reporting.choice import EVERYTHING, Choice
-from raygge.reporting.finding import finding
+from raygge.analysis.statistics import scored
+from raygge.reporting import plots, spreadsheet
 from raygge.reporting.overview import overview
-from raygge.reporting.palette import Palette
-from raygge.reporting.tables import section
+from raygge.reporting.plots import Palette
+from raygge.reporting.summary import finding
+from raygge.reporting.tables import EVERYTHING, Choice, section
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row
@@ -152,7 +151,7 @@ def test_an_interval_that_covers_the_questions_is_preferred_and_named(with_all):
     b, c = lines(part.tables[1])
     assert b[3:] == ["[-1.00, +13.00]", "0.200"]
     assert c[3].endswith("(seeds only)") != with_all
-    drawing = row_plots.differences(found, Palette([found]))
+    drawing = plots.differences(found, Palette([found]))
     assert [-1.0, 13.0] in [list(line.get_xdata()) for line in drawing.figure.axes[0].lines]
     assert all("test images" in text for text in (part.tables[1].caption, drawing.caption))
     record = list(csv.DictReader(io.StringIO(spreadsheet.render([found]))))[1]
@@ -170,7 +169,7 @@ def test_a_method_has_one_colour_in_every_plot_and_folder():
     palette = Palette([first, second])
     seen = {("gge", palette.of_search("search", first).colour.lower())}
     for found in (first, second):
-        for plot in (row_plots.validation_against_test, row_plots.answers):
+        for plot in (plots.validation_against_test, plots.answers):
             legend = plot(found, palette).figure.legends[0]
             for text, mark in zip(legend.get_texts(), legend.legend_handles, strict=True):
                 colour = mark.get_color() if hasattr(mark, "get_color") else mark.get_edgecolor()

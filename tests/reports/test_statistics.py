@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.differences import holm
-from raygge.analysis.rows import scored
-from raygge.analysis.verdicts import notes
+from raygge.analysis.caveats import notes
+from raygge.analysis.statistics import holm, scored
 from raygge.reporting.tables import section
 from tests.reports.samples import findings, row
 

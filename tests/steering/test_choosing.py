@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
-from raygge.analysis.verdicts import notes
 from raygge.driver.run_results import Failed
 from raygge.errors import InputError, RunError
 from raygge.results.ranking import Requirement

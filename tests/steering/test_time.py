@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
-from raygge.analysis.verdicts import notes
 from raygge.driver.callback import Callback
 from raygge.driver.run_results import Progress, Started
 from raygge.errors import InputError

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from raygge.analysis.differences import widest
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.statistics import widest
 from raygge.errors import some
 from raygge.results.row import MeanAndSd
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
+from raygge.analysis.caveats import beats_curve
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.verdicts import beats_curve
 from raygge.config import Settings
 from raygge.errors import some
-from raygge.reporting import conditions, intervals
-from raygge.reporting.columns import mean_text
+from raygge.reporting import terms
 from raygge.reporting.document import counted, joined, setting
-from raygge.reporting.terms import in_words
+from raygge.reporting.terms import in_words, mean_text
 from raygge.results.failures import causes
 from raygge.results.row import Row
 
@@ -51,8 +50,8 @@ def _standing(found: Findings) -> Iterator[str]:
 
 
 def _headline(found: Findings, winner: Row | None) -> str:
-    share, recipe = conditions.dev_share(found), conditions.recipe(found)
-    start = f"On {conditions.data_name(found)}{f' ({share})' * bool(share)}"
+    share, recipe = terms.dev_share(found), terms.recipe(found)
+    start = f"On {terms.data_name(found)}{f' ({share})' * bool(share)}"
     start += f", with {joined(recipe)}" * bool(recipe)
     if not winner:
         if unmet := next((search.unmet for search in found.searches if search.unmet), None):
@@ -76,7 +75,7 @@ def _headline(found: Findings, winner: Row | None) -> str:
 def _against_reference(found: Findings, winner: Row) -> str:
     if not (difference := winner.get("differences", {}).get(found.headline)):
         return ""
-    mean, interval = difference["mean"], intervals.shown(difference)
+    mean, interval = difference["mean"], terms.shown_interval(difference)
     side = f"{abs(mean):.2f} points {'below' if mean < 0 else 'above'}" if mean else "level with"
     start = f'"{winner["name"]}" is {side} the reference, "{found.reference}"'
     if not interval.ends:
