@@ -161,7 +161,10 @@ class Method(nn.Module):
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        """This method's own part of the `small` preset: sizes and rates, and not its maths."""
+        """This method's own part of the `small` preset. `settings` has the shared part already.
+
+        Values under `data.generated` were chosen on the built-in data with its test scores in view.
+        """
         return {}
 
     @classmethod

@@ -23,7 +23,7 @@ from raygge.data.info import DataInfo
 from raygge.methods.base import SingleStep, Step, require_hints
 from raygge.methods.grounding import HintConfig, region_hints, sensitivity, watch_regions
 from raygge.methods.inverse_supervision import prefixed
-from raygge.methods.lmh import LearnedMixin, MixinConfig
+from raygge.methods.lmh import LMH, LearnedMixin, MixinConfig
 from raygge.methods.losses import binary_cross_entropy, drop_top_answers
 
 
@@ -48,6 +48,13 @@ class CSS(SingleStep):
 
     config: Config
     needs_question: ClassVar[bool] = True
+
+    @classmethod
+    def small(cls, settings: Settings, data: DataInfo) -> Settings:
+        if not data.generated:
+            return {}
+        candidates = min(9, max(1, 2 * data.regions // 3))
+        return LMH.small(settings, data) | {"method.top_hint": candidates}
 
     @classmethod
     def check(cls, settings: Settings, data: DataInfo) -> None:

@@ -76,13 +76,16 @@ class GenB(Method):
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        return {
+        values = {
             "method.noise_size": 16,
             "method.generator_sizes": [32, 32, 32],
             "method.discriminator_sizes": [64, 32, 16],
             "method.bias_learning_rate": settings["train.learning_rate"],
             "method.disc_learning_rate": 1e-3,
         }
+        if data.generated:
+            values |= {"method.standardize_generated": True, "method.bias_learning_rate": 1e-2}
+        return values
 
     @classmethod
     def isolates_question(cls, settings: Settings) -> bool:

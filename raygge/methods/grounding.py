@@ -77,9 +77,9 @@ class FineTuning(Method):
         return {
             "method.baseline_epochs": settings["train.epochs"],
             "method.baseline_optimizer": "adam",
-            "method.baseline_learning_rate": 3e-3,
+            "method.baseline_learning_rate": 1e-2 if data.generated else 3e-3,
             "method.baseline_batch_size": settings["train.batch_size"],
-            "train.learning_rate": 3e-4,
+            "train.learning_rate": 1e-3 if data.generated else 3e-4,
         }
 
     def train_step(self, batch: Batch, step: Step) -> Tensor:

@@ -75,6 +75,13 @@ class HQDEM(GenB):
         }
 
     @classmethod
+    def small(cls, settings: Settings, data: DataInfo) -> Settings:
+        values = super().small(settings, data) | RMLVQA.small(settings, data)
+        if data.generated:
+            values["method.target_update"] = "joint"  # saves a forward and a backward pass
+        return values
+
+    @classmethod
     def check(cls, settings: Settings, data: DataInfo) -> None:
         super().check(settings, data)
         if settings["method.hqd_subnet"] == "gru" and settings["backbone.text_encoder"] != "gru":

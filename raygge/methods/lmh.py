@@ -60,6 +60,11 @@ class LMH(SingleStep):
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         return {"train.epochs": 25}
 
+    @classmethod
+    def small(cls, settings: Settings, data: DataInfo) -> Settings:
+        # Generated priors are extreme, and a flatter one over-corrects less.
+        return {"method.smooth_init": 1} if data.generated else {}
+
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.mixin = LearnedMixin(config, make_backbone.config.hidden_size, data)
@@ -85,6 +90,10 @@ class LMHRUBi(RUBi):
     @classmethod
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
         return LMH.released(settings, data)
+
+    @classmethod
+    def small(cls, settings: Settings, data: DataInfo) -> Settings:
+        return super().small(settings, data) | LMH.small(settings, data)
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

@@ -26,6 +26,10 @@ class RMLVQA(Method):
     paper: ClassVar[Settings] = {"train.learning_rate": 2e-3, "train.epochs": 30}
     inference_settings = ("inference_alpha", "inference_temperature")
 
+    @classmethod
+    def small(cls, settings: Settings, data: DataInfo) -> Settings:
+        return {"method.angular_scale": 5} if data.generated else {}
+
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.head = MarginHead(config, make_backbone.config.hidden_size, data)

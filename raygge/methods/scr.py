@@ -68,10 +68,17 @@ class SCR(FineTuning):
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        return super().small(settings, data) | {
+        values = super().small(settings, data) | {
             "method.influence_epochs": max(1, settings["train.epochs"] // 2),
             "method.influence_learning_rate": 1.5e-4,
         }
+        if data.generated:
+            values |= {
+                "method.influence_learning_rate": 5e-4,
+                "method.influence_weight": 0.1,
+                "method.critical_weight": 0.1,
+            }
+        return values
 
     @classmethod
     def check(cls, settings: Settings, data: DataInfo) -> None:

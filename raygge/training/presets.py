@@ -4,22 +4,33 @@ the method's defaults (`paper`) < presets in the order given < the user's settin
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from raygge.backbones import backbone_class
-from raygge.config import AnyCase, Settings, anchor_classes, merged, setting_paths, settings_of
+from raygge.config import (
+    AnyCase,
+    Settings,
+    anchor_classes,
+    is_among,
+    merged,
+    setting_paths,
+    settings_of,
+)
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, SettingError, unknown
-from raygge.methods import METHODS, method_class
+from raygge.methods import METHODS, Method, method_class
 from raygge.pinned import pin
 from raygge.training import checkpoint
 from raygge.training.config import RunConfig, TrainConfig
-from raygge.training.generated import generated_method, generated_sizes
 
 PRESETS = ("paper", "released", "small")
+_MANY_QUESTIONS = 20_000
+
+Layer = Callable[[Settings, DataInfo], Settings]
+"""One part of a preset. It reads the layers before it, with the user's settings on top."""
 
 
 def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
@@ -61,53 +72,73 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
     settings = anchor_classes(settings)
     method = method_class(settings["method.name"])
     paper = merged({"method.name": settings["method.name"], "backbone.name": "updn"}, method.paper)
+    layers = _layers(presets, method)
 
-    def layer(current: Settings) -> Settings:
-        current = AnyCase(current)
-        backbone = backbone_class(current["backbone.name"])
-        parts: list[Settings] = []
-        for name in presets:
-            if name == "paper":
-                parts = []
-            elif name == "released":
-                parts += [backbone.released, method.released(current, data)]
-            elif data.generated:
-                parts += [_small(current, data), generated_sizes(current, data), backbone.small]
-                parts += [method.small(current, data), generated_method(current, data)]
-            else:
-                parts += [_small(current, data), backbone.small, method.small(current, data)]
-        return merged(*parts)
+    def values(start: Settings) -> Settings:
+        found: Settings = {}
+        seen = AnyCase(start)
+        for layer in layers:
+            own = merged(layer(seen, data))
+            found = merged(found, own)
+            seen.update({path: own[path] for path in own if not is_among(path, settings)})
+        return found
 
-    # A preset may depend on the run's other settings: on the backbone, which a preset may choose,
-    # and on the batch size, which another preset may set. So the backbone is settled first, and
-    # then three passes let each preset see the others' values.
-    defaults: Settings = dict.fromkeys(setting_paths(method.Config, "method"))
-    defaults |= settings_of(method.Config.model_construct(name=settings["method.name"]), "method")
-    defaults |= settings_of(TrainConfig(), "train") | paper
-    backbone = {"backbone.name": (paper | layer(defaults) | settings)["backbone.name"]}
-    config = RunConfig.from_settings(merged(paper, settings, backbone))
-    for _ in range(3):
-        config = RunConfig.from_settings(
-            merged(paper, layer(config.settings()), settings, backbone)
-        )
-    return config
+    # A preset may choose the backbone, which decides what other settings exist.
+    if "backbone.name" not in settings:
+        chosen = paper | values(_defaults(method, paper))
+        settings["backbone.name"] = chosen["backbone.name"]
+    # Layers compute with the user's values, so those are read into their types first.
+    plain = RunConfig.from_settings(merged(paper, settings))
+    if not layers:
+        return plain
+    return RunConfig.from_settings(merged(paper, values(plain.settings()), settings))
 
 
-def _small(settings: Settings, data: DataInfo) -> Settings:
-    """Return sizes and an optimiser that learn real data in 600 steps on one CPU core."""
-    vectors = data.embeddings if settings.get("backbone.pretrained_embeddings", True) else None
-    # A step costs about the same either way. Many questions are seen too seldom to be overfitted.
-    many = data.train_size >= 20_000
-    batch_size, width, rate, dropout = (256, 64, 1e-2, 0) if many else (64, 128, 2e-3, 0.1)
-    steps = math.ceil(data.train_size / settings["train.batch_size"])
-    return {
+def _layers(presets: Sequence[str], method: type[Method]) -> list[Layer]:
+    parts: dict[str, list[Layer]] = {
+        "released": [_backbone_released, method.released],
+        "small": [_small_sizes, _small_length, _backbone_small, method.small],
+    }
+    layers: list[Layer] = []
+    for name in presets:
+        layers = [] if name == "paper" else layers + parts[name]
+    return layers
+
+
+def _defaults(method: type[Method], paper: Settings) -> Settings:
+    """Return a method's settings without a backbone's. A required one is None."""
+    own = method.Config.model_construct(name=paper["method.name"])
+    paths = dict.fromkeys(setting_paths(method.Config, "method"))
+    return paths | settings_of(own, "method") | settings_of(TrainConfig(), "train") | paper
+
+
+def _backbone_released(settings: Settings, data: DataInfo) -> Settings:
+    return backbone_class(settings["backbone.name"]).released
+
+
+def _backbone_small(settings: Settings, data: DataInfo) -> Settings:
+    return backbone_class(settings["backbone.name"]).small
+
+
+def _small_sizes(settings: Settings, data: DataInfo) -> Settings:
+    """Return sizes and an optimiser that learn in a few hundred steps on one CPU core."""
+    if data.generated:
+        batch_size, rate = (128, 1e-2) if data.num_answers <= 100 else (64, 3e-3)
+        width, embedding_size, dropout = 48, 24, 0.1
+    elif data.train_size >= _MANY_QUESTIONS:
+        # Each question is seen too seldom to be overfitted.
+        batch_size, rate, width, embedding_size, dropout = 256, 1e-2, 64, 32, 0
+    else:
+        batch_size, rate, width, embedding_size, dropout = 64, 2e-3, 128, 32, 0.1
+    if data.embeddings is not None and settings.get("backbone.pretrained_embeddings", True):
+        embedding_size = data.embeddings.shape[1]
+    values = {
         "train.optimizer": "adam",
         "train.learning_rate": rate,
         "train.lr_schedule": "linear",
         "train.batch_size": min(batch_size, max(8, data.train_size // 16)),
-        "train.epochs": max(2, math.ceil(600 / steps)),
         "backbone.hidden_size": width,
-        "backbone.embedding_size": 32 if vectors is None else vectors.shape[1],
+        "backbone.embedding_size": embedding_size,
         "backbone.attention_dropout": dropout,
         "backbone.classifier_dropout": dropout,
         "backbone.initialization": "kaiming",
@@ -115,3 +146,13 @@ def _small(settings: Settings, data: DataInfo) -> Settings:
         # Every answer starts at about its even share of the probability.
         "backbone.output_bias": -round(math.log(data.num_answers), 1),
     }
+    if data.generated:
+        # Of a few dozen answers, the top five are all that the question's type allows.
+        values["method.inverse_top_n"] = 1 if data.num_answers < 100 else 5
+    return values
+
+
+def _small_length(settings: Settings, data: DataInfo) -> Settings:
+    steps = 300 if data.generated and data.num_answers <= 100 else 600
+    steps_per_epoch = math.ceil(data.train_size / settings["train.batch_size"])
+    return {"train.epochs": max(2, math.ceil(steps / steps_per_epoch))}
