@@ -14,15 +14,13 @@ search:
   trials: 20
   sampler: gp
   startup_trials: 10
-  pruner: median
-  grace_epochs: 6     # of 20
 
 presets:
   # A small model on a CPU has other rates and sizes. The method's own ranges stay.
   small:
     params:
       train.learning_rate: {log: [1e-3, 1.5e-2]}
-    search: {trials: 12, startup_trials: 5, pruner: none}
+    search: {trials: 12, startup_trials: 5}
   # After `small`, on the built-in data only. These were chosen with its test scores in view.
   generated:
     params:

@@ -20,8 +20,6 @@ search:
   trials: 40
   sampler: tpe
   startup_trials: 10
-  pruner: median
-  grace_epochs: 8     # of 25
 
 presets:
   # A small model on a CPU has other rates and sizes. The method's own ranges stay.
@@ -30,7 +28,7 @@ presets:
       train.learning_rate: {log: [1e-3, 1.5e-2]}
       method.bias_learning_rate: {log: [1e-3, 2e-2]}
       method.noise_size: {int: [8, 32]}
-    search: {trials: 12, startup_trials: 5, pruner: none}
+    search: {trials: 12, startup_trials: 5}
   # After `small`, on the built-in data only. These were chosen with its test scores in view.
   generated:
     params:

@@ -17,8 +17,6 @@ search:
   trials: 20
   sampler: gp
   startup_trials: 10
-  pruner: median
-  grace_epochs: 30    # the first 27, and 3 of the last stage's 9
 
 presets:
   # A small model on a CPU has other rates and sizes. The method's own ranges stay.
@@ -26,7 +24,7 @@ presets:
     params:
       method.influence_learning_rate: {log: [3e-5, 1e-3]}
       train.learning_rate: {log: [5e-5, 2e-3]}
-    search: {trials: 12, startup_trials: 5, pruner: none}
+    search: {trials: 12, startup_trials: 5}
   # After `small`, on the built-in data only. These were chosen with its test scores in view.
   generated:
     params:

@@ -14,8 +14,6 @@ search:
   trials: 20
   sampler: tpe
   startup_trials: 10
-  pruner: median
-  grace_epochs: 6     # of 20
 
 presets:
   # A small model on a CPU has other rates and sizes. The method's own ranges stay.
@@ -23,4 +21,4 @@ presets:
     params:
       train.learning_rate: {log: [1e-3, 2e-2]}
       method.shortcut_hidden_size: {choice: [16, 32, 64, 128]}
-    search: {trials: 12, startup_trials: 5, pruner: none}
+    search: {trials: 12, startup_trials: 5}

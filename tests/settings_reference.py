@@ -36,11 +36,11 @@ Each layer overrides those before it:
 
 | preset | what it sets |
 |---|---|
-| `paper` | The paper's values, or its code's where it is silent. The default on imported data. |
+| `paper` | The paper's values, or its code's where it is silent or its own form fails. |
 | `released` | [What the authors' code does](methods.md#paper-and-released), at the paper's sizes. |
-| `small` | [A model that a CPU trains](methods.md#small). The default on the built-in data. |
+| `small` | [A model that a CPU trains](methods.md#small). |
 
-On real data, `small` changes only sizes and optimisers. Its other values are for the built-in data.
+The default is `paper` from 20,000 training questions, and `small` on fewer or on the built-in data.
 
 In the tables, an empty preset cell means the `paper` value. A method's table also lists the shared
 settings for which it has other values. Presets are shown as they apply to the built-in data, with

@@ -16,8 +16,8 @@ from benchmarks.search.pool import Record
 from raygge.data.dataset import Dataset
 from raygge.files import digest
 from raygge.results.run import Epoch
-from raygge.search.objectives import BLIND_OBJECTIVE
 from raygge.search.space import Params, Space
+from raygge.training.config import BLIND_OBJECTIVE
 
 FRESH_SEEDS = (101, 102, 103)
 

@@ -9,7 +9,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.results.ranking import REPEATS, Rule
 from raygge.results.run import sign
-from raygge.search.objectives import BLIND_OBJECTIVE
+from raygge.training.config import BLIND_OBJECTIVE, val_holds_out_groups
 from raygge.training.metrics import USABLE_GROUP, commonest_answers, group_sizes, tail_questions
 
 _SOURCES = {
@@ -93,8 +93,8 @@ def _contrary_support(dataset: Dataset) -> list[str]:
         f"In {len(others):,} of the {answerable:,} validation questions that a model can answer, "
         "an answer other than the type's commonest earns credit. val/contrary rests on those."
     ]
-    if dataset.source.get("val_by") == "groups" and not dataset.source.get("val"):
-        return [*lines, "Val holds out whole groups here, so `--objective val/accuracy` suits it."]
+    if val_holds_out_groups(dataset):
+        return lines
     if (np.diff(val.labels.offsets) > 1).sum() < _LEAST_DISSENT * answerable:
         cause = "its questions have one answer each, with train's priors"
     elif len(others) < max(USABLE_GROUP, _LEAST_DISSENT * answerable):

@@ -31,8 +31,8 @@ def compare(
         space: A name from `raygge list`, or a YAML file; repeatable. The baseline's is added.
         trials: How many trials each space gets. The default is the fewest that any asks for.
         seeds: Fresh seeds for the retraining.
-        objective: The metric to optimise; repeatable. The default is dev/accuracy where there is
-            a dev split, and else val/contrary.
+        objective: The metric to optimise; repeatable. The default is dev/accuracy with a dev
+            split, val/contrary where only test is shifted, and else val/accuracy.
     """
     options = flags.options()
     from raygge.experiments.steering import Steering

@@ -29,7 +29,7 @@ class Flags:
     data: Annotated[str | None, Parameter(group=_WHAT)] = None
     """An imported dataset: a folder or an s3:// URI. The default is the built-in one."""
     preset: Annotated[tuple[str, ...], Parameter(group=_WHAT, show_default=False)] = ()
-    """paper, released or small; repeatable. The default: small on built-in data, else paper."""
+    """paper, released or small; repeatable. Default: paper from 20,000 questions, else small."""
     set: Annotated[tuple[str, ...], Parameter(group=_WHAT, show_default=False)] = ()
     """PATH=VALUE: override a setting, or pin a searched one; repeatable."""
     seed: Annotated[int | None, Parameter(group=_WHAT)] = None

@@ -35,7 +35,7 @@ def tune(
         trials: How many trials in all. The default is the space's own.
         seeds: Fresh seeds for the retraining; 0 skips it.
         objective: The metric to optimise. Two give a Pareto front. The default is dev/accuracy
-            where there is a dev split, and else val/contrary.
+            with a dev split, val/contrary where only test is shifted, and else val/accuracy.
         oracle: Allow a test/ objective. Every output then says so.
         require: A bound that the winner must keep, such as "val/accuracy>=45"; repeatable.
         finalists: Train this many of the best trials on two more seeds, and pick on their means.

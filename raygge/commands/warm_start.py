@@ -132,6 +132,8 @@ def _refitted(
     if outside:
         return f"{outside[0]} is out of range"
     before = RunConfig.from_settings(run.settings).settings()
+    if before["train.checkpoint_selection"] == "last":  # The metric then has no effect.
+        before["train.selection_metric"] = new.settings["train.selection_metric"]
     if changed := [path for path, value in new.settings.items() if before.get(path) != value]:
         return f"{some(changed, 2)} differs"
     if run.state == "pruned":

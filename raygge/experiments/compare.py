@@ -29,8 +29,8 @@ def build(
     if "method.name" in request.overrides:
         raise InputError("--set method.name would give every space one method. Leave it out.")
     searches, baseline = _spaces(paths, request)
+    objectives, remarks = check_search(request, list(searches.values()), objectives, oracle=None)
     firsts = {name: first_trial(space) for name, space in searches.items()}
-    objectives, remarks = check_search(request, list(firsts.values()), objectives, oracle=None)
 
     controls, plain = {}, searches[baseline]
     is_blind = any(first.method.name == "question_only" for first in firsts.values())

@@ -15,12 +15,15 @@ from raygge.data.splits import Metric
 from raygge.data.staging import SILENT, preview_data
 from raygge.errors import InputError
 from raygge.files import digest
+from raygge.methods import method_class
 from raygge.plugins import Sources
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
+from raygge.search.objectives import check_selection_metric
 from raygge.search.space import Space
 from raygge.storage import Location
 from raygge.training.config import RunConfig
+from raygge.training.own_metrics import own_names
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
 
@@ -80,7 +83,7 @@ class Request:
         return ResultsFolder(self.out / name, self.storage / name if self.storage else None)
 
     def resolve(self, settings: Settings) -> RunConfig:
-        return resolve(settings, self.presets, self.info)
+        return resolve(settings, self.presets, self.info).with_selection_metric(self.dataset)
 
     def space(self, path: Path, overrides: Settings) -> Space:
         return Space(path, self.presets, overrides, self.info)
@@ -101,15 +104,15 @@ class Request:
     def check(self, config: RunConfig) -> None:
         """Refuse a run that these resources and this data cannot serve."""
         train, workers = config.train, self.options.workers
-        sizes, split = train.view(self.dataset).sizes, Metric.parse(train.selection_metric).split
-        if train.checkpoint_selection == "best_val" and not sizes.get(split):
-            cause = (
-                "train.include_val leaves no val split. Set train.checkpoint_selection=last"
-                if train.include_val and split == "val"
-                else f"the {split} split is empty"
-            )
-            raise InputError(f"train.checkpoint_selection is best_val, but {cause}.")
-        batches = epoch_batches(sizes["train"], train.batch_size, 0, 0)
+        dataset = train.view(self.dataset)
+        if train.checkpoint_selection == "best_val" and (metric := train.selection_metric):
+            if train.include_val and Metric.parse(metric).split == "val":
+                raise InputError(
+                    "train.checkpoint_selection is best_val, but train.include_val leaves no val "
+                    "split. Set train.checkpoint_selection=last."
+                )
+            check_selection_metric(metric, dataset, own_names([method_class(config.method.name)]))
+        batches = epoch_batches(dataset.sizes["train"], train.batch_size, 0, 0)
         if (smallest := min(map(len, batches))) < workers:
             raise InputError(
                 f"with train.batch_size {train.batch_size}, a batch has only {smallest} questions "

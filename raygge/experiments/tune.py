@@ -31,8 +31,8 @@ def build(
     check_counts(trials, seeds, fewest_seeds=0)
     path = find("space", space)
     searched = request.space(path, request.overrides)
+    objectives, remarks = check_search(request, [searched], objectives, oracle)
     first = first_trial(searched)
-    objectives, remarks = check_search(request, [first], objectives, oracle)
     dataset = held_out(request.dataset, first.train.dev_from_test)
     check_requirements(steering.requirements, dataset, added_metrics([first]))
     if steering.finalists > 1 and Metric.parse(objectives[0]).is_test:

@@ -6,9 +6,8 @@ from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.errors import InputError, unknown
 from raygge.results.ranking import Requirement
+from raygge.training.config import default_objective, val_holds_out_groups
 from raygge.training.metrics import metric_names
-
-BLIND_OBJECTIVE = "val/contrary"
 
 _CURES = {
     "val": "Import it again with a --val-fraction above 0.",
@@ -16,8 +15,17 @@ _CURES = {
 }
 
 
-def default_objective(dataset: Dataset) -> str:
-    return "dev/accuracy" if "dev" in dataset.sizes else BLIND_OBJECTIVE
+def default_reason(dataset: Dataset) -> str:
+    """Say why a search on `dataset` has the default objective that it has."""
+    if "dev" in dataset.sizes:
+        reason = "there is a dev split"
+    elif val_holds_out_groups(dataset):
+        reason = "val holds out whole groups of answers"
+    elif dataset.is_shifted:
+        reason = "test's priors differ from train's (`data import --shift no` says otherwise)"
+    else:
+        reason = "test has train's priors (`data import --shift yes` says otherwise)"
+    return f"The objective is {default_objective(dataset)}, because {reason}."
 
 
 def choose_objectives(
@@ -40,6 +48,10 @@ def check_requirements(
 ) -> None:
     """Refuse a requirement on a metric that trials lack. Not even an oracle's may be on test."""
     _check([requirement.metric for requirement in requirements], dataset, None, "requirement", own)
+
+
+def check_selection_metric(name: str, dataset: Dataset, own: Collection[str] = ()) -> None:
+    _check([name], dataset, None, "train.selection_metric", own)
 
 
 def _check(

@@ -67,6 +67,13 @@ class Space:
             settings["method.name"] = self.ranges["method.name"].probes[0]
         return resolve(settings, self.presets, self._data)
 
+    def select_epochs_by(self, metric: str) -> None:
+        """Make `metric` that of `best_val`, if a trial may use that and no setting names one."""
+        choice, path = "train.checkpoint_selection", "train.selection_metric"
+        may_select = self._fixed[choice] == "best_val" or choice in self.ranges
+        if may_select and self._fixed[path] is None:
+            self.base[path] = self._fixed[path] = metric
+
     def one_of_each_class(self) -> list[RunConfig]:
         """Runs that between them use every method, backbone and outside file that may be chosen."""
         return self._probed([path for path in self.ranges if path in (*CLASS_PATHS, *_FILE_PATHS)])

@@ -1,11 +1,11 @@
 """The settings of one run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from raygge import plugins
 from raygge.backbones import Backbone, BackboneFactory, backbone_class
@@ -29,6 +29,21 @@ from raygge.methods.base import Optimizer, checked_stages, require_hints
 from raygge.pinned import Pinned
 
 MAX_SEED = 2**31 - 1
+BLIND_OBJECTIVE = "val/contrary"
+
+
+def default_objective(dataset: Dataset) -> str:
+    """What chooses among trials and epochs, unless the user names a metric."""
+    if "dev" in dataset.sizes:
+        return "dev/accuracy"
+    if dataset.is_shifted and not val_holds_out_groups(dataset):
+        return BLIND_OBJECTIVE
+    return "val/accuracy"
+
+
+def val_holds_out_groups(dataset: Dataset) -> bool:
+    """Whether val was carved by (question type, answer), which shifts its priors too."""
+    return dataset.source.get("val_by") == "groups" and not dataset.source.get("val")
 
 
 class TrainConfig(Spec):
@@ -64,10 +79,9 @@ class TrainConfig(Spec):
     """The hash of that checkpoint. raygge fills it in."""
     checkpoint_selection: Literal["last", "best_val"] = "last"
     """Keep the last epoch's weights, or those with the best `selection_metric`."""
-    selection_metric: Literal[
-        "val/robust", "val/accuracy", "val/balanced", "val/contrary", "dev/accuracy"
-    ] = "val/robust"
-    """What `best_val` maximises."""
+    selection_metric: str | None = None
+    """The `val/` or `dev/` metric by which `best_val` chooses. raygge fills in the search's
+    objective, or the dataset's default one."""
     precision: Literal["float32", "bfloat16", "float64"] = "float32"
     """`bfloat16` applies to the backbone's fusion and classifier; weights and losses stay float32.
     It is slower on a CPU that only emulates it. On a GPU, `float32` products use TF32."""
@@ -88,6 +102,14 @@ class TrainConfig(Spec):
     dev_from_test: float = Field(0, ge=0, lt=1)
     """The share of the test images that becomes `dev`, and leaves every test figure.
     `--dev-from-test` sets it."""
+
+    @field_validator("selection_metric")
+    @classmethod
+    def _not_on_test(cls, name: str | None) -> str | None:
+        name = name and name.strip().lower()
+        if name is not None and not name.startswith(("val/", "dev/")):
+            raise ValueError("should be a val/ or dev/ metric, such as val/accuracy")
+        return name
 
     def view(self, dataset: Dataset) -> Dataset:
         """`dataset`, as a run with these settings sees it."""
@@ -162,6 +184,13 @@ class RunConfig:
     @property
     def class_names(self) -> tuple[str, str]:
         return self.method.name, self.backbone.name
+
+    def with_selection_metric(self, dataset: Dataset) -> "RunConfig":
+        """This config, with the default objective if `best_val` has no metric yet."""
+        if self.train.checkpoint_selection == "last" or self.train.selection_metric:
+            return self
+        metric = default_objective(self.train.view(dataset))
+        return replace(self, train=self.train.model_copy(update={"selection_metric": metric}))
 
     def sources(self) -> plugins.Sources:
         """The user's own code behind this run. `plugins.provided` makes it importable elsewhere."""

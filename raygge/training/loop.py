@@ -20,7 +20,7 @@ from raygge.data.info import DataInfo
 from raygge.data.loading import Loader, drawn_rows, epoch_batches
 from raygge.errors import InputError
 from raygge.methods import Method
-from raygge.results.run import Epoch, TestAccess
+from raygge.results.run import Epoch, TestAccess, sign
 from raygge.training import checkpoint, cuda_graph
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
@@ -55,6 +55,7 @@ def fit(
             elsewhere. For a large model it runs in the thread that saves.
         test: When the test split is scored. With "never" it is not even loaded.
     """
+    config = config.with_selection_metric(dataset)
     directory = directory if distributed.rank() == 0 else None
     saved = resumable(config, dataset, directory)
     if saved and saved.metrics is not None:
@@ -215,9 +216,11 @@ def stage_batches(
 def _selected(state: Checkpoint, config: RunConfig) -> int:
     """The epoch whose weights the run keeps, among those done."""
     first = sum(config.stage_epochs[:-1])  # earlier stages only prepare the model
-    if config.train.checkpoint_selection == "last" or len(state.history) <= first:
+    metric = config.train.selection_metric
+    if config.train.checkpoint_selection == "last" or not metric or len(state.history) <= first:
         return len(state.history) - 1
-    scores = [epoch["metrics"][config.train.selection_metric] for epoch in state.history]
+    worst = -sign(metric) * np.inf  # An epoch lacks a grounding metric whose group is empty.
+    scores = [sign(metric) * epoch["metrics"].get(metric, worst) for epoch in state.history]
     return scores.index(max(scores[first:]), first)
 
 

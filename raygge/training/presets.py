@@ -34,11 +34,15 @@ Layer = Callable[[Settings, DataInfo], Settings]
 
 
 def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
-    """The presets asked for; else `small` on the built-in data and `paper` on any other."""
+    """The presets asked for, or the one that suits the dataset's size.
+
+    The papers' batches and epochs give a dataset of a few thousand questions about 100 steps.
+    """
     for name in given:
         if name not in PRESETS:
             raise unknown("preset", name, PRESETS)
-    return list(given) or ["small" if dataset.source.get("builtin") else "paper"]
+    is_small = dataset.source.get("builtin") or dataset.sizes["train"] < _MANY_QUESTIONS
+    return list(given) or ["small" if is_small else "paper"]
 
 
 def resolve(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:

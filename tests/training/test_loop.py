@@ -93,12 +93,12 @@ def test_best_val_keeps_the_best_epoch_across_a_resume(tiny, tmp_path, monkeypat
     settings = {"train__lr_schedule": "constant", "train__checkpoint_selection": "best_val"}
     after_two = fit(configure(tiny, train__lr_schedule="constant", train__epochs=2), tiny)
     scores = iter([1.0, 9.0, 5.0, 7.0])
-    monkeypatch.setattr(loop, "evaluate", lambda *_: {"val/robust": next(scores)})
+    monkeypatch.setattr(loop, "evaluate", lambda *_: {"val/contrary": next(scores)})
     config = configure(tiny, train__epochs=4, **settings)
     with pytest.raises(Stop):
         fit(config, tiny, tmp_path, report=stop_after(3))
     final = fit(config, tiny, tmp_path)
-    assert (len(final.history), final.metrics["val/robust"]) == (4, 9)
+    assert (len(final.history), final.metrics["val/contrary"]) == (4, 9)
     torch.testing.assert_close(final.weights, after_two.weights, rtol=0, atol=0)
 
 
