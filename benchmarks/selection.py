@@ -26,7 +26,6 @@ import yaml
 if __name__ == "__main__":
     sys.path[0] = os.environ["PYTHONPATH"] = str(Path(__file__).absolute().parent.parent)
 
-from raygge.analysis.controls import rarest, runner_up
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
@@ -35,6 +34,7 @@ from raygge.errors import DivergedError
 from raygge.files import atomic, digest
 from raygge.search.space import Space
 from raygge.shipped import find
+from raygge.training.blind import rarest, runner_up
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import predict_split
 from raygge.training.loop import fit

@@ -13,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads `special` on first use
 
-from raygge.analysis.statistics import NO_SPREAD, paired
+from raygge.analysis.controls import PriorCurve
+from raygge.analysis.statistics import NO_SPREAD, estimate, paired
+from raygge.data.splits import Metric
 from raygge.results.folder import ResultsFolder
-from raygge.results.predictions import StoredPredictions, column_name
+from raygge.results.predictions import StoredPredictions, column_name, curve_point
 from raygge.results.row import Row, WithQuestions
 from raygge.results.run import Run
 
@@ -121,16 +123,24 @@ class Evidence:
         files = {key: found for key, run in tested.items() if (found := folder.predictions(run))}
         self.missing = len(tested) - len(files)
         """How many tested runs have no predictions."""
-        self._baseline, self._anyone = baseline, next(iter(files), None)
+        self._baseline = baseline
+        self._blind = {
+            row["method"]: _file_with(row, files) for row in rows if row["method"] in _BLIND
+        }
         self._errors: dict[str, dict[Source, np.ndarray]] = {}
         self._sizes: dict[str, int] = {}
-        wanted = dict.fromkeys(
-            source for row in rows for source in self.sources(row).values() if source.key in files
-        )
+        wanted = [source for row in rows for source in self.sources(row).values()]
+        wanted += [
+            Source(run.key, curve_point(point["strength"]))
+            for run in baseline
+            for point in run.diagnostics.get("prior_curve", ())
+        ]
+        wanted = [source for source in dict.fromkeys(wanted) if source.key in files]
         # One seed gives no interval, so it needs no draws.
-        if self._anyone and any(row["n"] > 1 for row in rows):
-            for split in files[self._anyone].digests:
-                self._resample(split, files[self._anyone], files, wanted)
+        if files and any(row["n"] > 1 for row in rows):
+            first = max(files.values(), key=lambda file: "seen" in file.columns)
+            for split in first.digests:
+                self._resample(split, first, files, wanted)
 
     def compare(self, row: Row, other: Row, metric: str) -> WithQuestions | None:
         """Return what the questions add to `row` minus `other`, if each paired run kept them."""
@@ -145,16 +155,45 @@ class Evidence:
             return None
         return with_questions(by_seed, np.mean(gaps, 0), self._sizes[metric])
 
+    def with_intervals(self, row: Row, curve: PriorCurve) -> Row:
+        """Add the `intervals` of the row's gains, and of its drops under shuffled images."""
+        intervals = {}
+        for metric in map(Metric.parse, row["values"] if row["seeds"] else ()):
+            if metric.name not in ("gain", "shuffled_drop"):
+                continue
+            by_seed = row["values"][str(metric)]
+            found = intervals[str(metric)] = estimate(by_seed)
+            found["mean"] = row["metrics"][str(metric)]["mean"]
+            # A gain is an accuracy less that of a point of the curve.
+            scores = f"{metric.split}/accuracy" if metric.name == "gain" else str(metric)
+            errors = self._mean_errors(self.sources(row).values(), scores)
+            if metric.name == "gain" and (rival := curve.rival(row, metric.split)):
+                point = curve_point(rival.strength)
+                traced = (run for run in self._baseline if "prior_curve" in run.diagnostics)
+                theirs = self._mean_errors((Source(run.key, point) for run in traced), scores)
+                errors = None if errors is None or theirs is None else errors - theirs
+            if errors is not None:
+                found["with_questions"] = with_questions(by_seed, errors, self._sizes[scores])
+        return row | {"intervals": intervals} if intervals else row
+
     def sources(self, row: Row) -> dict[int | None, Source]:
         """Return the source of each seed of `row`. A control with no model has the seed None."""
         if "keys" in row:
             return dict(zip(row["seeds"], map(Source, row["keys"]), strict=True))
         if row["method"] in _BLIND:
-            return {None: Source(self._anyone, row["method"])} if self._anyone else {}
+            key = self._blind[row["method"]]
+            return {None: Source(key, row["method"])} if key else {}
         # The first release corrected for the prior in another way than the predictions do.
         traced = (run for run in self._baseline if "prior_curve" in run.diagnostics)
         found = {run.settings["seed"]: Source(run.key, row["method"]) for run in traced}
         return {seed: found[seed] for seed in row["seeds"] if seed in found}
+
+    def _mean_errors(self, sources: Iterable[Source], metric: str) -> np.ndarray | None:
+        """Return the errors of the mean of `sources`, if each of them kept its scores."""
+        errors, wanted = self._errors.get(metric, {}), list(sources)
+        if not wanted or any(source not in errors for source in wanted):
+            return None
+        return np.asarray(np.mean([errors[source] for source in wanted], 0))
 
     def _resample(
         self,
@@ -165,17 +204,40 @@ class Evidence:
     ) -> None:
         bundle = bundles(first.column(split, "image"))
         types, size = first.column(split, "answer_type"), int(bundle.max()) + 1
-        groups = {f"{split}/{name}": np.flatnonzero(types == name) for name in sorted({*types})}
-        groups[f"{split}/accuracy"] = np.arange(len(bundle))
+        groups = {name: types == name for name in sorted({*types})}
+        groups["accuracy"] = np.ones(len(bundle), bool)
+        if "seen" in first.columns and not (seen := first.column(split, "seen")).all():
+            groups["unseen_accuracy"] = ~seen
+        sizes = {name: len(np.unique(bundle[own])) for name, own in groups.items()}
+        sizes["shuffled_accuracy"] = sizes["shuffled_drop"] = size
         shifts = {}
         for source in wanted:
-            file, column = files[source.key], column_name("score", source.control)
+            file = files[source.key]
+            given, shuffled = (column_name(n, source.control) for n in ("score", "shuffled_score"))
             # While a replaced test set is being scored, some runs still have the old one.
-            if file.digests.get(split) == first.digests[split] and column in file.columns:
-                scores = 100 * file.column(split, column)
-                for metric, own in groups.items():
-                    shifts[metric, source] = residuals(scores[own], bundle[own], size)
+            if file.digests.get(split) != first.digests[split] or given not in file.columns:
+                continue
+            scores = 100 * file.column(split, given)
+            for name, own in groups.items():
+                shifts[name, source] = residuals(scores[own], bundle[own], size)
+            if shuffled in file.columns:
+                others = 100 * file.column(split, shuffled)
+                shifts["shuffled_accuracy", source] = residuals(others, bundle, size)
+                shifts["shuffled_drop", source] = residuals(scores - others, bundle, size)
         errors = resampled_errors(np.stack([*shifts.values()], 1))
-        for (metric, source), found in zip(shifts, errors.T, strict=True):
-            self._errors.setdefault(metric, {})[source] = found
-        self._sizes |= {metric: len(np.unique(bundle[own])) for metric, own in groups.items()}
+        for (name, source), found in zip(shifts, errors.T, strict=True):
+            self._errors.setdefault(f"{split}/{name}", {})[source] = found
+        self._sizes |= {f"{split}/{name}": count for name, count in sizes.items()}
+
+
+def _file_with(control: Row, files: Mapping[str, StoredPredictions]) -> str | None:
+    """Return the key of a file with a blind control's answers. An older file's may be others."""
+    column = column_name("score", control["method"])
+    for key, file in files.items():
+        if column in file.columns and "test" in file.digests:
+            accuracy = 100 * float(file.column("test", column).mean())
+            if math.isclose(accuracy, control["values"]["test/accuracy"][0], abs_tol=NO_SPREAD):
+                return key
+        elif column in file.columns:
+            return key
+    return None

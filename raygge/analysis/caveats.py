@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from raygge.analysis.controls import NAMES
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import widest
@@ -55,8 +56,8 @@ def _failures(found: Findings) -> Iterator[str]:
         elif search.trials and not search.complete:
             cause = (search.trials[0]["error"] or "").partition("\n")[0]
             yield f"{search.name} has no row, as none of its trials finished. The first: {cause}"
-    # The prior-corrected control shares the baseline's runs.
-    for row in (row for row in found.rows if row["method"] != "prior_corrected"):
+    # Two controls share the baseline's runs.
+    for row in (row for row in found.rows if row["method"] not in NAMES):
         for failure in row["failed"]:
             cause = (failure["error"] or "").partition("\n")[0]
             yield f"{row['name']}, seed {failure['seed']}, failed: {cause}"

@@ -4,83 +4,78 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from raygge.analysis.statistics import mean_and_sd, scored, summarize
 from raygge.data.dataset import Dataset
-from raygge.data.info import DataInfo
 from raygge.data.splits import Metric
 from raygge.results.row import Row
 from raygge.results.run import Run
-from raygge.training.evaluation import is_scorable, scored_splits
-from raygge.training.metrics import USABLE_GROUP, accuracy_metrics, group_sizes
+from raygge.training.blind import blind_answers
+from raygge.training.diagnostics import Marker, blind_tables
 
-_STRAY_SHARE = 0.01
-_NAMES = {"prior": "per-type prior", "inverted_prior": "inverted prior"}
-
-
-def blind_controls(dataset: Dataset) -> list[Row]:
-    """Return the scores of the `blind_guesses`."""
-    return [
-        scored(_NAMES[method], method, [_scores(dataset, guess, scored_splits(dataset, test=True))])
-        for method, guess in blind_guesses(dataset).items()
-    ]
-
-
-def blind_guesses(dataset: Dataset) -> dict[str, np.ndarray]:
-    """Return each type's commonest answer, and a guess that avoids it, by the control's method.
-
-    That guess is each type's second answer by soft score or its rarest real one, whichever lookup
-    does better on test. A control should be as hard to beat as it can be made.
-    """
-    prior = DataInfo.of(dataset).prior.numpy()
-    commonest = prior.argmax(1)
-    test = ["test"] if is_scorable(dataset, "test") else []
-    rivals = runner_up(prior, commonest), rarest(group_sizes(dataset, "train")[:, :-1], commonest)
-    inverted = max(rivals, key=lambda guess: _scores(dataset, guess, test).get("test/accuracy", 0))
-    return {"prior": commonest, "inverted_prior": inverted}
-
-
-def _scores(dataset: Dataset, guess: np.ndarray, splits: list[str]) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    for split in splits:
-        metrics |= accuracy_metrics(dataset, split, guess[dataset.split(split).question_types])
-    return metrics
-
-
-def runner_up(table: np.ndarray, commonest: np.ndarray) -> np.ndarray:
-    """Return each type's best answer in `table` (types, C) after `commonest`, if it has one."""
-    rivals = _without(table, commonest)
-    return np.where(rivals.any(1), rivals.argmax(1), commonest)
-
-
-def rarest(sizes: np.ndarray, commonest: np.ndarray) -> np.ndarray:
-    """For each type of `sizes` (types, C), its rarest answer that is not a stray one.
-
-    A real yes/no type has a few answers such as "red", and guessing those would be no control.
-    A type with no such rival to its `commonest` answer takes the runner-up.
-    """
-    rivals = _without(sizes, commonest)
-    usable = rivals >= np.maximum(USABLE_GROUP, _STRAY_SHARE * sizes.sum(1, keepdims=True))
-    rare = np.where(usable, rivals, np.inf).argmin(1)
-    return np.where(usable.any(1), rare, runner_up(sizes, commonest))
-
-
-def _without(table: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    return np.where(np.arange(table.shape[1]) == answers[:, None], 0, table)
-
-
-Points = Sequence[Mapping[str, float]]
-"""The metrics at each strength, in order."""
+NAMES = {
+    "prior": "per-type prior",
+    "inverted_prior": "inverted prior",
+    "prior_corrected": "baseline - log prior",
+    "baseline_inverted": "baseline + inverted prior",
+}
+"""The controls that have no run of their own, by their methods."""
 
 _ANCHOR = "val/accuracy"
 
 
+class Point(NamedTuple):
+    """A point of the prior curve."""
+
+    strength: float
+    val: float
+    test: float
+
+
+def blind_controls(dataset: Dataset) -> list[Row]:
+    """Return the rows of the two controls that need no model."""
+    marker = Marker(dataset)
+    return [
+        scored(NAMES[method], method, [marker.metrics(answers)])
+        for method, answers in blind_tables(blind_answers(dataset)).items()
+    ]
+
+
+def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> list[Row]:
+    """Return the rows that the workers made from the answers of the `baseline` runs."""
+    has_curve = any("prior_curve" in run.diagnostics for run in baseline)
+
+    def corrected(found: Mapping[str, Any]) -> dict[str, float] | None:
+        if not has_curve:  # The first release corrected in another form, which is never mixed in.
+            return found.get("prior_corrected")
+        points = found.get("prior_curve", ())
+        return next((point["metrics"] for point in points if point["strength"] == 1), None)
+
+    rows: list[Row] = []
+    for method in ("prior_corrected", "baseline_inverted"):
+        runs = []
+        for run in baseline:
+            found = run.diagnostics
+            metrics = corrected(found) if method == "prior_corrected" else found.get(method)
+            if metrics or run.state != "complete":
+                runs.append(
+                    dataclasses.replace(run, metrics=metrics or {}, history=[], diagnostics={})
+                )
+        if runs:
+            rows.append(summarize(NAMES[method], runs, run_ids) | {"method": method})
+    return rows
+
+
 class PriorCurve:
+    """What a baseline scores as more and more of the prior is taken from its logits.
+
+    It trades validation accuracy for test accuracy and learns nothing. So only what a row gains
+    over it is more than an inversion of the priors.
+    """
+
     def __init__(self, baseline: Sequence[Run]) -> None:
         """Read the curves that the workers traced for the seeds of the `baseline` row."""
-        self._baseline = baseline
         self._by_seed: dict[int, dict[float, Mapping[str, float]]] = {
             run.settings["seed"]: {p["strength"]: p["metrics"] for p in points}
             for run in baseline
@@ -95,58 +90,58 @@ class PriorCurve:
             for t in (curves[0] if curves else ())
         ]
 
-    def control(self, run_ids: Mapping[str, str]) -> Row:
-        """Return the point at strength 1, as a row of the table."""
-        runs = []
-        for run in self._baseline:
-            if curve := self._by_seed.get(run.settings["seed"]):
-                metrics = dict(curve[1])
-            elif self._by_seed and run.state == "complete":
-                continue  # It predates the curve, and its correction had another form.
-            else:
-                metrics = run.diagnostics.get("prior_corrected", {})
-            runs.append(dataclasses.replace(run, metrics=metrics, history=[]))
-        return summarize("baseline - log prior", runs, run_ids) | {"method": "prior_corrected"}
+    def rival(self, row: Row, split: str) -> Point | None:
+        """Return the point of the mean curve against which a row's gain on `split` is taken."""
+        if not {_ANCHOR, f"{split}/accuracy"} <= row["metrics"].keys():
+            return None
+        curve = self._curve(split)
+        return best_point(curve, row["metrics"][_ANCHOR]["mean"]) if curve else None
 
     def with_gains(self, row: Row) -> Row:
         """Add `test/gain`, and the same for each further test set.
 
-        A seed is compared with the baseline's curve of the same seed, and else with all of them.
+        The mean is the height above the mean curve, which is the one that reports show. The seeds
+        differ from it as their heights above their own seed's curve differ.
         """
-        values, gains = row["values"], {}
-        for metric in map(Metric.parse, values if _ANCHOR in values else ()):
-            name = str(metric)
-            curves = {
-                seed: list(curve.values())
-                for seed, curve in self._by_seed.items()
-                if {_ANCHOR, name} <= curve[0].keys()
-            }
-            if not (metric.is_test and metric.name == "accuracy" and curves):
+        gains = {}
+        for metric in map(Metric.parse, row["values"]):
+            is_wanted = metric.is_test and metric.name == "accuracy"
+            if not is_wanted or not (rival := self.rival(row, metric.split)):
                 continue
             seeds: Sequence[int | None] = row["seeds"] or [None] * row["n"]
-            gains[f"{metric.split}/gain"] = [
-                statistics.fmean(
-                    height_above(points, name, val, test)
-                    for points in ([curves[seed]] if seed in curves else curves.values())
-                )
-                for seed, val, test in zip(seeds, values[_ANCHOR], values[name], strict=True)
+            scores = zip(seeds, row["values"][_ANCHOR], row["values"][str(metric)], strict=True)
+            heights = [
+                test - best_point(self._curve(metric.split, seed), val).test
+                for seed, val, test in scores
             ]
-        summaries = {name: mean_and_sd(found) for name, found in gains.items()}
-        return row | {"values": values | gains, "metrics": row["metrics"] | summaries}
+            gain = row["metrics"][str(metric)]["mean"] - rival.test
+            middle = statistics.fmean(heights)
+            gains[f"{metric.split}/gain"] = gain, [gain + (own - middle) for own in heights]
+        values = {name: own for name, (_, own) in gains.items()}
+        means = {name: mean_and_sd(own) | {"mean": gain} for name, (gain, own) in gains.items()}
+        return row | {"values": row["values"] | values, "metrics": row["metrics"] | means}
+
+    def _curve(self, split: str, seed: int | None = None) -> list[Point]:
+        """Return the curve of `seed` if there is one, and else the mean of all."""
+        axes = _ANCHOR, f"{split}/accuracy"
+        curves = {s: own for s, own in self._by_seed.items() if own[0].keys() >= set(axes)}
+        chosen = [curves[seed]] if seed in curves else list(curves.values())
+        return [
+            Point(strength, *(statistics.fmean(own[strength][m] for own in chosen) for m in axes))
+            for strength in (chosen[0] if chosen else ())
+        ]
 
 
-def height_above(points: Points, metric: str, val: float, test: float) -> float:
-    """Return how far `test` lies above the curve's `metric`, where its val/accuracy is `val`.
+def best_point(curve: Sequence[Point], val: float) -> Point:
+    """Return the curve's best point on test, among those with no less val/accuracy than `val`.
 
-    Between two strengths the curve is a straight line. If it passes `val` more than once, the
-    highest level counts. If it never does, that of its nearest point counts.
+    Between two strengths the curve is a straight line, whose points take the nearer strength. The
+    baseline itself always counts, so a row that is below it on test never gains.
     """
-    curve = [(point[_ANCHOR], point[metric]) for point in points]
-    if (val, test) in curve:
-        return 0.0
-    levels = [y for x, y in curve if x == val] + [
-        y0 + (y1 - y0) * (val - x0) / (x1 - x0)
-        for (x0, y0), (x1, y1) in itertools.pairwise(curve)
-        if min(x0, x1) < val < max(x0, x1)
-    ]
-    return test - max(levels, default=min(curve, key=lambda point: abs(point[0] - val))[1])
+    candidates = [curve[0], *(point for point in curve if point.val >= val)]
+    for start, end in itertools.pairwise(curve):
+        if min(start.val, end.val) < val < max(start.val, end.val):
+            share = (val - start.val) / (end.val - start.val)
+            strength = start.strength if share < 0.5 else end.strength
+            candidates.append(Point(strength, val, start.test + share * (end.test - start.test)))
+    return max(candidates, key=lambda point: point.test)

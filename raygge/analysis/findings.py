@@ -21,6 +21,8 @@ class Findings:
     controls: list[Row] = field(default_factory=list)
     reference: str | None = None
     """The name of the row that the others are compared with."""
+    baseline: str | None = None
+    """The name of the row or control that is the plain model."""
     objectives: list[str] = field(default_factory=list)
     oracle: bool = False
     searches: list[SearchOutcome] = field(default_factory=list)

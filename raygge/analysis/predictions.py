@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from raygge.analysis.controls import blind_guesses
 from raygge.data.dataset import Dataset
 from raygge.data.records import questions_digest
 from raygge.results import predictions
-from raygge.results.predictions import AnsweredSet, column_name
-from raygge.training.diagnostics import Diagnosis
+from raygge.results.predictions import AnsweredSet, column_name, curve_point
+from raygge.training.diagnostics import STRENGTHS, Diagnosis
 
 
 def predictions_file(dataset: Dataset, found: Diagnosis) -> bytes:
@@ -16,24 +15,24 @@ def predictions_file(dataset: Dataset, found: Diagnosis) -> bytes:
     The controls that have no run of their own answer in it too, so that a row can be compared with
     them question by question when the dataset is out of reach.
     """
-    guesses = blind_guesses(dataset)
     words = np.array(dataset.spelt_answers(), object)
     sets = {}
-    for split, own in found.predictions.items():
-        assert own.confidence is not None
+    for split, confidence in found.confidence.items():
         arrays = dataset.split(split)
-        answers: dict[str | None, np.ndarray] = {None: own.answers}
-        answers |= {method: guess[arrays.question_types] for method, guess in guesses.items()}
-        if split in found.prior_corrected:
-            answers["prior_corrected"] = found.prior_corrected[split]
         columns = {
             "image": _in_order_of_appearance(arrays.images),
             "answer_type": np.array(dataset.answer_types, object)[arrays.answer_types],
-            "confidence": own.confidence.astype(np.float16),
+            "confidence": confidence.astype(np.float16),
+            "seen": found.seen[split],
         }
-        for control, chosen in answers.items():
-            columns[column_name("answer", control)] = words[chosen]
-            columns[column_name("score", control)] = arrays.labels.at(chosen).astype(np.float64)
+        for control, by_split in found.answers.items():
+            given, shuffled = by_split[split]
+            columns[column_name("answer", control)] = words[given]
+            columns[column_name("score", control)] = arrays.labels.at(given)
+            columns[column_name("shuffled_score", control)] = arrays.labels.at(shuffled)
+        if split in found.curve:
+            for strength, given in zip(STRENGTHS, found.curve[split].T, strict=True):
+                columns[column_name("score", curve_point(strength))] = arrays.labels.at(given)
         sets[split] = AnsweredSet(questions_digest(dataset.questions(split)), columns)
     return predictions.encode(sets)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from raygge.analysis.bootstrap import Evidence
-from raygge.analysis.controls import PriorCurve
+from raygge.analysis.controls import PriorCurve, baseline_controls
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
@@ -69,9 +69,11 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     rows = [curve.with_gains(summary(row)) for row in outline.rows]
     controls = [
         *map(curve.with_gains, (*outline.blind_controls, *map(summary, outline.controls))),
-        *([curve.with_gains(curve.control(run_ids))] if baselines else ()),
+        *map(curve.with_gains, baseline_controls(baseline, run_ids)),
     ]
     evidence = Evidence(folder, [*rows, *controls], stored, baseline)
+    rows = [evidence.with_intervals(row, curve) for row in rows]
+    controls = [evidence.with_intervals(row, curve) for row in controls]
     results = with_differences(rows, outline.reference, evidence.compare)
     settings = outline.rows[0].settings if outline.rows else {}
     unfinished = any(row["unfinished"] for row in (*results, *controls))
@@ -84,6 +86,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         results=results,
         controls=controls,
         reference=outline.reference,
+        baseline=outline.baseline,
         objectives=outline.objectives,
         oracle=bool(manifest.setup.get("oracle")),
         searches=list(searches.values()),

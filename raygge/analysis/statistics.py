@@ -91,7 +91,7 @@ def _correct(family: Sequence[Difference | WithQuestions]) -> None:
 def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row:
     """Return the mean and sd of each metric over the complete runs, and list the other seeds."""
     complete = [run for run in runs if run.state == "complete"]
-    return scored(name, runs[0].settings["method.name"], [run.metrics for run in complete]) | {
+    row: Row = scored(name, runs[0].settings["method.name"], [run.metrics for run in complete]) | {
         "seeds": [run.settings["seed"] for run in complete],
         "run_ids": [run_ids.get(run.key) for run in complete],
         "failed": [
@@ -102,6 +102,11 @@ def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row
         "unfinished": [run.settings["seed"] for run in runs if not run.has_ended],
         "seconds": sum(run.seconds for run in runs),
     }
+    if constant := [run.settings["seed"] for run in complete if run.diagnostics.get("constant")]:
+        row["constant"] = constant
+    if complete and "overlap" in complete[0].diagnostics:
+        row["overlap"] = complete[0].diagnostics["overlap"]
+    return row
 
 
 def mean_and_sd(values: Sequence[float]) -> MeanAndSd:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,7 +43,13 @@ class Model:
         """What each column of the method's scores stands for."""
         return list(self._trained.data.vocabulary.answers)
 
-    def evaluate(self, data: Where | None = None, *, split: str = "test") -> dict[str, float]:
+    def evaluate(
+        self,
+        data: Where | None = None,
+        *,
+        split: str = "test",
+        images: Literal["own", "shuffled"] = "own",
+    ) -> dict[str, float]:
         """Return the metrics that `raygge evaluate` prints. `data` is the built-in set by default.
 
         It warns if the model trained on some of the questions, and adds `SPLIT/unseen_accuracy`.
@@ -51,7 +57,9 @@ class Model:
         from raygge.commands.scoring import score_splits
 
         warn = functools.partial(warnings.warn, stacklevel=3)
-        found = score_splits(self._trained, self._open(data), [split], GroundingConfig(), warn)
+        found = score_splits(
+            self._trained, self._open(data), [split], GroundingConfig(), warn, images=images
+        )
         return dict(found["metrics"])
 
     def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":
@@ -110,6 +118,7 @@ def evaluate_rows(
     *,
     data: Where | None = None,
     split: str | Sequence[str] = (),
+    images: Literal["own", "shuffled"] = "own",
     code: Where | Sequence[Where] = (),
 ) -> dict[str, Any]:
     """Score every seed of every row of a results folder, as `raygge evaluate --rows` does.
@@ -122,4 +131,6 @@ def evaluate_rows(
     where = None if data is None else os.fspath(data)
     with as_warnings() as say:
         folder = one_folder(os.fspath(directory), say)
-        return score_rows(folder, where, as_list(split), as_list(code), GroundingConfig(), say)
+        return score_rows(
+            folder, where, as_list(split), as_list(code), GroundingConfig(), say, images=images
+        )

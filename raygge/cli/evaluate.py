@@ -16,7 +16,7 @@ from raygge.reporting.document import one_line
 
 Splits = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
-_IN_JSON_ONLY = ("question_type/", "upper_bound", "cgr", "cgw")
+_IN_JSON_ONLY = ("question_type/", "upper_bound", "cgr", "cgw", "shuffled_")
 
 
 def evaluate(
@@ -26,6 +26,7 @@ def evaluate(
     rows: bool = False,
     data: Data = None,
     split: Splits = (),
+    images: Literal["own", "shuffled"] = "own",
     code: Code = (),
     official_evaluator: Literal["2021", "legacy"] = "2021",
     cgd_attention_threshold: float = 0.2,
@@ -40,6 +41,7 @@ def evaluate(
         rows: Score each seed of each row, and give mean ± sd. A folder of ablate or compare
             implies this. The default data is then the folder's own.
         split: train, val, dev, test or test/NAME; repeatable. The default is all but train.
+        images: With shuffled, each question gets another image of its split.
         official_evaluator: The version of the official VQA accuracy.
         cgd_attention_threshold: A region is attended if its attention is above this.
         cgd_right_threshold: A prediction is right if its soft score is at least this.
@@ -63,17 +65,19 @@ def evaluate(
     if not isinstance(target := what_to_score(checkpoint, rows, say), Path):
         from raygge.commands.row_scoring import score_rows
 
-        result = score_rows(target, data, split, code, grounding, say, official_evaluator, Bars())
+        result = score_rows(
+            target, data, split, code, grounding, say, official_evaluator, Bars(), images
+        )
         (print_json if as_json else _print_rows)(result)
         return
     model = TrainedModel(target, code)
     dataset = open_for(model, data, say, Bars())
-    result = score_splits(model, dataset, split, grounding, say, official_evaluator)
+    result = score_splits(model, dataset, split, grounding, say, official_evaluator, images)
     if as_json:
         print_json(result)
     else:
         for name in dict.fromkeys(Metric.parse(key).split for key in result["metrics"]):
-            _print_split(name, result["metrics"], result["questions"])
+            _print_split(name, result)
 
 
 def _print_rows(result: dict[str, Any]) -> None:
@@ -91,21 +95,26 @@ def _print_rows(result: dict[str, Any]) -> None:
             found = (row["metrics"].get(str(metric)) for metric in shown)
             cells = (tables.spread(**own) if own else "-" for own in found)
             table.add_row(one_line(row["name"]), str(row["n"]), *cells)
-        tables.print_table(f"Scores on {split}, in percent: mean ± sd over n seeds", table)
+        tables.print_table(f"{_title(split, result)}: mean ± sd over n seeds", table)
 
 
-def _print_split(split: str, all_metrics: dict[str, float], counts: dict[str, int]) -> None:
-    parsed = {Metric.parse(key): value for key, value in all_metrics.items()}
+def _title(split: str, result: dict[str, Any]) -> str:
+    images = " with shuffled images" if result["images"] == "shuffled" else ""
+    return f"Scores on {split}{images}, in percent"
+
+
+def _print_split(split: str, result: dict[str, Any]) -> None:
+    parsed = {Metric.parse(key): value for key, value in result["metrics"].items()}
     metrics = {metric.name: value for metric, value in parsed.items() if metric.split == split}
     official = ["official"] if "official/accuracy" in metrics else []
     table = tables.new_table([""], ["score", *official, "questions"])
-    names = [name for name in metrics if not name.startswith("official/")]
+    names = [name for name in metrics if not name.startswith(("official/", "shuffled_"))]
     for name in sorted(names, key=lambda name: name.startswith("question_type/")):
-        count = counts.get(f"{split}/{name.removesuffix('_mass')}")
+        count = result["questions"].get(f"{split}/{name.removesuffix('_mass')}")
         table.add_row(
             name.replace("question_type/", "type: ", 1),
             tables.number(metrics[name]),
             *(tables.number(metrics.get(f"{column}/{name}")) for column in official),
             "" if count is None else f"{count:,}",
         )
-    tables.print_table(f"Scores on {split}, in percent", table)
+    tables.print_table(_title(split, result), table)

@@ -111,7 +111,7 @@ def execute(
         # This is outside `fit`, so that a finished run can meet a test set that was added later.
         with threads_for(method := final.rebuilt(config, device), torch.get_num_threads()):
             found = diagnose(method, final.data.prior, dataset, size)
-        if found.predictions and distributed.rank() == 0:
+        if found.confidence and distributed.rank() == 0:
             job.predictions.write(content := predictions_file(dataset, found))
             found.summary["predictions"] = checksum(content)
         return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)

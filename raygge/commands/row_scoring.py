@@ -10,7 +10,7 @@ import torch
 from raygge.analysis.reading import read_findings
 from raygge.analysis.statistics import scored
 from raygge.commands.locating import own_dataset
-from raygge.commands.scoring import score_splits, view_for
+from raygge.commands.scoring import Images, score_splits, view_for
 from raygge.data.importing.reporting import Reporter
 from raygge.data.staging import SILENT, fetched, open_data
 from raygge.errors import InputError
@@ -33,6 +33,7 @@ def score_rows(
     say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
     reporter: Reporter = SILENT,
+    images: Images = "own",
 ) -> dict[str, Any]:
     """Return each metric's mean and sd over the seeds of each row and trained control.
 
@@ -64,7 +65,7 @@ def score_rows(
         dataset = view_for(model, dataset, data or str(dataset.path.parent), say_once)
         with threads_for(model.method, torch.get_num_threads()):  # as in the run itself
             scores[key] = score_splits(
-                model, dataset, splits, grounding, lambda message: None, official_evaluator
+                model, dataset, splits, grounding, lambda message: None, official_evaluator, images
             )
     results = []
     for row in rows:
@@ -74,7 +75,7 @@ def score_rows(
         results.append(about | {"seeds": row["seeds"], "overlap": own[0]["overlap"]})
         for warning in _overlap_warnings(own[0]):
             say_once(warning)
-    return {"fingerprint": dataset.fingerprint, "results": results}
+    return {"fingerprint": dataset.fingerprint, "images": images, "results": results}
 
 
 def _model_of(folder: ResultsFolder, key: str, kind: str, name: str) -> Location:

@@ -1,16 +1,19 @@
 """Puts a trained model to work on any dataset, for `evaluate`, `predict` and the Python API."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from raygge.data.dataset import Dataset
 from raygge.data.importing.reporting import Reporter
 from raygge.data.staging import SILENT, open_data
+from raygge.data.views import OtherImages
 from raygge.errors import InputError, unknown
 from raygge.training.evaluation import is_scorable
 from raygge.training.grounding import GroundingConfig
 from raygge.training.scorecard import scorecard
 from raygge.training.trained import TrainedModel
+
+Images = Literal["own", "shuffled"]
 
 
 def open_for(
@@ -48,11 +51,14 @@ def score_splits(
     grounding: GroundingConfig,
     say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
+    images: Images = "own",
 ) -> dict[str, Any]:
     """Score the splits asked for, or else every one but train that has answers.
 
     `say` is told of any questions among them that the model trained on.
     """
+    if images not in get_args(Images):
+        raise unknown("images", images, get_args(Images))
     dataset = model.as_tested(dataset)
     wanted = list(dict.fromkeys(asked or (name for name in dataset.sizes if name != "train")))
     if absent := [name for name in wanted if name not in dataset.sizes]:
@@ -65,6 +71,7 @@ def score_splits(
             "result file for unlabelled ones."
         )
     result: dict[str, Any] = {"metrics": {}, "questions": {}, "fingerprint": dataset.fingerprint}
+    result["images"] = images
     seen = model.seen(dataset, splits) or {}
     if not seen:
         say(
@@ -72,11 +79,15 @@ def score_splits(
             "these cannot be ruled out. The final model of a new run records them."
         )
     overlap = {name: int(rows.sum()) for name, rows in seen.items()}
+    if images == "shuffled":
+        dataset = OtherImages(dataset)
     for name in splits:
         found = model.predict(dataset, name)
         metrics, counts = scorecard(
             dataset, name, found, grounding, official_evaluator, seen.get(name)
         )
+        if images == "shuffled":
+            metrics[f"{name}/shuffled_accuracy"] = metrics[f"{name}/accuracy"]
         result["metrics"] |= metrics
         result["questions"] |= counts
         if overlap.get(name):

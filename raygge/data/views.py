@@ -167,6 +167,24 @@ class HeldOut(_View):
         return found if isinstance(rows, slice) else [found[row] for row in rows]
 
 
+class OtherImages(_View):
+    """Each question has another image of its split. No seed is involved, so every model meets the
+    same pairs."""
+
+    def _load(self, split: str) -> Split:
+        found = self._inner.split(split)
+        names = self._inner.image_names(split)
+        numbers = dict(zip(names, found.images, strict=True))
+        order = shuffled(numbers, "images")
+        following = dict(zip(order, [*order[1:], *order[:1]], strict=True))
+        images = np.array([numbers[following[name]] for name in names], found.images.dtype)
+        return dataclasses.replace(found, images=images)
+
+    def hints(self, split: str) -> np.ndarray | None:
+        """Return None: a hint tells of the regions of the question's own image."""
+        return None
+
+
 def held_out(dataset: Dataset, dev_from_test: float = 0) -> Dataset:
     """Return `dataset` with its dev images, if it has any, taken out of every test set."""
     return HeldOut(dataset, dev_from_test) if dev_from_test or "dev" in dataset.sizes else dataset

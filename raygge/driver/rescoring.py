@@ -33,11 +33,11 @@ class Rescoring:
         return not is_lost and run.diagnostics.get("test_sets", {}) == test_sets
 
     def _can_get_predictions(self, run: Run) -> bool:
-        """Return whether a complete run lacks its predictions, and has the model to make them."""
+        """Return whether a complete run lacks some predictions, and has the model to make them."""
         if not run.is_tested or run.key in self.settled:
             return False
         self.settled.add(run.key)
-        if self._folder.predictions(run):
+        if (kept := self._folder.predictions(run)) and "shuffled_score" in kept.columns:
             return False
         if self._experiment.is_single_run:  # Its model is at the top of the folder.
             return True

@@ -181,7 +181,13 @@ def _save(name: str, owner: str, drawing: Drawing, oracle: bool, pdf: bool) -> P
     )
 
 
-_CONTROL_MARKERS = {"prior": "x", "inverted_prior": "+", "prior_corrected": "*", "baseline": "2"}
+_CONTROL_MARKERS = {
+    "prior": "x",
+    "inverted_prior": "+",
+    "prior_corrected": "*",
+    "baseline": "2",
+    "baseline_inverted": "X",
+}
 _SHOWN_ROWS = 4
 
 

@@ -166,9 +166,16 @@ def trial_tables(found: Findings) -> list[Table]:
 
 
 def papers_columns(rows: Sequence[Row], split: str) -> list[str]:
-    """Return the papers' metrics: all of `split`, each answer type, and in-domain accuracy."""
+    """Return the papers' metrics: all of `split`, each answer type, and in-domain accuracy.
+
+    Where test questions are also in train, the accuracy on the others stands with them.
+    """
     types = terms.answer_types(rows, split)
-    return _present(rows, [f"{split}/accuracy", *types * (len(types) > 1), terms.IN_DOMAIN])
+    if len(types) == 1:
+        types = []
+    return _present(
+        rows, [f"{split}/accuracy", *types, f"{split}/unseen_accuracy", terms.IN_DOMAIN]
+    )
 
 
 def _present(rows: Sequence[Row], metrics: Sequence[str]) -> list[str]:

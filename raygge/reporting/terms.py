@@ -38,15 +38,27 @@ _SIGNALS = {
     "val/robust": "The harmonic mean of two validation accuracies: one with a question type's "
     "answers weighed equally, and one on its rare answers.",
 }
-_GAIN = (
-    "Accuracy above the prior curve at the same in-domain accuracy. That curve is the baseline "
-    "with ever more of the answer prior taken from its logits, so a row with no gain only inverts "
-    "the priors."
-)
+_CHECKS = {
+    "gain": "Accuracy above the best point of the prior curve that has no less in-domain accuracy. "
+    "That curve is the baseline with ever more of the answer prior taken from its logits, so a row "
+    "with no gain only inverts the priors.",
+    "shuffled_accuracy": "Accuracy on the same test questions, each with another test image.",
+    "shuffled_drop": "What shuffling the images costs. A model that ignores them loses nothing.",
+    "unseen_accuracy": "Accuracy without the test questions that are also in train, with the same "
+    "image and words.",
+}
+_HEADINGS = {
+    "gain": "Gain",
+    "shuffled_accuracy": "Shuffled",
+    "shuffled_drop": "Drop",
+    "unseen_accuracy": "Unseen",
+}
 _CONTROLS = {
     "prior": "Gives each question type its best training answer, and sees no image.",
-    "inverted_prior": "Gives each question type its second or its rarest training answer, "
-    "whichever rule does better on test, and sees no image.",
+    "inverted_prior": "A table of answers that sees no image. It is learnt from train by a few "
+    "fixed rules, most of which avoid the commonest answer, and takes those that do best on test.",
+    "baseline_inverted": "The inverted prior where the wording asks for yes, no or a number, and "
+    "the baseline's own models elsewhere.",
     "prior_corrected": "The baseline's own models, with the answer prior taken from their logits.",
     "question_only": "A model that is trained without the image, and is not tuned.",
     "baseline": "The same backbone, trained without debiasing.",
@@ -73,6 +85,8 @@ def heading(metric: str, split: str) -> str:
         return "All"
     if parsed.split == split and _is_answer_type(parsed):
         return "Yes/No" if parsed.name == "yes_no" else parsed.name.replace("_", " ").capitalize()
+    if parsed.split == split and parsed.name in _HEADINGS:
+        return _HEADINGS[parsed.name]
     return "In-domain" if metric == IN_DOMAIN else metric
 
 
@@ -92,7 +106,7 @@ def explain(metrics: Iterable[str], split: str, controls: Sequence[Row]) -> list
 
 
 def _is_answer_type(metric: Metric) -> bool:
-    is_other = metric.name in ("accuracy", "gain", *_GROUNDING) or str(metric) in _SIGNALS
+    is_other = metric.name in ("accuracy", *_CHECKS, *_GROUNDING) or str(metric) in _SIGNALS
     return not is_other and "/" not in metric.name
 
 
@@ -100,8 +114,8 @@ def _meaning(metric: Metric) -> str:
     questions = _QUESTIONS.get(metric.split) or f"the test set {metric.split.partition('/')[2]}"
     if metric.name == "accuracy":
         return f"The mean soft VQA score on {questions}."
-    if metric.name == "gain":
-        return _GAIN
+    if metric.name in _CHECKS:
+        return _CHECKS[metric.name]
     if metric.name in _GROUNDING:
         return f"{_GROUNDING[metric.name]}, on {metric.split}."
     kind = "yes/no" if metric.name == "yes_no" else metric.name

@@ -34,6 +34,11 @@ def column_name(name: str, control: str | None) -> str:
     return f"{control}.{name}" if control else name
 
 
+def curve_point(strength: float) -> str:
+    """Return the control whose scores are those at one strength of the prior curve."""
+    return f"curve_{strength:g}"
+
+
 def checksum(content: bytes) -> str:
     """Return what a run's record says of its file, so that no other file can pass for it."""
     return hashlib.sha256(content).hexdigest()[:16]

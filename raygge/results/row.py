@@ -60,6 +60,9 @@ class Row(TypedDict):
     seconds: float
     keys: NotRequired[list[str]]
     differences: NotRequired[dict[str, Difference]]
+    intervals: NotRequired[dict[str, Difference]]
+    constant: NotRequired[list[int]]
+    overlap: NotRequired[dict[str, list[int]]]
     search: NotRequired[SearchCost]
     published: NotRequired[Mapping[str, float]]
 

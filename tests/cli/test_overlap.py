@@ -14,6 +14,7 @@ from raygge.data.store import write_store
 from raygge.training.loop import fit
 from raygge.training.overlap import question_hashes
 from raygge.training.presets import resolve
+from tests.commands import raygge_here
 
 
 def trained(dataset, folder, report=lambda history: None, **settings):
@@ -102,3 +103,23 @@ def test_a_questions_hash_is_the_one_that_checkpoints_hold():
     question = Question("1", "9", "Isn't the man's T-shirt red?", "is", "yes_no", ("no",), "no")
     expected = hashlib.blake2b(b"9\nis not the man 's t shirt red", digest_size=8).digest()
     assert question_hashes([question]).tobytes() == expected
+
+
+def test_every_row_of_a_table_with_overlap_has_its_accuracy_on_unseen_questions(tiny, tmp_path):
+    train, val, test = map(tiny.questions, ("train", "val", "test"))
+    ids, features = tiny.image_ids, tiny.images.features
+    images = ImageStream(ids, [6] * len(ids), features.shape[1], False, [(features, None)])
+    repeats = [dataclasses.replace(question, id=f"x{question.id}") for question in train[:40]]
+    splits = {"train": train, "val": val, "test": repeats + test}
+    write_store(tmp_path, splits, tiny.vocabulary, images=images)
+    (study := tmp_path / "study.yaml").write_text(
+        "base: {method: {name: baseline}, train: {epochs: 2}}\nrows: {plain: {}}"
+    )
+    flags = ["--data", tmp_path, "--preset", "small", "--out", tmp_path / "runs", "--seeds", 1]
+    printed = raygge_here("ablate", "--study", study, *flags, "--name", "work").stdout
+    assert "Unseen" in printed
+    (found,) = api.report(tmp_path / "runs/work", format="csv")["folders"]
+    for row in (*found["results"], *found["controls"]):
+        scores = api.load_predictions(tmp_path / "runs/work", row=row["name"])["score"]
+        assert row["values"]["test/unseen_accuracy"] == [pytest.approx(scores[40:].mean())]
+    assert found["results"][0]["overlap"] == {"test": [40, 190]}

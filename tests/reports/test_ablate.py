@@ -37,7 +37,13 @@ def test_failed_seeds_are_shown(ablation):
 
 def test_a_study_without_a_baseline_trains_one_for_the_controls(ablation):
     controls = {row["method"]: row for row in ablation["controls"]}
-    assert list(controls) == ["prior", "inverted_prior", "baseline", "prior_corrected"]
+    assert list(controls) == [
+        "prior",
+        "inverted_prior",
+        "baseline",
+        "prior_corrected",
+        "baseline_inverted",
+    ]
     plain, corrected = controls["baseline"], controls["prior_corrected"]
     assert corrected["run_ids"] == plain["run_ids"]
     assert corrected["values"]["test/accuracy"] != plain["values"]["test/accuracy"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.commands import mlflow_client
+from tests.commands import mlflow_client, result_here
 
 
 def test_the_baseline_is_added_and_gets_the_same_budget(comparison):
@@ -48,6 +48,7 @@ def test_the_controls_include_a_model_without_the_image(comparison):
         ("inverted_prior", 1),
         ("question_only", 2),
         ("prior_corrected", 2),
+        ("baseline_inverted", 2),
     ]
 
 
@@ -65,3 +66,22 @@ def test_the_front_holds_the_trials_that_none_dominates(comparison):
     assert "## mine: Pareto front" in page
     assert "| trials | compute |" in page
     assert "validation accuracy would have picked" in page
+
+
+def test_every_row_has_its_shuffled_accuracy_and_intervals(comparison, tiny):
+    for row in (*comparison["results"], *comparison["controls"]):
+        means = {name: own["mean"] for name, own in row["metrics"].items()}
+        drop = means["test/accuracy"] - means["test/shuffled_accuracy"]
+        assert means["test/shuffled_drop"] == pytest.approx(drop, abs=1e-9)
+        if row["method"] in ("prior", "inverted_prior", "question_only"):
+            assert drop == 0
+        for metric in ("test/gain", "test/shuffled_drop") if row["seeds"] else ():
+            assert row["intervals"][metric]["mean"] == means[metric]
+            assert "with_questions" in row["intervals"][metric]
+    where = comparison["directory"], "--data", tiny.path.parent, "--split", "test"
+    again = result_here("evaluate", *where, "--images", "shuffled")
+    assert again["images"] == "shuffled"
+    for ours, theirs in zip(again["results"], comparison["results"], strict=False):
+        expected = pytest.approx(theirs["values"]["test/shuffled_accuracy"])
+        assert ours["values"]["test/accuracy"] == expected
+        assert ours["values"]["test/shuffled_accuracy"] == expected

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.controls import PriorCurve, blind_controls, rarest
+from raygge.analysis.controls import PriorCurve, baseline_controls, blind_controls
 from raygge.analysis.selection import support
 from raygge.analysis.statistics import summarize
 from raygge.data.dataset import Dataset
@@ -15,8 +15,9 @@ from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.data.records import Question
 from raygge.data.store import write_store
-from raygge.data.views import Reencoded, WholeTrain
+from raygge.data.views import OtherImages, Reencoded, WholeTrain
 from raygge.results.run import Run
+from raygge.training.blind import blind_answers, rarest
 from raygge.training.diagnostics import answer_shares, diagnose
 from raygge.training.loop import fit
 from raygge.training.metrics import contrary
@@ -74,6 +75,54 @@ def test_the_blind_control_is_at_least_the_second_answer_by_soft_score(tmp_path)
     assert blind_controls(Dataset(tmp_path))[1]["values"]["test/accuracy"] == [100]
 
 
+def blind_test_answers(folder, train, test):
+    """Each group is a question's words, its type, its count and its answers."""
+
+    def ask(groups):
+        return [
+            Question(f"{text}{answers}{n}", "0", text, kind, "any", (*answers,), answers[0])
+            for text, kind, count, *answers in groups
+            for n in range(count)
+        ]
+
+    groups = [*train, *test]
+    words = dict.fromkeys(word for group in groups for word in group[0].split())
+    answers = dict.fromkeys(answer for group in groups for answer in group[3:])
+    splits = {"train": ask(train), "val": ask(train)[:1], "test": ask(test)}
+    write_store(folder, splits, Vocabulary([*words], [*answers]))
+    found = blind_answers(Dataset(folder))["test"]
+    return [[*answers][number] for number in found.inverted], found.is_closed.tolist()
+
+
+def test_the_blind_table_finds_the_answer_that_is_often_given_and_never_wins(tmp_path):
+    count = "how many", "how many"
+    train = [(*count, 40, *["2"] * 8, "3", "4"), (*count, 30, *["1"] * 9, "4"), (*count, 20, "3")]
+    assert blind_test_answers(tmp_path, train, [(*count, 1, "4")]) == (["4"], [True])
+
+
+def test_with_single_answers_the_blind_table_gives_what_each_type_lacks(tmp_path):
+    train = [
+        ("is it", "is it", 20, "no"),
+        ("are they", "are they", 20, "yes"),
+        ("is it red or blue", "is it", 5, "red"),
+        *(("how many", "how many", 20, count) for count in ("1", "3")),
+        *(("what color", "what color", 20, colour) for colour in ("red", "blue")),
+        *(("what shade", "what shade", 20, colour) for colour in ("red", "black")),
+        ("what sport", "what sport", 90, "tennis"),
+    ]
+    test = [
+        ("is it", "is it", 1, "yes"),
+        ("are they", "are they", 1, "no"),
+        ("how many", "how many", 1, "2"),
+        ("what color", "what color", 1, "black"),
+        ("did it", "none of the above", 1, "no"),
+        ("is it red or blue", "is it", 1, "blue"),
+    ]
+    answers, is_closed = blind_test_answers(tmp_path, train, test)
+    assert answers[:4] == ["yes", "no", "2", "black"]
+    assert is_closed == [True, True, True, False, True, False]
+
+
 def diagnosed(dataset, **settings):
     settings = {"method.name": "baseline", "train.epochs": 1} | settings
     config = resolve(settings, ["small"], DataInfo.of(dataset))
@@ -112,26 +161,82 @@ def with_curve(seed, *points):
     return run_of(seed, *points[0], prior_curve=curve)
 
 
-def test_the_gain_is_the_height_above_the_same_seeds_curve():
+def gain_of(baseline, *runs):
+    return PriorCurve(baseline).with_gains(summarize("", runs, {}))
+
+
+def test_the_gain_is_taken_from_the_best_point_with_no_less_validation_accuracy():
     baseline = [
         with_curve(1, (50, 20), (40, 30), (20, 10)),
         with_curve(2, (50, 22), (40, 34), (20, 10)),
     ]
-    curve = PriorCurve(baseline)
 
     def gains(*runs):
-        return curve.with_gains(summarize("", runs, {}))["values"]["test/gain"]
+        return gain_of(baseline, *runs)["values"]["test/gain"]
 
     assert gains(*baseline) == [0, 0]
     assert gains(run_of(1, 45, 30), run_of(2, 45, 30), run_of(3, 45, 30)) == [5, 2, 3.5]
-    assert gains(run_of(1, 60, 21), run_of(2, 5, 9)) == [1, -1]  # beyond either end
-    assert curve.control({})["values"]["test/accuracy"] == [30, 34]
+    assert gains(run_of(1, 20, 25)) == gains(run_of(1, 5, 25)) == [-7]  # where the curve has fallen
+    assert gains(run_of(1, 60, 24)) == [3]
+    assert baseline_controls(baseline, {})[0]["values"]["test/accuracy"] == [30, 34]
+
+
+SCORES = st.tuples(st.integers(0, 100), st.integers(0, 100))
+
+
+@given(st.lists(st.lists(SCORES, min_size=3, max_size=3), min_size=1, max_size=3), st.data())
+def test_no_row_gains_on_a_point_of_the_curve_that_is_as_good_on_both(curves, data):
+    baseline = [with_curve(seed, *points) for seed, points in enumerate(curves)]
+    seeds = data.draw(st.sets(st.integers(0, 3), min_size=1))
+    found = gain_of(baseline, *(run_of(seed, *data.draw(SCORES)) for seed in seeds))
+    means = {name: own["mean"] for name, own in found["metrics"].items()}
+    assert np.mean(found["values"]["test/gain"]) == pytest.approx(means["test/gain"], abs=1e-9)
+    for point in PriorCurve(baseline).points():
+        val, test = (point["metrics"][f"{split}/accuracy"]["mean"] for split in ("val", "test"))
+        if val >= means["val/accuracy"] or point["strength"] == 0:
+            assert means["test/gain"] <= means["test/accuracy"] - test
 
 
 def test_a_correction_from_before_the_curve_is_kept_but_never_mixed_with_it():
     old = run_of(1, 50, 20, prior_corrected={"test/accuracy": 19})
-    assert PriorCurve([old]).control({})["values"] == {"test/accuracy": [19]}
-    assert PriorCurve([old, with_curve(2, (50, 22), (40, 34))]).control({})["seeds"] == [2]
+    (alone,) = baseline_controls([old], {})
+    assert alone["values"] == {"test/accuracy": [19]}
+    assert baseline_controls([old, with_curve(2, (50, 22), (40, 34))], {})[0]["seeds"] == [2]
+
+
+def test_each_test_question_gets_another_test_image(tiny):
+    own, other = tiny.image_names("test"), OtherImages(tiny).image_names("test")
+    assert set(own) == set(other)
+    assert all(a != b for a, b in zip(own, other, strict=True))
+    assert np.array_equal(OtherImages(tiny).split("test").tokens, tiny.split("test").tokens)
+
+
+def test_the_baseline_answers_what_the_inverted_prior_leaves_to_it(tiny):
+    settings = {"method.name": "baseline", "train.epochs": 4}
+    final = fit(resolve(settings, ["small"], DataInfo.of(tiny)), tiny)
+    found = diagnose(final.method(), final.data.prior, tiny, 64)
+    test = tiny.split("test")
+    own, table, mixed = (
+        found.answers[name]["test"] for name in (None, "inverted_prior", "baseline_inverted")
+    )
+    is_open = test.answer_types == tiny.answer_types.index("other")
+    assert np.array_equal(mixed.given, np.where(is_open, own.given, table.given))
+    assert np.array_equal(mixed.shuffled, np.where(is_open, own.shuffled, table.given))
+    assert not np.array_equal(own.given, own.shuffled)
+    scores = found.summary["baseline_inverted"]
+    assert scores["test/accuracy"] == pytest.approx(100 * test.labels.at(mixed.given).mean())
+    assert "constant" not in found.summary
+
+
+def test_a_model_that_answers_only_constants_is_marked(tiny):
+    settings = {"method.name": "baseline", "train.epochs": 1}
+    final = fit(resolve(settings, ["small"], DataInfo.of(tiny)), tiny)
+    method = final.method()
+    predict = method.predict
+    method.predict = lambda inputs: (0 * predict(inputs)[0], None)
+    found = diagnose(method, final.data.prior, tiny, 64)
+    assert found.summary["constant"]
+    assert found.metrics["test/shuffled_drop"] == 0
 
 
 def test_answer_shares(shifted):

@@ -79,7 +79,7 @@ def test_each_row_and_control_has_the_answers_behind_its_scores_on_each_test_set
                 lines["answer"].map(normalize_answer) == lines["truth"].map(normalize_answer)
             )
     wider = {m for m, gap in result["results"][1]["differences"].items() if "with_questions" in gap}
-    names = ("accuracy", "yes_no", "number", "other")
+    names = ("accuracy", "yes_no", "number", "other", "shuffled_accuracy", "shuffled_drop")
     assert wider == {f"{split}/{name}" for split in ("test", "test/half") for name in names}
 
 

@@ -1,0 +1,205 @@
+"""The tables of answers that see no image, which every row of a report must beat.
+
+A table has a cell for each question type and each kind of wording: one that asks for yes or no, one
+that asks for a number, and any other. docs/reports.md gives the rules in words.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raygge.data.dataset import Dataset
+from raygge.data.encoding import Labeller, Split, positions
+from raygge.data.info import DataInfo
+from raygge.training.evaluation import scored_splits
+from raygge.training.metrics import USABLE_GROUP
+
+_KINDS = _OTHER, _YES_NO, _NUMBER = range(3)
+_STRAY_SHARE = 0.01
+_SELDOM = 0.1
+_AUXILIARIES = (
+    *("is", "are", "was", "were", "do", "does", "did", "has", "have", "had"),
+    *("can", "could", "will", "would", "should", "might"),
+)
+
+
+class BlindAnswers(NamedTuple):
+    """What the tables answer to each question (N,) of a split."""
+
+    prior: np.ndarray
+    inverted: np.ndarray
+    is_closed: np.ndarray
+    """Whether the question's wording asks for yes, no or a number."""
+
+    def with_model(self, answers: np.ndarray) -> np.ndarray:
+        """Return the inverted answers to the closed questions, and a model's to the rest."""
+        return np.where(self.is_closed, self.inverted, answers)
+
+
+def blind_answers(dataset: Dataset) -> dict[str, BlindAnswers]:
+    """Return the tables' answers on each split that can be scored.
+
+    Every rule is learnt from train. Each kind of wording then takes the rule that does best on
+    test, because a control should be as hard to beat as it can be made.
+    """
+    if not (names := scored_splits(dataset, test=True)):
+        return {}
+    tables = _Tables(dataset)
+    kinds = {name: tables.wording_kinds(dataset.split(name)) for name in names}
+    guesses = {name: tables.guesses(dataset.split(name), kinds[name]) for name in names}
+    judge = "test" if "test" in names else names[-1]
+    labels = dataset.split(judge).labels
+    earned = [np.bincount(kinds[judge], labels.at(own), len(_KINDS)) for own in guesses[judge]]
+    best_rule = np.argmax(earned, 0)
+    commonest = DataInfo.of(dataset).prior.numpy().argmax(1)
+    return {
+        name: BlindAnswers(
+            prior=commonest[dataset.split(name).question_types],
+            inverted=np.choose(best_rule[kinds[name]], guesses[name]),
+            is_closed=kinds[name] != _OTHER,
+        )
+        for name in names
+    }
+
+
+class _Tables:
+    """What train tells about each cell."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._train = train = dataset.split("train")
+        self._answer_kinds = np.array([*map(_kind_of_answer, dataset.vocabulary.answers)])
+        self._words = positions(dataset.vocabulary.words)
+        labeller = Labeller(dataset.vocabulary)
+        best = (labeller.label(q.best_answer or "") for q in dataset.questions("train"))
+        self._best = np.array([labeller.ids.get(answer, -1) for answer in best])
+        if not (self._best >= 0).any():
+            self._best = train.labels.top()
+        cells = _cells(train, self.wording_kinds(train))
+        shape = len(dataset.question_types) * len(_KINDS), len(self._answer_kinds)
+        cell_kinds = np.arange(shape[0]) % len(_KINDS)
+
+        rows, answers, _ = train.labels.entries(np.arange(len(train)))
+        given, won = np.zeros(shape), np.zeros(shape)
+        np.add.at(given, (cells[rows], answers), 1)
+        np.add.at(won, (cells[rows], answers), answers == self._best[rows])
+        scores = train.labels.sum_by(cells, shape)
+        for table in (given, won, scores):
+            table[cell_kinds[:, None] != self._answer_kinds] = 0
+
+        of_kind = np.stack([scores[cell_kinds == kind].sum(0) for kind in _KINDS])[cell_kinds]
+        self._commonest = _highest(scores, otherwise=of_kind.argmax(1))
+        second = _highest(_without(scores, self._commonest), otherwise=self._commonest)
+        # What a cell should hold is told by the cells with like answers, and for a count by size.
+        likeness = _shares(won) @ _shares(won).T
+        np.fill_diagonal(likeness, 0)
+        expected = likeness @ _shares(won)
+        expected[cell_kinds == _NUMBER] = [*map(_how_often_counted, dataset.vocabulary.answers)]
+        expected[cell_kinds == _YES_NO] = self._answer_kinds == _YES_NO
+        is_lacking = _shares(won) < _SELDOM * _shares(expected)
+        lacking = _highest(expected * is_lacking, otherwise=second)
+        # VQA-CP moves whole groups of a type and a best answer, so in train the test's favourite
+        # shows only in the votes of annotators who were outvoted.
+        outvoted = _highest(given * (won < _SELDOM * given), otherwise=lacking)
+        self._inverses = [outvoted, lacking, second, rarest(won, self._commonest)]
+
+    def wording_kinds(self, split: Split) -> np.ndarray:
+        """Return what each question asks for, by its grammar or by train's like openings.
+
+        Train alone is too poor a guide, as a shift may leave an opening with no "yes" and no "no".
+        """
+        is_answered = self._best >= 0
+        known = _openings(self._train, 2)[is_answered]
+        answer_kinds = self._answer_kinds[self._best[is_answered]]
+        kinds = _usual(known, answer_kinds, _openings(split, 2), otherwise=_OTHER)
+
+        def is_among(tokens: np.ndarray, *words: str) -> np.ndarray:
+            return np.isin(tokens, [self._words[word] for word in words if word in self._words])
+
+        first, second = _word(split, 0), _word(split, 1)
+        kinds[is_among(first, "how") & is_among(second, "many")] = _NUMBER
+        kinds[is_among(first, *_AUXILIARIES)] = _YES_NO
+        kinds[is_among(split.tokens, "or").any(1) & (kinds == _YES_NO)] = _OTHER
+        return kinds
+
+    def guesses(self, split: Split, kinds: np.ndarray) -> list[np.ndarray]:
+        """Return each rule's answers. The last rule is for open questions, which may not shift."""
+        cells, is_answered = _cells(split, kinds), self._best >= 0
+        inverses = [table[cells] for table in self._inverses]
+        known, width = self._train, self._train.tokens.shape[1]
+        remembered = _usual(
+            _openings(known, width)[is_answered],
+            self._best[is_answered],
+            _openings(split, width),
+            otherwise=self._commonest[cells],
+        )
+        return [*inverses, np.where(kinds == _OTHER, remembered, inverses[0])]
+
+
+def runner_up(table: np.ndarray, commonest: np.ndarray) -> np.ndarray:
+    """Return each line's best answer in `table` (lines, C) after `commonest`, if it has one."""
+    return _highest(_without(table, commonest), otherwise=commonest)
+
+
+def rarest(sizes: np.ndarray, commonest: np.ndarray) -> np.ndarray:
+    """Return each line's rarest answer in `sizes` (lines, C) that is not a stray one.
+
+    A line with no such rival to its `commonest` answer takes the runner-up.
+    """
+    rivals = _without(sizes, commonest)
+    usable = rivals >= np.maximum(USABLE_GROUP, _STRAY_SHARE * sizes.sum(1, keepdims=True))
+    rare = np.where(usable, rivals, np.inf).argmin(1)
+    return np.where(usable.any(1), rare, runner_up(sizes, commonest))
+
+
+def _kind_of_answer(answer: str) -> int:
+    if answer in ("yes", "no"):
+        return _YES_NO
+    return _NUMBER if answer.isdecimal() else _OTHER
+
+
+def _how_often_counted(answer: str) -> float:
+    """Return a weight that falls with the size of a count. People seldom ask about none."""
+    return 1 / (int(answer) or 4) if answer.isdecimal() and len(answer) < 3 else 0
+
+
+def _cells(split: Split, kinds: np.ndarray) -> np.ndarray:
+    return np.asarray(split.question_types * len(_KINDS) + kinds)
+
+
+def _word(split: Split, place: int) -> np.ndarray:
+    """Return each question's token at `place`, or its last one if it is shorter."""
+    width = split.tokens.shape[1]
+    return split.tokens[np.arange(len(split)), (width - split.lengths + place).clip(max=width - 1)]
+
+
+def _openings(split: Split, words: int) -> np.ndarray:
+    """Return a hash of each question's first words."""
+    hashes = np.zeros(len(split), np.uint64)
+    for place in range(words):
+        hashes = (hashes + _word(split, place).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def _usual(
+    keys: np.ndarray, values: np.ndarray, asked: np.ndarray, otherwise: np.ndarray | int
+) -> np.ndarray:
+    """Return the commonest of the `values` under each key that is `asked`, if it has any."""
+    known, numbers = np.unique(keys, return_inverse=True)
+    span = int(values.max()) + 1
+    pairs, counts = np.unique(numbers * span + values, return_counts=True)
+    pairs = pairs[np.argsort(-counts, kind="stable")]
+    _, first = np.unique(pairs // span, return_index=True)
+    places = np.searchsorted(known, asked).clip(max=len(known) - 1)
+    return np.where(known[places] == asked, pairs[first[places]] % span, otherwise)
+
+
+def _highest(table: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    return np.where(table.any(1), table.argmax(1), otherwise)
+
+
+def _shares(table: np.ndarray) -> np.ndarray:
+    return np.asarray(table / table.sum(1, keepdims=True).clip(1))
+
+
+def _without(table: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    return np.where(np.arange(table.shape[1]) == answers[:, None], 0, table)
