@@ -23,7 +23,7 @@ RUNS: dict[str, Settings] = {
         "method.shortcut_tap": "inner",
         **_RELEASED_GGE,
     },
-    "genb": {"method.name": "genb"},
+    "genb": {"method.name": "genb", "method.distill_form": "softmax_kl"},
     "hqd_em": {
         "method.name": "hqd_em",
         "method.hqd_sampling": "padded_batch",

@@ -13,6 +13,7 @@ params:
   method.gt_weight: {log: [0.1, 20]}
   method.gan_weight: {log: [0.1, 20]}
   method.distill_weight: {log: [0.1, 20]}
+  method.distill_form: {choice: [softmax_kl, raw_logit]}
 
   # The target model learns from pseudo-labels, and from the margin's three losses.
   method.debias_weight: {log: [0.1, 10]}

@@ -1,4 +1,4 @@
-# SUM-DQ has no settings of its own, so this tunes the optimiser and the branch's width.
+# SUM-DQ: the optimiser and the branch's width.
 #
 # Copy this file, edit it, and pass its path to --space. docs/sweeps.md describes the format, and
 # docs/settings.md every setting. Trial 0 has the preset's defaults.

@@ -6,11 +6,12 @@ the real image then set the target model's pseudo-labels.
 
     loss_disc   = -log D(z) - log(1 - D(b_noise))
     loss_bias   = gt_weight BCE(b_noise, y) - gan_weight log D(b_noise)
-                  + distill_weight KL(softmax z || softmax b_noise)
+                  + distill_weight sum over z > 0 of z (log z - b_noise)
     loss_debias = BCE(z, clip(2y sigmoid(-2y b), 0, 1))
 
-Specified from the authors' code. Departure: each loss moves only its own network. Their code leaks
-the discriminator's loss into the target model, and the generator's into the discriminator.
+Specified from the authors' code, which puts raw logits into the paper's KL divergence. Departure:
+each loss moves only its own network. Their code leaks the discriminator's loss into the target
+model, and the generator's into the discriminator.
 """
 
 import dataclasses
@@ -42,8 +43,9 @@ class GenB(Method):
         """Weight of its adversarial loss. At 0 the discriminator is not trained."""
         distill_weight: float = Field(5, ge=0)
         """Weight of its distillation from the target model."""
-        distill_form: Literal["softmax_kl", "raw_logit"] = "softmax_kl"
-        """A KL divergence between softmaxes, or the same formula on raw logits."""
+        distill_form: Literal["softmax_kl", "raw_logit"] = "raw_logit"
+        """The paper's KL divergence between softmaxes, which hardly debiases, or the same formula
+        on raw logits, which gave the published scores."""
         debias_weight: float = Field(1, ge=0)
         """Weight of the target model's loss on the pseudo-labels."""
         debias_loss: Literal["bce", "ce"] = "bce"
@@ -71,21 +73,10 @@ class GenB(Method):
     paper: ClassVar[Settings] = {"train.epochs": 25}
 
     @classmethod
-    def released(cls, settings: Settings, data: DataInfo) -> Settings:
-        return {"method.distill_form": "raw_logit"}
-
-    @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        values = {
-            "method.noise_size": 16,
-            "method.generator_sizes": [32, 32, 32],
-            "method.discriminator_sizes": [64, 32, 16],
-            "method.bias_learning_rate": settings["train.learning_rate"],
-            "method.disc_learning_rate": 1e-3,
-        }
-        if data.generated:
-            values |= {"method.standardize_generated": True, "method.bias_learning_rate": 1e-2}
-        return values
+        # Without any dropout, GenB gains half as much.
+        dropouts = {"backbone.attention_dropout": 0.1, "backbone.classifier_dropout": 0.1}
+        return small_bias_model(settings, data) | dropouts
 
     @classmethod
     def isolates_question(cls, settings: Settings) -> bool:
@@ -173,3 +164,17 @@ class GenB(Method):
         loss = (losses.binary_cross_entropy if bce else losses.cross_entropy)(logits, targets)
         step.log(loss_debias=loss, pseudo_label=losses.mean_at_top_answer(targets, batch.labels))
         return self.config.debias_weight * loss
+
+
+def small_bias_model(settings: Settings, data: DataInfo) -> Settings:
+    """The bias model's part of the `small` preset."""
+    values = {
+        "method.noise_size": 16,
+        "method.generator_sizes": [32, 32, 32],
+        "method.discriminator_sizes": [64, 32, 16],
+        "method.bias_learning_rate": settings["train.learning_rate"],
+        "method.disc_learning_rate": 1e-3,
+    }
+    if data.generated:
+        values |= {"method.standardize_generated": True, "method.bias_learning_rate": 1e-2}
+    return values

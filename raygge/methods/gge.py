@@ -72,7 +72,8 @@ class GGE(Method):
         inner = (
             # GGE-Q's first release squashed the inner layer. Its latest reads the raw output.
             (biases, settings["method.shortcut_squash"]) == ("q", "sigmoid")
-            or (biases, settings["method.schedule"]) == ("dq", "iter")
+            # So did the GGE-DQ behind the published scores. The latest code has lost that in `tog`.
+            or biases == "dq"
             or settings["backbone.name"] in ("ban", "smrl")
         )
         return {

@@ -25,7 +25,7 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
 from raygge.methods.base import Group, Prediction, Step
 from raygge.methods.decomposition import DecompositionConfig, Hierarchy
-from raygge.methods.genb import GenB
+from raygge.methods.genb import GenB, small_bias_model
 from raygge.methods.margin import MarginConfig, MarginHead
 from raygge.methods.rmlvqa import RMLVQA
 
@@ -34,6 +34,9 @@ class HQDEM(GenB):
     """A generative bias model on shortened questions, which also sets angular margins."""
 
     class Config(DecompositionConfig, MarginConfig, GenB.Config):
+        distill_form: Literal["softmax_kl", "raw_logit"] = "softmax_kl"
+        """A KL divergence between softmaxes, as in the paper and its code, or GenB's formula on raw
+        logits."""
         hqd_margin_mode: Literal["instance", "global", "none"] = "instance"
         """Where the bias model's confidence enters the margin."""
         hqd_margin_weight: float = 0.5
@@ -76,7 +79,7 @@ class HQDEM(GenB):
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        values = super().small(settings, data) | RMLVQA.small(settings, data)
+        values = small_bias_model(settings, data) | RMLVQA.small(settings, data)
         if data.generated:
             values["method.target_update"] = "joint"  # saves a forward and a backward pass
         return values

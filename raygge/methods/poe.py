@@ -4,9 +4,10 @@
 A branch on the detached question gives logits u. The base model is trained as one expert of two,
 and predicts alone.
 
-    loss = CE(log_softmax(z) + alpha log_softmax(u), y) + question_loss_weight CE(u, y)
+    loss = CE(log_softmax(z) + alpha log(softmax(u) + smoothing), y) + question_loss_weight CE(u, y)
 
 Checked against the authors' code for BERT, in which the product's loss also trains the branch.
+Departure: the paper has three classes and no smoothing. Among hundreds of answers it needs some.
 """
 
 from pydantic import Field
@@ -29,7 +30,7 @@ class PoE(WithShortcut):
         """The power of the branch's probabilities in the product."""
         question_loss_weight: float = Field(1, ge=0)
         """Weight of the branch's own loss."""
-        smoothing: float = Field(0, ge=0, le=1)
+        smoothing: float = Field(0.01, ge=0, le=1)
         """Added to each of the branch's probabilities. At the paper's 0, nothing teaches the base
         model to avoid the answers that the branch rules out."""
         detach_branch: bool = False

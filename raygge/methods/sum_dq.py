@@ -2,10 +2,14 @@
 
 With B_d the mean label of the question's type, and u a branch on the detached question:
 
-    loss = BCE of the probabilities clip(B_d + sigmoid(u) + sigmoid(z), 1e-6, 1 - 1e-6)
+    loss = BCE of the probabilities (B_d + sigmoid(u) + sigmoid(z)) / 3
 
-The sum is the paper's. The clip is ours: the sum can reach 3, and no code was released.
+Departure: the paper has the plain sum, which can reach 3, and no code was released. Clipped to a
+probability, that sum does not learn: the prior alone fits each type's common answers, so the base
+model is only pushed down, into the sigmoid's flat tail.
 """
+
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
@@ -20,21 +24,21 @@ _EDGE = 1e-6
 
 
 class SumDQ(WithShortcut):
-    """One loss on the sum of the prior, a question branch and the base model."""
+    """One loss on the prior, a question branch and the base model together."""
 
-    @classmethod
-    def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        # The prior alone already fits each type's mean. A model that starts higher is first driven
-        # down, into the sigmoid's flat tail, and does not come back.
-        return super().small(settings, data) | {"backbone.output_bias": -8}
+    class Config(WithShortcut.Config):
+        combine: Literal["mean", "sum"] = "sum"
+        """The mean of the three probabilities, or the paper's sum, which does not learn."""
+
+    config: Config
+    # The field's own default is what a checkpoint without that setting was trained with.
+    paper: ClassVar[Settings] = {"method.combine": "mean"}
 
     @classmethod
     def isolates_question(cls, settings: Settings) -> bool:
         return True
 
-    def __init__(
-        self, config: WithShortcut.Config, make_backbone: BackboneFactory, data: DataInfo
-    ) -> None:
+    def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.prior = TypeTable(data.prior)
         self.branch = config.head("mlp2", make_backbone.config.hidden_size, data)
@@ -44,6 +48,8 @@ class SumDQ(WithShortcut):
     def loss(self, output: Output, batch: Batch, step: Step) -> Tensor:
         branch = self.branch(output.question.detach()).logits
         total = self.prior(batch) + branch.sigmoid() + output.logits.sigmoid()
+        if self.config.combine == "mean":
+            total = total / 3
         total = total.clamp(_EDGE, 1 - _EDGE)
         # Written out, because torch's form asserts on a NaN, which here means a diverged trial.
         likelihood = batch.labels * total.log() + (1 - batch.labels) * (-total).log1p()

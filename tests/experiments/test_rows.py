@@ -67,8 +67,8 @@ def test_a_baseline_takes_nothing_that_belongs_to_the_winners_method(
     request_, winner, tmp_path, rows
 ):
     (study := tmp_path / "study.yaml").write_text(f"rows: {rows}")
-    tuned = {"train.learning_rate": 0.004}
-    config = winner({"method.name": "sum_dq", "method.inverse_supervision": True} | tuned)
+    tuned = {"train.grad_clip_norm": 0.5}
+    config = winner({"method.name": "hint", "method.inverse_supervision": True} | tuned)
     found = ablate.build(request_, str(study), config=config)
     plain = request_.resolve({"method.name": "baseline"} | tuned)
     assert [*found.controls.values(), *[*found.rows.values()][1:]] in ([plain], [plain] * 2)

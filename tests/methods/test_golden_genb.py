@@ -13,7 +13,7 @@ pytestmark = pytest.mark.golden
 def test_bias_discriminator_and_debias_losses(case, name, options, monkeypatch):
     leaves = h.leaves(case, "z", "zb_noise", "zb_real", "disc_weight", "disc_bias")
     batch = h.batch_of(h.tensor(case["inputs"]["y"]))
-    method = h.build(name, **h.switches(case), **options)
+    method = h.build(name, **{"distill_form": "softmax_kl"} | h.switches(case), **options)
     method.backbone = h.fixed_backbone(leaves["z"])
     method.bias["backbone"] = h.fixed_backbone(
         lambda inputs: leaves["zb_real" if inputs is batch.inputs else "zb_noise"].clone()

@@ -27,7 +27,9 @@ def train(case, monkeypatch, name, **options):
 def check(case, monkeypatch):
     options = h.switches(case)
     if "biases" not in options:
-        return train(case, monkeypatch, case["switches"]["method"], **options)
+        name = case["switches"]["method"]
+        literal = {"combine": "sum"} if name == "sum_dq" else {}
+        return train(case, monkeypatch, name, **options, **literal)
     self_ensemble = {"d": "d", "q": "sf", "dq": "d_sf"}[options["biases"]]
     for biases in (options["biases"], self_ensemble):
         for schedule in ("tog", "iter"):

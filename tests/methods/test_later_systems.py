@@ -15,12 +15,29 @@ from tests.methods import harness as h
 
 
 def test_poe_is_the_cross_entropy_of_the_product():
-    method = h.build("poe", h.info(answers=2), alpha=2, question_loss_weight=0.5)
+    method = h.build("poe", h.info(answers=2), alpha=2, smoothing=0, question_loss_weight=0.5)
     method.backbone = h.fixed_backbone(h.tensor([[0.8, 0.2]]).log())
     method.branch = h.FixedBranch(h.tensor([[0.25, 0.75]]).log())
     method.train_step(h.batch_of(h.tensor([[1, 0]])), step := h.Recorder())
     product = 0.8 * 0.25**2 / (0.8 * 0.25**2 + 0.2 * 0.75**2)
     assert step.updates[0].loss.item() == pytest.approx(-math.log(product) - 0.5 * math.log(0.25))
+
+
+def test_by_default_poe_smooths_its_branch():
+    method = h.build("poe", h.info(answers=2), question_loss_weight=0)
+    method.backbone = h.fixed_backbone(h.tensor([[0.8, 0.2]]).log())
+    method.branch = h.FixedBranch(h.tensor([[0.25, 0.75]]).log())
+    method.train_step(h.batch_of(h.tensor([[1, 0]])), step := h.Recorder())
+    product = 0.8 * 0.26 / (0.8 * 0.26 + 0.2 * 0.76)
+    assert step.updates[0].loss.item() == pytest.approx(-math.log(product))
+
+
+def test_by_default_sum_dq_takes_the_mean_of_its_three_models():
+    method = h.build("sum_dq", h.info(answers=2))  # The prior is 0.5 for each answer.
+    method.backbone = h.fixed_backbone(h.tensor([[0.9, 0.2]]).logit())
+    method.branch = h.FixedBranch(h.tensor([[0.7, 0.5]]).logit())
+    method.train_step(h.batch_of(h.tensor([[1, 0]])), step := h.Recorder())
+    assert step.updates[0].loss.item() == pytest.approx(-math.log(0.7) - math.log(1 - 0.4))
 
 
 def test_lff_weighs_by_running_losses_that_are_scaled_within_each_answer():

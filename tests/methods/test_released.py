@@ -76,6 +76,16 @@ def test_gge_dq_iter_moves_as_it_did_on_pytorch_1_7(tiny, leaves_zeros, exact):
     assert found < 1e-7 if exact else found > 0.05
 
 
+def test_gge_dq_tog_reads_the_branchs_inner_layer(tiny):
+    def both(model, logits, shortcut, batch):
+        labels, prior = batch.labels, model.prior(batch)
+        branch = bce(shortcut.logits, residual(labels, prior))
+        return branch + bce(logits, residual(labels, shortcut.inner.sigmoid() + prior))
+
+    config = released(tiny, name="gge", shortcut_hidden_size=8)
+    assert gap(tiny, config, [both], leaves_zeros=True) < 1e-7
+
+
 def test_gge_q_without_the_squash_reads_the_branchs_raw_output(tiny):
     def both(model, logits, shortcut, batch):
         labels = batch.labels

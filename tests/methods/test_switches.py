@@ -26,6 +26,7 @@ CONTEXT = {
     "method.inverse_top_n": {"method.inverse_supervision": True},
     "method.baseline_optimizer": {"train.weight_decay": 0.1},
     "method.sharpness": {"method.question_prob": 0, "method.sharpness": 100},
+    "method.distill_weight": {"backbone.output_bias": 1},  # Only positive logits are distilled.
     "method.stale_momentum": {"method.schedule": "iter"},
     "method.shortcut_tap": {"method.shortcut_head": "rubi"},
     "method.beta_step_size": {"method.beta_schedule": "step", "method.beta_step_epochs": 1},

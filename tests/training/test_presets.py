@@ -40,15 +40,15 @@ INNER = GGE | {"method.shortcut_tap": "inner"}
 RELEASED = {
     "baseline": {"train.epochs": 25},
     "baseline backbone.name=vision_only": {"train.epochs": 25, "backbone.attention": "question"},
-    "gge": GGE,
+    "gge": INNER,
     "gge biases=sf": GGE,
     "gge schedule=iter": INNER | {"method.stale_momentum": True},
     "gge biases=q": INNER,
     "gge biases=q shortcut_squash=none": GGE,
     "gge backbone.name=ban": INNER,
     "gge backbone.name=smrl": INNER,
-    "gge loss_family=sxce": {"train.epochs": 25, "method.shortcut_head": "rubi"},
-    "genb": {"method.distill_form": "raw_logit"},
+    "gge loss_family=sxce": {p: v for p, v in INNER.items() if p != "method.pseudo_label_detach"},
+    "genb": {},
     "rmlvqa": {},
     "rubi": {"train.epochs": 30, "train.learning_rate": 2e-3},
     "lmh": {"train.epochs": 25},
@@ -88,7 +88,7 @@ TRAINING = {
 MARGIN = "angular_scale=16 margin_noise_std=0.1 beta_step_size=0.1 beta_step_epochs=15 "
 MARGIN += "beta_start=1 beta_end=0 supcon_temperature=1 angular_weight=1 ce_weight=1 "
 MARGIN += "supcon_weight=1 inference_alpha=0.5"
-BIAS = "gt_weight=1 gan_weight=1 distill_weight=5 distill_form=softmax_kl noise_size=128 "
+BIAS = "gt_weight=1 gan_weight=1 distill_weight=5 noise_size=128 "
 BIAS += "generator_bn_eps=0.8 debias_image=real debias_loss=bce debias_weight=1 "
 BIAS += "standardize_generated=false"
 PAPER = [
@@ -110,7 +110,9 @@ PAPER = [
     "cf_vqa question_weight=1 vision_weight=1",
     "adv_reg adv_weight=0.005 entropy_gap_weight=0.05",
     "rand_img random_weight=5",
-    f"genb {BIAS} bias_learning_rate=1e-3 disc_learning_rate=1e-3",
+    "poe smoothing=0.01",
+    "sum_dq combine=mean",
+    f"genb {BIAS} distill_form=raw_logit bias_learning_rate=1e-3 disc_learning_rate=1e-3",
     f"rmlvqa {MARGIN} margin_temperature=0.2 margin_min_count=50 margin_entropy_limit=4.5 "
     "beta_schedule=step supcon_form=batch inference_temperature=0.2",
     f"hqd_em {BIAS} {MARGIN} bias_learning_rate=5e-4 disc_learning_rate=5e-4 "
@@ -118,7 +120,7 @@ PAPER = [
     "supcon_form=per_anchor inference_temperature=0.3 hqd_prefix=first_tokens hqd_prefix_tokens=2 "
     "hqd_keep_nouns=false hqd_sampling=per_question hqd_every=1 hqd_subnet=projection "
     "hqd_fusion=sum hqd_margin_mode=instance hqd_margin_weight=0.5 target_update=two_step "
-    "use_em=true backbone.name=updn",
+    "use_em=true distill_form=softmax_kl backbone.name=updn",
 ]
 
 
