@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Where it can, this leaves the slow tests no network but loopback.
 OFFLINE := $(shell unshare --net ip link >/dev/null 2>&1 && echo tests/tools/offline)
 
-.PHONY: sweep ui test test-slow test-cluster test-wheel lint
+.PHONY: sweep ui test test-slow test-cluster test-wheel test-cuda lint
 
 sweep: .venv/installed
 	$(BIN)/python -m raygge.tune --space hqd_em $(ARGS)
@@ -23,6 +23,9 @@ test-cluster: .venv/installed-dev
 
 test-wheel: .venv/installed-dev
 	$(BIN)/python -m pytest -m wheel $(ARGS)
+
+test-cuda: .venv/installed-dev
+	$(BIN)/python -m pytest -m cuda $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

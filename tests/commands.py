@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -20,6 +21,7 @@ import torch
 
 RAYGGE = [sys.executable, "-m", "raygge"]
 TOOLS = Path(__file__).parent / "tools"
+_PORTS = iter(random.SystemRandom().sample(range(24_000, 32_000), 1000))
 
 
 def small(dataset, out):
@@ -165,9 +167,12 @@ def titled(processes, text):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range from which the system gives ports to connections, and never one twice."""
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
 
 
 def listens(port):

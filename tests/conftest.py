@@ -13,6 +13,12 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)  # as the command line does, and for the same reason
 
 
+def pytest_configure(config):
+    """A process cannot hide a GPU once it has seen it, so only a run of `-m cuda` sees any."""
+    if not config.option.markexpr.startswith("cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
     """Keep tests, and the commands they start, away from the user's cache, cluster and tracker."""

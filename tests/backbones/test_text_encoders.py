@@ -20,7 +20,7 @@ from raygge.methods import METHODS
 from raygge.methods.grounding import sensitivity
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.loop import fit
-from tests.commands import result_here, result_of, small
+from tests.commands import result_here, small
 from tests.models import MINILM, tiny_lxmert, tiny_text
 
 CPU = torch.device("cpu")
@@ -151,7 +151,9 @@ def test_frozen_word_vectors_stay():
 
 def test_minilm_is_named_by_revision_and_frozen_weights_are_not_saved(tiny, tmp_path):
     flags = ["--set", f"backbone.text_encoder={MINILM}", "--set", "backbone.freeze_text=true"]
-    result = result_of("train", "--method", "gge", *small(tiny, tmp_path), *flags, "--name", "run")
+    result = result_here(
+        "train", "--method", "gge", *small(tiny, tmp_path), *flags, "--name", "run"
+    )
     model = api.load_model(tmp_path / "run")
     assert len(model.settings["backbone.text_revision"]) == 40
     assert max(file.stat().st_size for file in tmp_path.glob("run/**/*.safetensors")) < 2e6

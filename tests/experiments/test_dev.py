@@ -12,7 +12,7 @@ from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.data.views import held_out
 from raygge.training.metrics import commonest_answers
-from tests.commands import mlflow_client, result_here, result_of
+from tests.commands import mlflow_client, result_here
 from tests.data.samples import import_data, write_json
 
 SPACE = """
@@ -127,9 +127,9 @@ def test_a_finished_run_is_scored_on_a_test_set_added_later(tiny, tmp_path, caps
     assert after["metrics"]["test/set1/accuracy"] == found["test/set1/accuracy"]
 
 
-def test_a_finished_sweep_is_scored_on_ray_on_a_test_set_added_later(sweep, command, data):
+def test_a_finished_sweep_is_scored_on_a_test_set_added_later(sweep, command, data):
     add_test_set(data, "half", slice(75))
-    after = result_of(*command)
+    after = result_here(*command)
     for old, new in zip(sweep["results"], after["results"], strict=True):
         assert (new["seconds"], new["run_ids"]) == (old["seconds"], old["run_ids"])
         assert new["metrics"].items() > old["metrics"].items()

@@ -31,6 +31,7 @@ def s3_port(isolated, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("s3"), free_port()
     command = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-s3", f"-s3.port={port}"]
     command += [f"-s3.port.grpc={free_port()}", "-master.volumeSizeLimitMB=64", "-volume.max=64"]
+    command += ["-s3.port.iceberg=0"]  # or it takes port 8181, and dies if another server has that
     # Its sockets in /tmp are named after its ports, so two servers must not share the defaults.
     for part in ("master", "volume", "filer"):
         command += [f"-{part}.port={free_port()}", f"-{part}.port.grpc={free_port()}"]

@@ -1,5 +1,6 @@
 """A sweep that waits for the test at a gate, and the check that a fault left no trace."""
 
+import sys
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
 from tests.commands import RAYGGE, Background, assert_recorded_once, saved_epochs, small
+from tests.support import ROOT
 
 GATE_EPOCH = 2
 SPACE = """
@@ -60,8 +62,19 @@ def arguments(dataset, folder, *more, space=SPACE, out="runs"):
     return ["tune", *flags, "--seeds", 0, *more]
 
 
-def start(command, folder, **options):
-    return Background([*RAYGGE, *command, "--json"], folder, **options)
+def start(command, folder, first=None, **options):
+    """Run a command in the background, after the Python statements `first`."""
+    program = RAYGGE
+    if first:
+        lines = [f"import sys; sys.path.insert(0, {str(ROOT)!r})", first]
+        program = [sys.executable, "-c", "\n".join([*lines, "from raygge.cli import main; main()"])]
+    return Background([*program, *command, "--json"], folder, **options)
+
+
+def start_without_ray(command, folder):
+    """For a fault that only the driver meets. It trains one run at a time."""
+    first = "from tests.commands import training_here; (here := training_here()).__enter__()"
+    return start(command, folder, first)
 
 
 def wait_at_the_gate(driver, storage, trials=2):

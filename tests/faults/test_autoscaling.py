@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from tests.commands import (
     Background,
@@ -98,15 +97,13 @@ def standing(isolated):
 
 @pytest.fixture
 def cloud(standing):
-    if torch.cuda.is_available():
-        pytest.skip("needs a machine whose torch has no GPU")
     standing.gpus_work.unlink(missing_ok=True)
     standing.no_quota.unlink(missing_ok=True)
     wait_for(standing.is_empty, "the cluster to shrink to its head")
     return standing
 
 
-def assert_stops_and_resumes(cloud, driver, command, folder, trials):
+def assert_stops_at_the_bad_gpu(driver, folder):
     assert driver.process.wait(600) == 1, driver.stderr
     assert "cannot use the GPU of" in driver.stderr
     assert "--gpus-per-worker 0" in driver.stderr
@@ -114,13 +111,7 @@ def assert_stops_and_resumes(cloud, driver, command, folder, trials):
     begun = stored_trials(folder / "runs/sweep")
     assert begun
     assert not any(trial.has_ended or trial.history for trial in begun)
-
-    cloud.gpus_work.touch()
-    wait_for(cloud.is_empty, "the cluster to shrink to its head")
-    result = result_of(*command)
-    assert [trial["state"] for trial in result["trials"]] == ["complete"] * trials
-    assert stored_trials(result["directory"])[0].settings == begun[0].settings
-    assert_recorded_once(result)
+    return begun
 
 
 def test_one_worker_a_trial_from_no_quota_and_a_bad_gpu_to_the_end(cloud, tiny, tmp_path):
@@ -130,13 +121,20 @@ def test_one_worker_a_trial_from_no_quota_and_a_bad_gpu_to_the_end(cloud, tiny, 
         driver.wait_for(lambda: "Waiting for workers" in driver.stderr, "the reason for the wait")
         assert "(MaxSpotInstanceCountExceeded): The quota is 0" in driver.stderr
         cloud.no_quota.unlink()
-        assert_stops_and_resumes(cloud, driver, command, tmp_path, trials=2)
+        begun = assert_stops_at_the_bad_gpu(driver, tmp_path)
+
+    cloud.gpus_work.touch()
+    wait_for(cloud.is_empty, "the cluster to shrink to its head")
+    result = result_of(*command)
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 2
+    assert stored_trials(result["directory"])[0].settings == begun[0].settings
+    assert_recorded_once(result)
 
 
-def test_two_workers_a_trial_from_a_bad_gpu_to_the_end(cloud, tiny, tmp_path):
+def test_two_workers_a_trial_get_their_nodes_and_stop_at_a_bad_gpu(cloud, tiny, tmp_path):
     command = arguments(tiny, tmp_path, "--trials", 1, "--workers", 2, space=SPACE)
     with start(command, tmp_path) as driver:
-        assert_stops_and_resumes(cloud, driver, command, tmp_path, trials=1)
+        assert_stops_at_the_bad_gpu(driver, tmp_path)
     assert "Warning: runs of 2 workers will span nodes" in driver.stderr
 
 

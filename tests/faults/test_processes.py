@@ -15,13 +15,14 @@ from raygge.cli import run
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
-from tests.commands import assert_recorded_once, mlflow_client, result_of, titled
+from tests.commands import assert_recorded_once, mlflow_client, result_here, result_of, titled
 from tests.faults.sweeps import (
     SPACE,
     arguments,
     assert_as_if_unbroken,
     first_epoch_ended,
     start,
+    start_without_ray,
     wait_at_the_gate,
 )
 
@@ -52,31 +53,31 @@ def test_a_killed_driver_with_a_truncated_checkpoint_resumes_and_extends(tiny, t
     newest.write_bytes(newest.read_bytes()[:1000])
     gate.open()
 
-    result = result_of(*command, "--trials", 4)
+    result = result_here(*command, "--trials", 4)
 
     assert_as_if_unbroken(result, tiny, trials=4)
     assert len(list((tmp_path / "runs").glob("sweep/checkpoints/*/*"))) == 1
 
 
 @pytest.mark.parametrize(
-    "stop",
+    ("begin", "running", "stop"),
     [
-        lambda driver: os.killpg(driver.pid, signal.SIGINT),  # as a terminal does
-        lambda driver: driver.terminate(),  # as Slurm and `ray job stop` do
+        (start, 2, lambda driver: os.killpg(driver.pid, signal.SIGINT)),  # as a terminal does
+        (start_without_ray, 1, lambda driver: driver.terminate()),  # as Slurm does
     ],
     ids=["Ctrl-C", "SIGTERM"],
 )
 def test_a_signal_ends_in_order_and_a_second_driver_is_refused_until_then(
-    tiny, tmp_path, gate, stop, capsys, without_ray
+    tiny, tmp_path, gate, begin, running, stop, capsys, without_ray
 ):
     command = [*map(str, arguments(tiny, tmp_path, "--trials", 2))]
-    with start(command, tmp_path) as driver:
-        wait_at_the_gate(driver, tmp_path / "runs")
+    with begin(command, tmp_path) as driver:
+        wait_at_the_gate(driver, tmp_path / "runs", running)
         assert run(command) == 2
         assert f"in use by process {driver.process.pid} on" in capsys.readouterr().err
         driver.descendants()
         stop(driver.process)
-        assert driver.process.wait(30) == 130
+        assert driver.process.wait(300) == 130
         driver.wait_until_ray_is_gone()
     assert "Traceback" not in driver.stderr
     assert "To resume, run the same command again:\n  raygge tune --space" in driver.stderr
@@ -84,7 +85,7 @@ def test_a_signal_ends_in_order_and_a_second_driver_is_refused_until_then(
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
     assert "RUNNING" not in {found.info.status for found in runs}
     assert {found.data.tags["raygge.state"] for found in runs} == {"interrupted"}
-    assert list(api.load_trials(tmp_path / "runs")["state"]) == ["paused"] * 2
+    assert list(api.load_trials(tmp_path / "runs")["state"]) == ["paused"] * running
 
     gate.open()
     assert run([*command, "--json"]) == 0

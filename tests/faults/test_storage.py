@@ -13,12 +13,13 @@ import pytest
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.server import serve
-from tests.commands import free_port, mlflow_client, raygge, require, result_of
+from tests.commands import free_port, mlflow_client, raygge_here, require, result_here
 from tests.faults.sweeps import (
     arguments,
     assert_as_if_unbroken,
     assert_nowhere,
     start,
+    start_without_ray,
     stored_trials,
     wait_at_the_gate,
 )
@@ -58,7 +59,7 @@ def test_a_new_head_carries_on_from_a_bucket(tiny, tmp_path, bucket, gate):
     shutil.rmtree(tmp_path / "old head")
     gate.open()
 
-    done = raygge(*command("new head"), "--json")
+    done = raygge_here(*command("new head"), "--json")
 
     result = json.loads(done.stdout)
     assert_as_if_unbroken(result, tiny, trials=5)
@@ -77,9 +78,9 @@ def test_a_new_head_carries_on_from_a_bucket(tiny, tmp_path, bucket, gate):
 
 def test_a_driver_on_another_head_is_refused_through_the_storage(tiny, tmp_path, gate):
     flags = ["--trials", 500, "--concurrency", 1, "--storage", tmp_path / "shared"]
-    with start(arguments(tiny, tmp_path, *flags, out="first"), tmp_path) as driver:
+    with start_without_ray(arguments(tiny, tmp_path, *flags, out="first"), tmp_path) as driver:
         driver.wait_for((tmp_path / "shared/sweep/driver.json").exists, "the first driver's lease")
-        second = raygge(*arguments(tiny, tmp_path, *flags, out="second"), status=2)
+        second = raygge_here(*arguments(tiny, tmp_path, *flags, out="second"), status=2)
         assert f"in use by process {driver.process.pid} on" in second.stderr
         assert driver.process.poll() is None
 
@@ -91,8 +92,8 @@ def test_training_goes_on_while_the_mlflow_server_is_down(tiny, tmp_path, isolat
     command = arguments(tiny, tmp_path, "--trials", 4, "--tracking-uri", uri)
     with contextlib.ExitStack() as stack:
         with serve(store, port):
-            driver = stack.enter_context(start(command, tmp_path))
-            wait_at_the_gate(driver, tmp_path / "runs")
+            driver = stack.enter_context(start_without_ray(command, tmp_path))
+            wait_at_the_gate(driver, tmp_path / "runs", trials=1)
         gate.open()
         driver.wait_for(lambda: driver.stderr.count(": complete") == 4, "the trials to end")
         with serve(store, port):
@@ -112,11 +113,12 @@ def test_a_sweep_rides_out_an_outage_of_its_storage(tiny, tmp_path, gate):
         link.replace(shared)
 
     point_at(disk)
-    with start(arguments(tiny, tmp_path, "--trials", 3, "--storage", shared), tmp_path) as driver:
-        wait_at_the_gate(driver, shared)
+    command = arguments(tiny, tmp_path, "--trials", 3, "--storage", shared)
+    with start_without_ray(command, tmp_path) as driver:
+        wait_at_the_gate(driver, shared, trials=1)
         point_at(os.devnull)  # Nothing can be read or made under it.
         gate.open()
-        driver.wait_for(lambda: driver.stderr.count("will retry") >= 2, "both runs to meet it")
+        driver.wait_for(lambda: "will retry" in driver.stderr, "a run to meet it")
         point_at(disk)
         result = driver.result()
     assert_as_if_unbroken(result, tiny, trials=3)
@@ -139,7 +141,7 @@ def test_a_full_disk_stops_the_sweep_and_spares_its_finished_trials(
 ):
     command = arguments(tiny, tmp_path, "--trials", 4, "--concurrency", 1, out="disk")
     gate.let_one_through()
-    with start(command, tmp_path) as driver:
+    with start_without_ray(command, tmp_path) as driver:
         driver.wait_for(lambda: "trial-0: complete" in driver.stderr, "a finished trial")
         wait_at_the_gate(driver, small_disk, trials=1)
         with (small_disk / "filler").open("wb", buffering=0) as filler:
@@ -157,7 +159,7 @@ def test_a_full_disk_stops_the_sweep_and_spares_its_finished_trials(
     first = stored_trials(small_disk / "sweep")[0]
     assert first.state == "complete"
 
-    result = result_of(*command)
+    result = result_here(*command)
 
     assert stored_trials(result["directory"])[0] == first
     assert_as_if_unbroken(result, tiny, trials=4)

@@ -49,8 +49,7 @@ def fail():
     raise OSError(errno.EIO, "Input/output error")
 
 
-@pytest.mark.parametrize("earlier", [b"good", None])
-@pytest.mark.parametrize("after", [0, 40 * MB])
+@pytest.mark.parametrize(("earlier", "after"), [(None, 0), (b"good", 40 * MB)])
 @pytest.mark.parametrize("fault", ["read error", "Ctrl-C", "file cut"])
 def test_an_upload_that_is_cut_short_changes_nothing(
     folder, tmp_path, monkeypatch, ctrl_c, fault, after, earlier

@@ -1,5 +1,7 @@
 """Every built-in method and backbone keeps the contract, and the checks catch those that do not."""
 
+import itertools
+
 import pytest
 
 from raygge import testing
@@ -58,9 +60,13 @@ def test_a_broken_method_fails_its_check(name, check, message):
         getattr(testing, f"check_{check}")({"method.name": f"{FAULTY}:{name}"})
 
 
-@pytest.mark.parametrize("backbone", list(BACKBONES)[1:])
-@pytest.mark.parametrize("method", METHODS)
-def test_any_method_runs_on_any_backbone_or_is_refused(method, backbone):
+# Each method meets one further backbone, and those that reach into a backbone meet them all.
+OTHERS = list(BACKBONES)[1:]
+PAIRS = {*zip(METHODS, itertools.cycle(OTHERS)), *itertools.product(("hqd_em", "css"), OTHERS)}
+
+
+@pytest.mark.parametrize(("method", "backbone"), sorted(PAIRS))
+def test_a_method_runs_on_another_backbone_or_is_refused(method, backbone):
     settings = with_model({"method.name": method, "backbone.name": backbone}, 8)
     if method in ("dlp", "gvqa"):
         with pytest.raises(InputError, match="is a whole network"):

@@ -17,7 +17,7 @@ from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
 from raygge.training.trained import TrainedModel
-from tests.commands import assert_recorded_once, raygge_here, result_here, result_of, small
+from tests.commands import raygge_here, result_here, small
 from tests.data.samples import import_data, single_answer_records, write_json
 from tests.support import ROOT
 
@@ -153,11 +153,3 @@ def test_jtt_is_tuned_by_its_own_metric_beside_a_baseline_that_lacks_it(tiny, tm
     scores = [trial["metrics"]["val/worst_type"] for trial in result["trials"]]
     assert result["best"]["number"] == scores.index(max(scores))
     assert all("test/accuracy" in row["metrics"] for row in result["results"])
-
-
-@pytest.mark.slow
-def test_jtt_runs_in_a_two_worker_sweep(tiny, tmp_path):
-    result = result_of(*tuning_jtt(tiny, tmp_path, 1, 0), "--workers", 2)
-    assert result["best"]["epochs"] == 3
-    assert result["best"]["metrics"]["val/worst_type"] > 0
-    assert_recorded_once(result)

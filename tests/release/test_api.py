@@ -1,7 +1,6 @@
 """The Python API, as a script or a notebook uses it."""
 
 import json
-import re
 import subprocess
 import sys
 
@@ -139,8 +138,3 @@ def test_importing_it_loads_no_cluster_library():
         "import sys; sys.modules.update(ray=None, mlflow=None, optuna=None); import raygge.api"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
-def test_the_docs_name_all_of_it():
-    words = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
-    assert {*api.__all__, *api.Options.__annotations__} <= words

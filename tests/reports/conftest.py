@@ -1,8 +1,8 @@
-"""One real ablation and one real comparison, which these tests share: starting Ray is costly."""
+"""One real ablation and one real comparison, which these tests share."""
 
 import pytest
 
-from tests.commands import result_of, small
+from tests.commands import result_here, small
 from tests.reports.samples import SPACE, study_text
 
 
@@ -15,8 +15,7 @@ def ablate_command(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ablation(ablate_command):
-    result = result_of(*ablate_command, "--seeds", 2)
-    return result
+    return result_here(*ablate_command, "--seeds", 2)
 
 
 @pytest.fixture(scope="session")
@@ -25,5 +24,4 @@ def comparison(tiny, tmp_path_factory):
     (folder / "mine.yaml").write_text(SPACE)
     flags = ["--trials", 4, "--seeds", 2, "--set", "method.shortcut_hidden_size=16"]
     flags += ["--objective", "val/robust", "--objective", "val/accuracy"]
-    result = result_of("compare", "--space", folder / "mine.yaml", *small(tiny, folder), *flags)
-    return result
+    return result_here("compare", "--space", folder / "mine.yaml", *small(tiny, folder), *flags)

@@ -1,4 +1,4 @@
-"""`raygge ablate` on real Ray and MLflow."""
+"""`raygge ablate` on real MLflow."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""`raygge compare` on real Ray, Optuna and MLflow, with two objectives."""
+"""`raygge compare` on real Optuna and MLflow, with two objectives."""
 
 from pathlib import Path
 

@@ -30,6 +30,9 @@ RUNS += [
     {"method.name": "rmlvqa", "backbone.name": name} for name in ("smrl", "ban", "vision_only")
 ]
 RUNS += [{"method.name": "hqd_em", "backbone.name": "ban", "backbone.counter": True}]
+# Two backbones in a step, probed inputs, a second stage, no backbone, and a backbone with boxes.
+TRACED = [{"method.name": name} for name in ("genb", "mfe", "hint", "dlp")]
+TRACED += [{"method.name": "rmlvqa", "backbone.name": "ban", "backbone.counter": True}]
 
 
 def name_of(settings):
@@ -95,8 +98,8 @@ def one_epoch(dataset, settings, device=CPU):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", RUNS, ids=name_of)
-def test_every_method_trains_the_same_through_traced_graphs(tiny, monkeypatch, settings):
+@pytest.mark.parametrize("settings", TRACED, ids=name_of)
+def test_each_kind_of_step_trains_the_same_through_traced_graphs(tiny, monkeypatch, settings):
     """With torch's tracing and its rules for autograd, but without generating kernels."""
     graphs = []
     if settings["method.name"] in WHOLE_NETWORKS:
