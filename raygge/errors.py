@@ -53,6 +53,10 @@ class DivergedError(RunError):
     """Training met a non-finite number. Repeating the run would meet it again."""
 
 
+class OwnCodeError(RunError):
+    """The user's method or backbone raised what would otherwise pass for a fault of the machine."""
+
+
 class UnusableGpuError(RunError):
     """A worker was given a GPU that its torch cannot use. That is no fault of its run."""
 

@@ -14,7 +14,7 @@ from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
 from raygge.data.progress_lines import from_workers
 from raygge.data.staging import DataSource, fetched, share_store
-from raygge.driver.run_results import Decision, Progress, RunResult, Started
+from raygge.driver.run_results import Decision, Paced, Progress, RunResult, Started
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Request
@@ -57,7 +57,7 @@ class LocalExecutor:
                 scheduler.on_result(run.key, self._train(run, scheduler))
 
     def _train(self, run: Run, scheduler: Scheduler) -> RunResult:
-        def send(progress: Started | Progress) -> None:
+        def send(progress: Started | Paced | Progress) -> None:
             scheduler.on_step()
             if scheduler.on_result(run.key, progress) is not Decision.CONTINUE:
                 raise _StopTraining

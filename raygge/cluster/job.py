@@ -14,11 +14,13 @@ import torch
 
 from raygge import distributed, plugins
 from raygge.analysis.predictions import predictions_file
+from raygge.backbones import backbone_class
 from raygge.data.resident import keep_on_card
 from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import (
     Completed,
     Failed,
+    Paced,
     Progress,
     Started,
     StorageFailed,
@@ -28,8 +30,11 @@ from raygge.errors import (
     DatasetError,
     DivergedError,
     InputError,
+    OwnCodeError,
     UnusableGpuError,
+    is_disk_full,
 )
+from raygge.methods import method_class
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
@@ -70,7 +75,7 @@ def execute(
     job: Job,
     node: str,
     device: torch.device,
-    send: Callable[[Started | Progress], None],
+    send: Callable[[Started | Paced | Progress], None],
     gpus: float = 1,
 ) -> Completed:
     """Train from the run's newest checkpoint, and pass each epoch to `send` once it is saved."""
@@ -78,7 +83,11 @@ def execute(
         raise OSError(f"{socket.gethostname()} cannot see {job.marker}: {SHARE_STORAGE}")
     run, dataset = job.run, stage(job.data, node)
     keep_on_card(dataset, device, gpus)
-    with plugins.provided(job.code), _local_folder(job.checkpoints) as (directory, push):
+    with (
+        plugins.provided(job.code),
+        _local_folder(job.checkpoints) as (directory, push),
+        _blaming_own_code(run),
+    ):
         config = RunConfig.from_settings(run.settings)
         if node != job.data.driver_node and config.outside_files():
             from raygge.cluster.outside_files import bring
@@ -97,7 +106,14 @@ def execute(
             send(Progress(list(history)))
 
         final = fit(
-            config, dataset, directory, report=report, publish=publish, test=run.test, device=device
+            config,
+            dataset,
+            directory,
+            report=report,
+            publish=publish,
+            paced=lambda seconds: send(Paced(seconds)),
+            test=run.test,
+            device=device,
         )
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size
@@ -117,13 +133,31 @@ def execute(
         return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)
 
 
+@contextlib.contextmanager
+def _blaming_own_code(run: Run) -> Iterator[None]:
+    """Keep the user's own `OSError` or `sys.exit` from passing for the storage's or Ray's."""
+    classes = (
+        method_class(run.settings["method.name"]),
+        backbone_class(run.settings["backbone.name"]),
+    )
+    packages = {kind.__module__.partition(".")[0] for kind in classes} - {"raygge"}
+    try:
+        yield
+    except (OSError, SystemExit) as error:
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        passed = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
+        if packages & passed and not is_disk_full(error):
+            raise OwnCodeError(crash(error).error) from error
+        raise
+
+
 def explain(error: BaseException) -> Failed | StorageFailed | WorkerUnfit | None:
     """Return the last result of a run that met this error, if the error's meaning is clear."""
     if isinstance(error, UnusableGpuError):
         return WorkerUnfit(str(error))
     if isinstance(error, OSError | DatasetError):
         return StorageFailed.of(error)
-    if isinstance(error, DivergedError | InputError):
+    if isinstance(error, DivergedError | InputError | OwnCodeError):
         return Failed(str(error))
     # torch's CPU allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):

@@ -172,4 +172,6 @@ def _death_of(trial: Trial) -> RunResult:
     if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
         return out_of_memory("Ray stopped it, as the node was running low.")
     cause = str(error).strip().rpartition("\n")[2][:300]
+    if isinstance(error, ray.exceptions.RayActorError):
+        cause = f"its process ended, perhaps killed for running out of memory. {cause}"
     return WorkerLost(cause, was_preempted=bool(getattr(error, "preempted", False)))

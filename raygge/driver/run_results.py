@@ -22,6 +22,13 @@ class Started:
 
 
 @dataclass(frozen=True)
+class Paced:
+    """The worker has taken its first steps, from which it estimates the time of an epoch."""
+
+    epoch_seconds: float
+
+
+@dataclass(frozen=True)
 class Progress:
     """The worker has saved a checkpoint. It sends every epoch, so a lost message costs nothing."""
 
@@ -73,4 +80,6 @@ class StorageFailed:
         return cls(str(error), is_retryable=not isinstance(error, DatasetReplacedError))
 
 
-RunResult = Started | Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed
+RunResult = (
+    Started | Paced | Progress | Completed | Failed | WorkerLost | WorkerUnfit | StorageFailed
+)

@@ -17,6 +17,7 @@ from raygge.driver.run_results import (
     Completed,
     Decision,
     Failed,
+    Paced,
     Progress,
     RunResult,
     Started,
@@ -24,7 +25,7 @@ from raygge.driver.run_results import (
     WorkerLost,
     WorkerUnfit,
 )
-from raygge.driver.watchdog import Watchdog
+from raygge.driver.watchdog import Watchdog, common_failure
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -73,6 +74,8 @@ class Scheduler:
         """The keys of the runs that are wanted and have not ended, in the order of their turns."""
         self._faults: Counter[str] = Counter()
         self._retry_at = 0.0
+        self._drawn: list[str] = []
+        """The keys of the trials that this driver has drawn."""
         self._rescoring = Rescoring(experiment, folder)
         self.pace = Pace(experiment, self.runs, clock)
         self._budget = TimeBudget(experiment, self.runs, self.pace, self.elapsed, folder)
@@ -167,6 +170,9 @@ class Scheduler:
             self.pace.on_start(run)
             self._watchdog.on_result(run)
             return Decision.CONTINUE
+        if isinstance(result, Paced):
+            self._watchdog.on_pace(run, result.epoch_seconds)
+            return Decision.CONTINUE
         if isinstance(result, Progress | Completed) and len(result.history) > len(run.history):
             # A run that fell back to an older checkpoint repeats epochs. Each is recorded once.
             run = replace(run, history=run.history + result.history[len(run.history) :])
@@ -196,6 +202,8 @@ class Scheduler:
         if run.state == "running":
             return Decision.CONTINUE
         self.pace.on_stop(run)
+        if run.state == "failed":
+            self._stop_if_hopeless()
         self._settle()
         return Decision.PAUSE if run.state == "paused" else Decision.STOP
 
@@ -205,11 +213,18 @@ class Scheduler:
             callback.on_step()
 
     def fail_hung_runs(self) -> list[str]:
-        """Fail the runs that are past `--trial-timeout`. The executor must end their workers."""
+        """Fail the runs that are hung. The executor must end their workers."""
         hung = self._watchdog.hung()
         for key, error in hung.items():
             self.on_result(key, Failed(error))
         return list(hung)
+
+    def _stop_if_hopeless(self) -> None:
+        if not self._drawing or any(run.state == "complete" for run in self._runs.values()):
+            return
+        trials = [self._runs[key] for key in self._drawn]
+        if reason := common_failure(trials, self.experiment.searches):
+            raise RunError(reason)
 
     def _adopt(self, earlier: Sequence[EarlierTrial]) -> None:
         """Add trials of other sweeps to the one search, with the weights of any that may win."""
@@ -244,6 +259,7 @@ class Scheduler:
         run = self._searches[search].ask()
         name = f"{search}, trial {run.number}" if len(self._searches) > 1 else run.name
         self._open.append(run.key)
+        self._drawn.append(run.key)
         return replace(run, name=name, parent=search_key(self.experiment.kind, search))
 
     def _ready(self) -> list[Run]:
@@ -301,10 +317,7 @@ class Scheduler:
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
         self._faults[run.key] += not result.was_preempted
         if self._faults[run.key] >= ATTEMPTS:
-            error = (
-                f"its worker died {ATTEMPTS} times in the same epoch, perhaps killed for running "
-                f"out of memory. The last cause: {result.cause}"
-            )
+            error = f"its worker was lost {ATTEMPTS} times in the same epoch: {result.cause}"
             return replace(run, state="failed", error=error)
         self.say(f"{run.key} lost a worker, and goes on from its last epoch.")
         return replace(run, state="queued")

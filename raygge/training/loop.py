@@ -42,6 +42,7 @@ def fit(
     *,
     report: Reporter = lambda history: None,
     publish: Callable[[int], None] = lambda epochs: None,
+    paced: Callable[[float], None] = lambda seconds: None,
     test: TestAccess = "never",
     device: torch.device = _CPU,
 ) -> Checkpoint:
@@ -53,6 +54,8 @@ def fit(
             raise to stop the run. A large model is by then some way into its next epoch.
         publish: Called with the number of epochs before each report, to copy the checkpoint
             elsewhere. For a large model it runs in the thread that saves.
+        paced: Called on every worker after the first few steps, with an estimate of the seconds of
+            an epoch.
         test: When the test split is scored. With "never" it is not even loaded.
     """
     config = config.with_selection_metric(dataset)
@@ -73,13 +76,30 @@ def fit(
     with threads_for(method, torch.get_num_threads()):
         # A small model's checkpoint takes milliseconds.
         with Saver(report, in_background=not is_small(method)) as saver:
+            after_batch = _pacing(paced, stepper, len(loader.split))  # Nothing is being saved yet.
             for epoch in range(len(training.history), config.epochs):
                 started = time.perf_counter()
-                metrics = train_epoch(method, stepper, loader, config, epoch, saver.after_batch)
+                metrics = train_epoch(method, stepper, loader, config, epoch, after_batch)
+                after_batch = saver.after_batch
                 training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
                 saver.wait()  # Memory holds one copy of a checkpoint at a time.
                 saver.start(partial(save, training.copy_checkpoint(), epoch + 1), training.history)
         return training.finish()
+
+
+def _pacing(
+    paced: Callable[[float], None], stepper: Stepper, questions: int
+) -> Callable[[int], None]:
+    """Return an `after_batch` that times the second and third step. The first one warms up."""
+    ends: list[float] = []
+
+    def after_batch(index: int) -> None:
+        if index <= 2:
+            ends.append(time.perf_counter())
+        if index == 2:
+            paced((ends[2] - ends[0]) / 2 * questions / stepper.batch_size)
+
+    return after_batch
 
 
 def resumable(config: RunConfig, dataset: Dataset, directory: Path | None) -> Checkpoint | None:

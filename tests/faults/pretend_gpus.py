@@ -34,8 +34,6 @@ def pretend_gpus(folder, patch):
     (site := folder / "site").mkdir()
     (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    patch.setenv(
-        "CUDA_VISIBLE_DEVICES", "90,91"
-    )  # Ray wants ids, and no card has these.
+    patch.setenv("CUDA_VISIBLE_DEVICES", "90,91")  # Ray wants ids, and no card has these.
     patch.setenv("PRETEND_GPUS", str(switch := folder / "gpus-work"))
     return switch

@@ -24,7 +24,7 @@ Watchdog.silences = silences
 def test_a_hung_trial_fails_and_frees_its_workers_for_the_next(
     tiny, tmp_path, gate, workers, title
 ):
-    flags = ["--trials", 2, "--workers", workers, "--concurrency", 1, "--trial-timeout", "1h"]
+    flags = ["--trials", 2, "--workers", workers, "--concurrency", 1]
     first = LATER.format(file=str(tmp_path / "later"))
     with start(arguments(tiny, tmp_path, *flags), tmp_path, first) as driver:
         wait_at_the_gate(driver, tmp_path / "runs", trials=1)
@@ -36,5 +36,5 @@ def test_a_hung_trial_fails_and_frees_its_workers_for_the_next(
         gate.open()
         result = driver.result()
     assert [trial["state"] for trial in result["trials"]] == ["failed", "complete"]
-    assert "--trial-timeout" in result["trials"][0]["error"]
+    assert "ended as hung" in result["trials"][0]["error"]
     assert_recorded_once(result)

@@ -15,7 +15,14 @@ from raygge.cli import run
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
-from tests.commands import assert_recorded_once, mlflow_client, result_here, result_of, titled
+from tests.commands import (
+    assert_recorded_once,
+    mlflow_client,
+    raygge,
+    result_here,
+    result_of,
+    titled,
+)
 from tests.faults.sweeps import (
     SPACE,
     arguments,
@@ -27,6 +34,26 @@ from tests.faults.sweeps import (
 )
 
 pytestmark = pytest.mark.slow
+ERRING = """
+import sys, torch
+from raygge.methods import method_class
+
+FAULTS = {
+    "memory": lambda: torch.empty(2**50),
+    "file": lambda: open("absent/file"),
+    "exit": lambda: sys.exit(3),
+}
+
+
+class Erring(method_class("baseline")):
+    class Config(method_class("baseline").Config):
+        fault: str = "none"
+
+    def loss(self, output, batch, step):
+        if step.epoch == 1 and self.config.fault in FAULTS:
+            FAULTS[self.config.fault]()
+        return super().loss(output, batch, step)
+"""
 
 
 def test_killed_workers_go_on_from_their_last_epoch(tiny, tmp_path, gate):
@@ -106,13 +133,19 @@ def test_paused_trials_give_up_their_workers_and_end_with_the_weights_of_unbroke
     torch.testing.assert_close(saved.weights, unbroken.weights, rtol=0, atol=0)
 
 
-def test_a_trial_that_runs_out_of_memory_fails_alone(tiny, tmp_path):
-    # A GRU of this width asks for more than a process can address.
+def test_a_trials_own_error_fails_it_once_under_its_true_cause(tiny, tmp_path):
+    (tmp_path / "erring.py").write_text(ERRING)
     space = """
-base: {method: {name: baseline}, train: {epochs: 1}}
-params: {backbone.hidden_size: {choice: [48, 5000000, 16]}}
+base: {method: {name: "erring.py:Erring"}, train: {epochs: 2}}
+params: {method.fault: {choice: [none, memory, file, exit, harmless]}}
 search: {sampler: grid}
 """
-    result = result_of(*arguments(tiny, tmp_path, "--concurrency", 1, space=space))
-    assert [trial["state"] for trial in result["trials"]] == ["complete", "failed", "complete"]
-    assert "ran out of memory" in result["trials"][1]["error"]
+    done = raygge(*arguments(tiny, tmp_path, "--concurrency", 1, "--json", space=space))
+    trials = json.loads(done.stdout)["trials"]
+    assert [trial["state"] for trial in trials] == ["complete", *["failed"] * 3, "complete"]
+    assert "ran out of memory" in trials[1]["error"]
+    assert trials[2]["error"].startswith("FileNotFoundError")
+    assert trials[3]["error"].startswith("SystemExit: 3")
+    assert "erring.py" in trials[3]["error"]
+    assert "lost a worker" not in done.stderr
+    assert "will retry" not in done.stderr

@@ -7,11 +7,11 @@ import pytest
 from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
-from raygge.driver.run_results import Progress, Started
+from raygge.driver.run_results import Paced, Progress, Started
 from raygge.errors import InputError
 from raygge.experiments import compare
 from raygge.experiments.steering import Steering
-from tests.driver.simulation import RATE, history
+from tests.driver.simulation import RATE, completed, history
 
 
 def trials(runs):
@@ -100,10 +100,26 @@ def test_only_a_run_that_has_begun_and_falls_silent_times_out(lab):
     assert "--trial-timeout" in lab.runs()[0].error
 
 
-def test_a_long_silence_is_reported_without_a_timeout_and_ever_less_often(lab):
-    with lab.scheduler(lab.sweep(RATE, 1)) as scheduler:
+def seconds_until_hung(lab, scheduler):
+    start = lab.now
+    while not scheduler.fail_hung_runs():
+        lab.now += 10
+    return lab.now - start - 10
+
+
+def test_a_hung_run_is_reported_ever_less_often_and_ends_without_a_timeout(lab):
+    with lab.scheduler(lab.sweep(RATE, 2)) as scheduler:
         scheduler.on_result(scheduler.suggest().key, Started())
-        for lab.now in range(0, 1500, 10):
-            assert scheduler.fail_hung_runs() == []
-    assert len(lab.messages) == 3
-    assert all("may be hung" in text and "--trial-timeout" in text for text in lab.messages)
+        assert seconds_until_hung(lab, scheduler) == 3600
+    assert len(lab.messages) == 4
+    assert all("may be hung" in text for text in lab.messages)
+    assert "ended as hung" in lab.runs()[0].error
+
+
+@pytest.mark.parametrize(("epoch_seconds", "limit"), [(1, 600), (500, 10_000)])
+def test_a_run_that_is_far_slower_than_the_others_is_not_hung(lab, epoch_seconds, limit):
+    with lab.scheduler(lab.sweep(RATE, 3)) as scheduler:
+        scheduler.on_result((quick := scheduler.suggest()).key, completed(quick))
+        scheduler.on_result((slow := scheduler.suggest()).key, Started())
+        scheduler.on_result(slow.key, Paced(epoch_seconds))
+        assert seconds_until_hung(lab, scheduler) == limit
