@@ -95,7 +95,8 @@ def write_features(folder: Path, divisor: int) -> list[object]:
     questions = folder / "questions.json"
     records = [{"image_id": image, "question": "Is it?", "answer": "yes"} for image in images]
     questions.write_text(json.dumps(records))
-    return ["--train", questions, "--test", questions, "--features", folder / "features.tsv"]
+    splits = ["--train", questions, "--test", questions, "--allow-overlap"]
+    return [*splits, "--features", folder / "features.tsv"]
 
 
 def measure(name: str, write: Callable[[Path, int], list[object]], divisor: int) -> Cost:

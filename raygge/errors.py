@@ -102,6 +102,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}. Choose from: {choices}.")
 
 
+def missing_extra(flag: str, error: ImportError, extra: str) -> InputError:
+    """Return the error for a flag whose optional library is not installed."""
+    return InputError(
+        f"{flag} needs {error.name}, which is not installed. Run: pip install 'raygge[{extra}]'"
+    )
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """Return a list that is short enough for a message: "1, 2, 3, 4, 5 and 70 more"."""
     texts = [str(item) for item in items]

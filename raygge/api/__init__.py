@@ -6,6 +6,7 @@ may change in any release. docs/api.md has examples.
 
 from raygge.api.cloud import aws
 from raygge.api.commands import Options, ablate, compare, train, tune
+from raygge.api.data import import_data
 from raygge.api.folders import delete, list_results, status
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
@@ -54,6 +55,7 @@ __all__ = [
     "cross_entropy",
     "delete",
     "evaluate_rows",
+    "import_data",
     "list_results",
     "load_model",
     "load_predictions",

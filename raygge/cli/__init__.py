@@ -32,7 +32,7 @@ from raygge.cli import (
     tune,
     ui,
 )
-from raygge.cli.terminal import print_error
+from raygge.cli.terminal import messages, print_error
 from raygge.errors import InputError, RunError
 from raygge.tracking.address import TrackerAddress, hide_secrets
 
@@ -68,7 +68,8 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names and answers may be in any script
     try:
         command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
-        command(*bound.args, **bound.kwargs)
+        with messages():
+            command(*bound.args, **bound.kwargs)
     except (InputError, cyclopts.CycloptsError) as error:
         # The message may quote an address that was given in the wrong place.
         values = (_flag_and_value(argument)[1] for argument in arguments)

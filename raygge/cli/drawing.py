@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from raygge.data.importing.pixels import open_rgb
+from raygge.data.importing.images import open_rgb
 from raygge.data.outputs import named_output
 from raygge.errors import InputError
 from raygge.files import atomic

@@ -7,7 +7,6 @@ from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
-from raygge.cli.data_progress import Bars
 from raygge.cli.flags import Json
 from raygge.cli.terminal import print_json, say
 from raygge.data.splits import Metric
@@ -65,13 +64,11 @@ def evaluate(
     if not isinstance(target := what_to_score(checkpoint, rows, say), Path):
         from raygge.commands.row_scoring import score_rows
 
-        result = score_rows(
-            target, data, split, code, grounding, say, official_evaluator, Bars(), images
-        )
+        result = score_rows(target, data, split, code, grounding, say, official_evaluator, images)
         (print_json if as_json else _print_rows)(result)
         return
     model = TrainedModel(target, code)
-    dataset = open_for(model, data, say, Bars())
+    dataset = open_for(model, data, say)
     result = score_splits(model, dataset, split, grounding, say, official_evaluator, images)
     if as_json:
         print_json(result)

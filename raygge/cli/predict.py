@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from raygge.cli import tables
 from raygge.cli.checkpoints import Code, Data
-from raygge.cli.data_progress import Bars
 from raygge.cli.flags import Json
 from raygge.cli.terminal import console, print_json, say
 from raygge.errors import InputError, some
@@ -116,7 +115,7 @@ def _write_results(
     from raygge.commands.scoring import open_for
     from raygge.data.result_files import result_entries
 
-    dataset = open_for(model, data, say, Bars())
+    dataset = open_for(model, data, say)
     path = _result_file(out, [*inputs, *dataset.paths()])
     entries = result_entries(dataset, split, model.answers(dataset, split), form, say)
     write_json(path.resolve(), entries)
@@ -141,7 +140,7 @@ def _picture(
     if data is None and model.data.image_model:
         raise InputError(f"there is no image file at {image}. For an image's id, add --data.")
     # A file stands for the stored features of the image with its name.
-    dataset = open_for(model, data, say, Bars())
+    dataset = open_for(model, data, say)
     index = ImageIndex((name, row) for row, name in enumerate(dataset.image_ids))
     if len(rows := index.find(image)) != 1:
         raise InputError(

@@ -4,15 +4,16 @@ import contextlib
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from rich.live import Live
 from rich.table import Table
 
-from raygge.cli.data_progress import Bars
 from raygge.cli.tables import new_table, number
+from raygge.cli.terminal import bar, console
 from raygge.driver.callback import Callback
+from raygge.progress import Advance, shown_by
 
 if TYPE_CHECKING:
     from raygge.experiments.experiment import Experiment
@@ -23,9 +24,10 @@ _SECONDS_BETWEEN_LINES = 60
 _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed": "red"}
 
 
-class ProgressReporter(Callback, Bars):
+class ProgressReporter(Callback):
     def __init__(self) -> None:
-        super().__init__()
+        self._console = console(stderr=True)
+        self._bars = shown_by(self._bar)
         self._objectives: Sequence[str] = ()
         self._every_epoch = False
         self._lengths: dict[str, int] = {}
@@ -45,24 +47,26 @@ class ProgressReporter(Callback, Bars):
         return list(dict.fromkeys([*self._objectives, *dev, "val/accuracy"]))
 
     def __enter__(self) -> Self:
+        self._bars.__enter__()
         if self._console.is_terminal:
             self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._live.stop()
+        self._bars.__exit__(None, None, None)
 
     def say(self, message: str) -> None:
         self._last_line = time.monotonic()
         self._console.print(message)
 
     @contextlib.contextmanager
-    def step(self, title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    def _bar(self, title: str, total: int | None) -> Iterator[Advance]:
         """Show a bar in the table's place."""
         was_live = self._live.is_started
         self._live.stop()
         try:
-            with super().step(title, total) as advance:
+            with bar(title, total, self._console) as advance:
                 yield advance
         finally:
             if was_live:

@@ -1,10 +1,15 @@
 """The two streams: results on standard output, progress and errors on standard error."""
 
+import contextlib
 import json
+import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
+
+from raygge.progress import Advance, in_lines, shown_by
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -17,6 +22,52 @@ def console(*, stderr: bool = False) -> Console:
 
 def say(message: str) -> None:
     console(stderr=True).print(message)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        console(stderr=True).print(prefix + record.getMessage())
+
+
+@contextlib.contextmanager
+def messages() -> Iterator[None]:
+    """Show raygge's log and the progress of its long steps on standard error during the block."""
+    logger, handler = logging.getLogger("raygge"), _Messages()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with shown_by(bar):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def bar(title: str, total: int | None, screen: Console | None = None) -> Iterator[Advance]:
+    """Show a step as a bar in a terminal, and as occasional lines in a log."""
+    screen = screen or console(stderr=True)
+    if not screen.is_terminal:
+        with in_lines(title, total, screen.print) as advance:
+            yield advance
+        return
+    from rich import progress, table
+
+    # A title with a long URI is folded, so that it leaves room for the bar.
+    folded = table.Column(overflow="fold")
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False, table_column=folded),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn() if total else progress.TimeElapsedColumn(),
+        console=screen,
+        transient=True,
+        redirect_stdout=False,
+    ) as bars:
+        task = bars.add_task(title, total=total)
+        yield lambda amount: bars.advance(task, amount)
 
 
 def print_error(error: BaseException) -> None:

@@ -97,7 +97,7 @@ class TuneExecutor:
         log, for_ray_train = self._folder.ray_log, self._resources.workers > 1
         with (
             connect(address, log, for_ray_train=for_ray_train, meanwhile=self._meanwhile),
-            from_workers(say),
+            from_workers(),
         ):
             footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
             preflight = Preflight(request, self._folder.storage, footprint, joined=bool(address))
@@ -108,7 +108,7 @@ class TuneExecutor:
             if not preflight.has_other_nodes:
                 fetched(request.dataset)
             for store in preflight.uploads:
-                share_store(store.file, preflight.shared_copy(store), request.reporter)
+                share_store(store.file, preflight.shared_copy(store))
             with waiting.explained(say) if address else contextlib.nullcontext():
                 allocation = self._packed(allocation, preflight)
                 say(f"Running {allocation}.")

@@ -27,7 +27,7 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
     footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
     timed = None
     if address := None if runs_in_process(experiment, options) else find_cluster(options.address):
-        with connect(address), from_workers(request.reporter.note):
+        with connect(address), from_workers():
             preflight = survey_cluster(request, footprint, joined=True)
             allocation, data, code = preflight.require(), preflight.data, experiment.code
             # A dry run rents no machine, so it uses a GPU only if one is already running.

@@ -14,7 +14,6 @@ from raygge.cluster.resources import ResourceRequest
 from raygge.commands.dry_run import estimate, runs_in_process
 from raygge.commands.resuming import build_or_resume
 from raygge.commands.warm_start import earlier_trials
-from raygge.data.importing.reporting import Reporter
 from raygge.driver import driver
 from raygge.driver.callback import Callback
 from raygge.driver.housekeeping import CheckpointRetention, Snapshots
@@ -47,15 +46,14 @@ def launch(
 
     Args:
         build: A command's own `build` from `raygge.experiments`, with its arguments bound.
-        progress: The callback that shows runs to the user, and transfers if it is a `Reporter`.
+        progress: The callback that shows runs to the user.
         say: Where messages for the user go.
         dry_run: Return the plan and its cost, and start nothing.
     """
     started = time.monotonic()
     ResourceRequest.of(options)  # A bad flag is refused before the data is opened.
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
-    reporter = progress if isinstance(progress, Reporter) else Reporter()
-    with build_or_resume(Request(options, reporter), build, say) as (request, experiment):
+    with build_or_resume(Request(options), build, say) as (request, experiment):
         for line in _introduction(experiment):
             say(line)
         earlier = earlier_trials(experiment, request.folder(experiment.name), say)

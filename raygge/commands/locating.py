@@ -5,8 +5,7 @@ from pathlib import Path
 
 from raygge.commands.fetch import fetch, is_storage
 from raygge.data.dataset import Dataset
-from raygge.data.importing.reporting import Reporter
-from raygge.data.staging import SILENT, preview_data
+from raygge.data.staging import preview_data
 from raygge.errors import DatasetError, InputError, some
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -42,7 +41,6 @@ def own_dataset(
     folder: ResultsFolder,
     fingerprint: str,
     will_do: Callable[[Dataset], bool] = lambda dataset: False,
-    reporter: Reporter = SILENT,
 ) -> Dataset:
     """Return a preview of the dataset where the folder's command had it, if it is still the same.
 
@@ -52,7 +50,7 @@ def own_dataset(
     problem = f"{given} cannot be read"
     for place in _places(given, folder.path):
         try:
-            dataset = preview_data(place, reporter)
+            dataset = preview_data(place)
         except DatasetError:
             continue
         if dataset.fingerprint == fingerprint or will_do(dataset):

@@ -11,8 +11,7 @@ from raygge.analysis.reading import read_findings
 from raygge.analysis.statistics import scored
 from raygge.commands.locating import own_dataset
 from raygge.commands.scoring import Images, score_splits, view_for
-from raygge.data.importing.reporting import Reporter
-from raygge.data.staging import SILENT, fetched, open_data
+from raygge.data.staging import fetched, open_data
 from raygge.errors import InputError
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -32,7 +31,6 @@ def score_rows(
     grounding: GroundingConfig,
     say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
-    reporter: Reporter = SILENT,
     images: Images = "own",
 ) -> dict[str, Any]:
     """Return each metric's mean and sd over the seeds of each row and trained control.
@@ -47,10 +45,7 @@ def score_rows(
         for row in rows
         for key, seed in zip(row["keys"], row["seeds"], strict=True)
     }
-    if data is None:
-        dataset = fetched(own_dataset(folder, found.fingerprint, reporter=reporter))
-    else:
-        dataset = open_data(data, reporter)
+    dataset = fetched(own_dataset(folder, found.fingerprint)) if data is None else open_data(data)
     said: set[str] = set()
 
     def say_once(message: str) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
 
 from raygge.data.dataset import Dataset
-from raygge.data.importing.reporting import Reporter
-from raygge.data.staging import SILENT, open_data
+from raygge.data.staging import open_data
 from raygge.data.views import OtherImages
 from raygge.errors import InputError, unknown
 from raygge.training.evaluation import is_scorable
@@ -16,11 +15,9 @@ from raygge.training.trained import TrainedModel
 Images = Literal["own", "shuffled"]
 
 
-def open_for(
-    model: TrainedModel, data: str | None, say: Callable[[str], None], reporter: Reporter = SILENT
-) -> Dataset:
+def open_for(model: TrainedModel, data: str | None, say: Callable[[str], None]) -> Dataset:
     """Open a dataset in the model's vocabularies, with a note if it learnt from another."""
-    return view_for(model, open_data(data, reporter), data, say)
+    return view_for(model, open_data(data), data, say)
 
 
 def view_for(

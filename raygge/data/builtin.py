@@ -88,7 +88,7 @@ def generate(directory: Path, sizes: dict[str, int], seed: int = SEED) -> None:
         boxes.append(np.hstack([corners, corners + random.uniform(0.1, 0.3, corners.shape)]))
 
     questions = [question for split in splits.values() for question in split]
-    vocabulary = Vocabulary(collect_words(questions), collect_answers(splits["train"], 1))
+    vocabulary = Vocabulary(collect_words(questions), list(collect_answers(splits["train"], 1)))
     width = vocabulary.max_question_length
     store.write_store(
         directory,

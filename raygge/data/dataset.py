@@ -36,7 +36,8 @@ class Dataset:
         self.path, self.fingerprint = self.file.path, self.file.fingerprint
         source, sizes, self.has_hints, self.has_nouns = self.file.read(_outline)
         self.source: dict[str, Any] = json.loads(source)
-        self.vocabulary = Vocabulary(**self._json("vocabulary"))
+        marked = self.file.read(lambda file: file.attrs.get("marked_answers", "null"))
+        self.vocabulary = Vocabulary(**self._json("vocabulary"), marked=json.loads(marked))
         self.question_types: list[str] = self._json("names/question_types")
         self.answer_types: list[str] = self._json("names/answer_types")
         self.test_sets: dict[str, Dataset] = (

@@ -3,13 +3,20 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from raygge.data.records import Question
-from raygge.data.text import lower_case, needs_its_marks, normalize_answer, tokenize
+from raygge.data.text import (
+    Meaning,
+    lower_case,
+    meaning_of,
+    needs_its_marks,
+    normalize_answer,
+    tokenize,
+)
 
 _NAME_LENGTH = 3
 
@@ -22,6 +29,11 @@ class Vocabulary:
     answers: list[str]
     max_question_length: int = 14
     normalize_annotator_answers: bool = False
+    marked: dict[str, str] | None = field(default=None, compare=False)
+    """How train wrote each of `answers` whose marks bear on its meaning, as "1/2" for "1 2".
+
+    It is None for VQA's own data and in older files, where normalising alone decides.
+    """
 
     @property
     def pad_id(self) -> int:
@@ -40,24 +52,32 @@ def collect_answers(
     *,
     keep_marks: bool = False,
     every_answer: bool = False,
-) -> list[str]:
-    """Return the normalised best answers of enough questions, in order of first appearance.
+) -> dict[str, str]:
+    """Return the normalised best answers of enough questions, each with its first spelling.
 
     A question's other answers count too with `every_answer`, or if the data gives their scores.
-    With `keep_marks`, an answer that normalising would ruin only loses its capitals.
+    With `keep_marks`, an answer that normalising would ruin, or merge with one of another meaning,
+    only loses its capitals.
     """
+    spellings: dict[Meaning, str] = {}
 
     @functools.cache
-    def form(answer: str) -> str:
-        is_kept = keep_marks and needs_its_marks(answer)
-        return lower_case(answer) if is_kept else normalize_answer(answer)
+    def meaning(answer: str) -> Meaning:
+        found = meaning_of(answer) if keep_marks else Meaning(normalize_answer(answer))
+        spellings.setdefault(found, answer)
+        return found
 
-    counts: Counter[str] = Counter()
+    counts: Counter[Meaning] = Counter()
     for question in train:
         if question.best_answer is not None:
             others = filter(None, question.answers) if every_answer or question.scores else ()
-            counts.update(dict.fromkeys(map(form, [question.best_answer, *others]), 1))
-    return [answer for answer, count in counts.items() if count >= min_answer_count]
+            counts.update(dict.fromkeys(map(meaning, [question.best_answer, *others]), 1))
+    kept = {own: spellings[own] for own, count in counts.items() if count >= min_answer_count}
+    uses = Counter(own.form for own in kept)
+    return {
+        lower_case(spelling) if own.marks and uses[own.form] > 1 else own.form: spelling
+        for own, spelling in kept.items()
+    }
 
 
 class Labeller:
@@ -65,15 +85,19 @@ class Labeller:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.ids = positions(vocabulary.answers)
-        self._normalizes = vocabulary.normalize_annotator_answers
-        self._labels: dict[str, str] = {}
+        self._normalizes, self._marked = vocabulary.normalize_annotator_answers, vocabulary.marked
+        self._by_meaning = {meaning_of(own): name for name, own in (self._marked or {}).items()}
+        self.label = functools.cache(self._label)
 
-    def label(self, answer: str) -> str:
+    def _label(self, answer: str) -> str:
         """Return the form under which the vocabulary has `answer`, if it has it at all."""
-        if answer not in self._labels:
+        if self._marked is None:
             is_kept = lower_case(answer) in self.ids and needs_its_marks(answer)
-            self._labels[answer] = lower_case(answer) if is_kept else normalize_answer(answer)
-        return self._labels[answer]
+            return lower_case(answer) if is_kept else normalize_answer(answer)
+        if (meaning := meaning_of(answer)).marks:
+            return self._by_meaning.get(meaning, lower_case(answer))
+        # "1 2" is not the vocabulary's "1 2" if that stands for "1/2". No answer ends in a space.
+        return f"{meaning.form} " if meaning.form in self._marked else meaning.form
 
     def scores(self, question: Question) -> Mapping[int, float]:
         if question.scores:

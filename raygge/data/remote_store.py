@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 
 from raygge import transfers
-from raygge.data.importing.reporting import Reporter
 from raygge.data.store import FILE_NAME
 from raygge.data.store_file import Stamp, StoreFile, reading
 from raygge.errors import DatasetError
@@ -38,9 +37,8 @@ class RemoteStore(StoreFile):
 
     origin: Location
 
-    def __init__(self, origin: Location, reporter: Reporter) -> None:
-        """`reporter` is shown the progress if the store is fetched later."""
-        self.origin, self.reporter = origin, reporter
+    def __init__(self, origin: Location) -> None:
+        self.origin = origin
         self._pages: _Pages | None = None
         self._places = [origin]
         super().__init__(Path())

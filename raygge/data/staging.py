@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,16 +13,17 @@ from rich.filesize import decimal
 from raygge import transfers
 from raygge.data.builtin import builtin_dataset
 from raygge.data.dataset import Dataset
-from raygge.data.importing.reporting import Reporter
-from raygge.data.progress_lines import ToDriver
+from raygge.data.progress_lines import to_driver
 from raygge.data.remote_store import RemoteStore, cache_path
 from raygge.data.store import FILE_NAME, TEST_SETS
 from raygge.data.store_file import Stamp, StoreFile, reading, replaced
 from raygge.errors import DatasetError, DatasetReplacedError, InputError, is_disk_full
 from raygge.files import put_in_place
+from raygge.progress import step
 from raygge.storage import Location
 
-SILENT = Reporter()
+logger = logging.getLogger(__name__)
+
 _UNCHECKED = "unchecked"
 _PATIENCE_SECONDS = 10
 
@@ -61,12 +63,12 @@ class DataSource:
         return [*self.copies, *([Location(self.path)] if self.path else [])]
 
 
-def open_data(given: str | None, reporter: Reporter = SILENT) -> Dataset:
+def open_data(given: str | None) -> Dataset:
     """Return the dataset that `--data` names, whole and on this machine."""
-    return fetched(preview_data(given, reporter))
+    return fetched(preview_data(given))
 
 
-def preview_data(given: str | None, reporter: Reporter = SILENT) -> Dataset:
+def preview_data(given: str | None) -> Dataset:
     """Return the dataset that `--data` names, and leave its features in the bucket if it has one.
 
     They are then only a sample, as `RemoteStore` explains. `fetched` and `stage` give them all.
@@ -76,14 +78,14 @@ def preview_data(given: str | None, reporter: Reporter = SILENT) -> Dataset:
     location = Location.parse(given, "--data")
     if location.path:
         return Dataset(location.path)
-    main, sets = _preview(location / FILE_NAME, reporter), {}
+    main, sets = _preview(location / FILE_NAME), {}
     try:
         files = {n: location / TEST_SETS / n / FILE_NAME for n in (location / TEST_SETS).names()}
         files = {name: file for name, file in files.items() if file.size() is not None}
     except OSError as error:
         raise DatasetError(f"cannot read a dataset at {location}: {error}") from None
     for name, file in files.items():
-        own = Dataset(_preview(file, reporter), {})
+        own = Dataset(_preview(file), {})
         if own.source.get("extends") == main.fingerprint:
             sets[name] = own
     return Dataset(main, sets)
@@ -97,14 +99,14 @@ def fetched(dataset: Dataset) -> Dataset:
     return Dataset(_whole(dataset.file), sets)
 
 
-def share_store(store: StoreFile, copy: Location, reporter: Reporter) -> None:
+def share_store(store: StoreFile, copy: Location) -> None:
     """Put a store at `copy` for other nodes, unless it is there already."""
     if transfers.is_uploaded(copy, size := store.stamp.size):
         return
     store = _whole(store)
 
     def send() -> transfers.Index:
-        with reporter.step(f"Copying the dataset ({decimal(size)}) to {copy}", size) as advance:
+        with step(f"Copying the dataset ({decimal(size)}) to {copy}", size) as advance:
             return transfers.upload_parts(store.path, copy, advance)
 
     store.steadily(send).publish(copy)  # Other data must never take this fingerprint's place.
@@ -143,12 +145,13 @@ def _stored(source: DataSource, node: str) -> StoreFile:
         return StoreFile(Path(source.path), source.fingerprint, source.stamp)
     if source.builtin and (generated := builtin_dataset()).fingerprint == source.fingerprint:
         return generated.file
-    return _cached(source.fingerprint, source.candidates(), ToDriver())
+    with to_driver():
+        return _cached(source.fingerprint, source.candidates())
 
 
-def _preview(origin: Location, reporter: Reporter) -> StoreFile:
+def _preview(origin: Location) -> StoreFile:
     """Return this node's copy of a store if it has one, and else the store where it lies."""
-    remote = RemoteStore(origin, reporter)
+    remote = RemoteStore(origin)
     file = _in_cache(remote.fingerprint) or remote
     file.origin = origin
     return file
@@ -158,7 +161,7 @@ def _whole(file: StoreFile) -> StoreFile:
     if not isinstance(file, RemoteStore):
         return file
     try:
-        copy = _cached(file.fingerprint, [file.origin], file.reporter)
+        copy = _cached(file.fingerprint, [file.origin])
     except TransferError:
         raise
     except OSError as error:
@@ -174,32 +177,32 @@ def _in_cache(fingerprint: str) -> StoreFile | None:
     return None
 
 
-def _cached(fingerprint: str, candidates: list[Location], reporter: Reporter) -> StoreFile:
+def _cached(fingerprint: str, candidates: list[Location]) -> StoreFile:
     # The first trial to ask copies it while the others wait.
-    with _turn(cache_path(fingerprint).with_name("lock"), reporter):
-        return _in_cache(fingerprint) or _fetch(candidates, fingerprint, reporter)
+    with _turn(cache_path(fingerprint).with_name("lock")):
+        return _in_cache(fingerprint) or _fetch(candidates, fingerprint)
 
 
 @contextlib.contextmanager
-def _turn(path: Path, reporter: Reporter) -> Iterator[None]:
+def _turn(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
         held = lock.acquire(_PATIENCE_SECONDS)
     except Timeout:
-        with reporter.step("Waiting for another process that is fetching the dataset"):
+        with step("Waiting for another process that is fetching the dataset"):
             held = lock.acquire()
     with held:
         yield
 
 
-def _fetch(candidates: list[Location], fingerprint: str, reporter: Reporter) -> StoreFile:
+def _fetch(candidates: list[Location], fingerprint: str) -> StoreFile:
     """Copy the first sound candidate to the cache."""
     problems, replacement, may_recover = [], None, False
     for candidate in candidates:
         try:
             if transfers.find(candidate):
-                return _copy(RemoteStore(candidate, reporter), fingerprint, reporter)
+                return _copy(RemoteStore(candidate), fingerprint)
             problems.append(f"{candidate} is not visible from here, or its disk is away")
         except DatasetReplacedError as error:
             replacement = error
@@ -213,25 +216,25 @@ def _fetch(candidates: list[Location], fingerprint: str, reporter: Reporter) -> 
     raise TransferError(f"the dataset did not reach this node: {'; '.join(problems)}")
 
 
-def _copy(store: RemoteStore, fingerprint: str, reporter: Reporter) -> StoreFile:
+def _copy(store: RemoteStore, fingerprint: str) -> StoreFile:
     """Copy one store, or the rest of it. The copy takes its name only once it is checked."""
     if store.fingerprint != fingerprint:
         raise replaced(store.origin, fingerprint, store.fingerprint)
     download = transfers.Download(store.source, store.path.with_name(_UNCHECKED), FILE_NAME)
     what, size = "the rest of " * download.resumes, download.missing_bytes
     title = f"Fetching {what}the dataset ({decimal(size)}) from {store.origin}"
-    with reporter.step(title, size) as advance:
+    with step(title, size) as advance:
         download.finish(advance)
     try:
-        with reporter.step("Checking the copy against its fingerprint"):
+        with step("Checking the copy against its fingerprint"):
             if not StoreFile(download.file, fingerprint).is_intact():
                 raise DatasetError(f"its content does not match the fingerprint {fingerprint}")
     except InputError:
         download.discard()
         if download.resumes:  # What was kept may be to blame, as after a power cut.
-            return _copy(store, fingerprint, reporter)
+            return _copy(store, fingerprint)
         raise
     put_in_place(download.file, store.path)
     download.discard()
-    reporter.note(f"The dataset is ready in {store.path.parent}.")
+    logger.info(f"The dataset is ready in {store.path.parent}.")
     return StoreFile(store.path, fingerprint)

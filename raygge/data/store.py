@@ -74,7 +74,10 @@ def write_unsealed(
     }
     # HDF5 aligns nothing by default, and NumPy copies a misaligned array before indexing it.
     with h5py.File(path, "w", locking=False, alignment_interval=64) as file:
-        _write_json(file, "vocabulary", dataclasses.asdict(vocabulary))
+        stored = dataclasses.asdict(vocabulary)
+        # Attributes are not in the fingerprint, and this one only explains the labels, which are.
+        file.attrs["marked_answers"] = json.dumps(stored.pop("marked"))
+        _write_json(file, "vocabulary", stored)
         for name, values in names.items():
             _write_json(file, f"names/{name}", values)
         if embeddings is not None:
@@ -102,14 +105,7 @@ def seal(path: Path, source: Mapping[str, Any], written: Written | None = None) 
         file.attrs["fingerprint"] = digest
         if written:
             file.attrs["written"] = json.dumps(vars(written), separators=(",", ":"))
-        file.attrs["format_version"] = _version(file)
-
-
-def _version(file: h5py.File) -> int:
-    """Return the lowest version that can hold the store, so that earlier releases read most."""
-    if any("records/scores" in split for split in file["splits"].values()):
-        return 3
-    return 2 if "splits/dev" in file else 1
+        file.attrs["format_version"] = FORMAT_VERSION
 
 
 def fingerprint(file: h5py.File, blank: Collection[str] = ()) -> str:

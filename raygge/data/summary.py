@@ -20,7 +20,15 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
     dataset = held_out(dataset)
     questions = {name: dataset.questions(name) for name in dataset.sizes}
     label, classes = Labeller(dataset.vocabulary).label, dataset.region_classes()
-    priors = {name: answer_priors(found, label) for name, found in questions.items()}
+    # Each answer is shown as train, or else the next split, most often spells it.
+    spellings: dict[str, str] = {}
+    for found in questions.values():
+        for answer, _ in Counter(q.best_answer for q in found if q.best_answer).most_common():
+            spellings.setdefault(label(answer), answer)
+    priors = {
+        name: answer_priors(found, lambda answer: spellings.get(label(answer), answer))
+        for name, found in questions.items()
+    }
     images, embeddings = dataset.images, dataset.embeddings
     return {
         "directory": str(dataset.path.parent),

@@ -3,7 +3,9 @@
 import functools
 import json
 import re
+import unicodedata
 from importlib import resources
+from typing import NamedTuple
 
 _WORDS = json.loads(resources.files("raygge.data").joinpath("answer_words.json").read_text("utf-8"))
 # The order matters: "isn't" must keep its apostrophe until the `n't` rule.
@@ -20,6 +22,41 @@ _TOKEN_RULES = (
 _DIGIT_COMMA = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
 _SIGN = re.compile(r"(?<!\S)([-+]|[<>]=? ?)\.?\d|\w[-+]+$")
+_WORD = re.compile(r"[\w']+")
+# Normalising drops each of these, though it tells one answer from another.
+_MEANINGFUL = re.compile(
+    r"""
+      [=<>+@\\]                                    # x>1, 3+4
+    | \d+\s*[-/;]\s*(?=\W?\d)                      # 1/2, 1-2
+    | (?<!\w)-\s*(?=\W?\s*\d)                      # -$7, (-7)
+    | (?<=\b[a-z])[-/](?=\w\b)                     # x-y, x/2
+    | \d+,(?!(?:\d\d,)*\d{3}(?!\d))(?=\d)          # 1,5 but not 1,500
+    | ^\W?\((?=[\W\d]*\d[\W\d]*$)                  # (5), a loss in accounts
+    | \ba\b(?!\.?\w|\ +(?!(?:and|or|to)\b)\S)      # type A, A and B
+    | (?:vitamin|hepatitis|influenza|group|type)(?=\ a\ )
+    """,
+    re.VERBOSE,
+)
+
+
+class Meaning(NamedTuple):
+    """Two answers are the same only if both of these are."""
+
+    form: str
+    marks: str = ""
+
+
+def words_of(text: str) -> tuple[str, ...]:
+    """Return the runs of letters and digits in lower case, with their vowel signs and accents."""
+    if text.isascii():
+        return tuple(_WORD.findall(text.lower()))
+    return tuple("".join(map(_within_a_word, text.lower())).split())
+
+
+@functools.cache
+def _within_a_word(character: str) -> str:
+    is_attached = unicodedata.category(character)[0] == "M" or character in "\u200c\u200d"
+    return character if is_attached or _WORD.match(character) else " "
 
 
 def tokenize(question: str) -> list[str]:
@@ -55,6 +92,15 @@ def normalize_answer(answer: str) -> str:
 def needs_its_marks(answer: str) -> bool:
     """Return whether normalising would drop a sign, as of "-5" or "B+", or leave nothing of "A"."""
     return bool(_SIGN.search(answer)) or not normalize_answer(answer)
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def meaning_of(answer: str) -> Meaning:
+    """Return the normalised answer, and whatever normalising drops that bears on its meaning."""
+    if needs_its_marks(answer):
+        return Meaning(lower_case(answer))
+    marks = "".join(_MEANINGFUL.findall(lower_case(answer))).replace(" ", "")
+    return Meaning(normalize_answer(answer), marks)
 
 
 def lower_case(answer: str) -> str:

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from raygge.config import Settings, anchor_classes
-from raygge.data.importing.reporting import Reporter
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
 from raygge.data.splits import Metric
-from raygge.data.staging import SILENT, preview_data
+from raygge.data.staging import preview_data
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.methods import method_class
@@ -53,14 +52,13 @@ class Request:
     The features of a dataset in a bucket stay there until something on this machine trains.
     """
 
-    def __init__(self, options: Options, reporter: Reporter = SILENT) -> None:
-        """`reporter` is shown the transfers of the dataset."""
-        self.options, self.reporter = options, reporter
+    def __init__(self, options: Options) -> None:
+        self.options = options
         if options.name is not None:
             _check_name(options.name)
         self.out = options.out.expanduser().absolute()
         self.storage = Location.parse(options.storage, "--storage") if options.storage else None
-        self.dataset = preview_data(options.data, self.reporter)
+        self.dataset = preview_data(options.data)
         self.remote_data = self.dataset.file.origin
         self.presets = choose_presets(options.presets, self.dataset)
         self.info = DataInfo.of(self.dataset)

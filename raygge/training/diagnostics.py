@@ -183,6 +183,7 @@ def answer_shares(dataset: Dataset, split: str, answers: np.ndarray) -> Shares:
     """The shares of `answers` (N,), for the largest test types and their commonest true answers."""
     train, test = (group_sizes(dataset, name) for name in ("train", "test"))
     types, shares = dataset.split(split).question_types, {}
+    names = dataset.spelt_answers()
     for kind in np.argsort(-test.sum(1), kind="stable")[:_SHOWN_TYPES]:
         if test[kind].any():
             weights = (
@@ -190,7 +191,7 @@ def answer_shares(dataset: Dataset, split: str, answers: np.ndarray) -> Shares:
             )
             own = answers[types == kind]
             shares[dataset.question_types[kind]] = {
-                dataset.vocabulary.answers[a]: 100 * int((own == a).sum()) / max(len(own), 1)
+                names[a]: 100 * int((own == a).sum()) / max(len(own), 1)
                 for a in np.argsort(-weights, kind="stable")[:_SHOWN_ANSWERS]
                 if weights[a]
             }

@@ -4,6 +4,8 @@ import base64
 import io
 import json
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +14,12 @@ import pyarrow.parquet as pq
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.questions import QuestionReader
-from raygge.data.importing.reporting import Reporter
+from raygge.data.importing.questions import read_questions
+from raygge.data.options import ImportOptions
 from raygge.data.records import Question
 from raygge.errors import InputError
 
+DEFAULTS = ImportOptions(out=Path())
 _KINDS = (
     ("is the", "Is the dog wet?", "yes/no", ("yes", "no")),
     ("is this", "Is this a café, or a bar?", "yes/no", ("no", "yes")),
@@ -164,6 +166,9 @@ def _base64(array):
 
 
 def flags(**options):
+    """One file that is given as both train and test is meant to overlap."""
+    if "train" in options and options["train"] == options.get("test"):
+        options = {"allow_overlap": True} | options
     arguments = []
     for name, value in options.items():
         values = [] if value is True else value if isinstance(value, list) else [value]
@@ -171,8 +176,9 @@ def flags(**options):
     return arguments
 
 
-def read(*paths, field=(), keep=()):
-    return QuestionReader(Fields(field, keep), Reporter()).read(paths)
+def read(*paths, field=(), keep=(), answers=None):
+    options = replace(DEFAULTS, field=tuple(field), keep=tuple(keep), answers=answers)
+    return read_questions(options, {"given": paths}).splits["test/given"]
 
 
 def asked(answers, key="answer", first=1):

@@ -8,9 +8,13 @@ import pytest
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary
+from raygge.data.encoding import Labeller, Vocabulary, collect_answers
+from raygge.data.importing.detect import list_meaning
 from raygge.data.store import write_store
+from raygge.data.summary import summarize
+from raygge.data.text import meaning_of
 from raygge.errors import InputError
+from raygge.training.diagnostics import answer_shares
 from tests.data.samples import (
     asked,
     import_data,
@@ -120,7 +124,7 @@ def test_a_sentence_is_one_answer(tmp_path, capsys):
     ]
     dataset = import_whole(write_json(tmp_path / "q", records))
     assert [q.answers for q in dataset.questions("test")] == [("a rope",), (SENTENCE,), ("1,000",)]
-    assert f"1 of the texts under 'Answers', such as {SENTENCE!r}" in capsys.readouterr().err
+    assert f"{SENTENCE!r} under 'Answers' could be one answer or" in capsys.readouterr().err
     assert read(write_csv(tmp_path / "q", asked([SENTENCE])))[0].answers == (SENTENCE,)
 
 
@@ -173,7 +177,9 @@ def test_each_labelled_sentence_of_an_image_is_a_question(tmp_path):
     )
 
     uneven = [images([1])[0] | {"labelf": {"toy": [{"no": 1}]}}]
-    with pytest.raises(InputError, match="record 1: 'labelf' should give"):
+    with pytest.raises(
+        InputError, match=r"record 1: its questions are not laid out as in .*labelf"
+    ):
         read(write_json(tmp_path / "uneven", uneven))
 
 
@@ -187,11 +193,74 @@ def test_distinct_answers_stay_distinct(tmp_path, capsys, answers, copies):
     assert "merges" not in capsys.readouterr().err
 
 
-def test_a_merge_is_reported(tmp_path, capsys):
-    train = write_json(tmp_path / "train", asked(["1/2", "1-2", "5", "Yes", "yes"]))
-    dataset = import_whole(train, test=write_json(tmp_path / "test", asked(["-5"])))
-    assert dataset.vocabulary.answers == ["1 2", "5", "yes"]
-    assert "differently: '-5' = '5', '1-2' = '1/2'. Reword" in capsys.readouterr().err
+UNLIKE = [
+    *(("7", "-7"), ("$7", "-$7"), ("7", "(-7)"), ("7", "- 7"), ("5", "(5)"), ("5", "<5")),
+    *(("1/2", "1-2"), ("1/2", "1 2"), ("1,5", "15"), ("1,25", "12,5"), ("3+4", "3-4")),
+    *(("x>1", "x=1"), ("x-y", "x/y"), ("C++", "C"), ("vitamin A", "vitamin"), ("A, B", "B")),
+    *(("A and B", "and B"), ("hepatitis A virus", "hepatitis virus"), ("[3, -4]", "3, 4")),
+]
+ALIKE = [
+    *(("Two", "2"), ("a dog", "The dog."), ("1,000", "1000"), ("t-shirt", "T shirt")),
+    *(("1/2", "1 / 2."), ("COVID-19", "covid 19"), ("red, blue", "red blue"), ("5 A.M.", "5 am")),
+]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("pair", UNLIKE + ALIKE, ids=str)
+def test_answers_merge_only_if_they_mean_the_same(pair, step):
+    first, second = pair[::step]
+    both = [question(1, answer=first), question(2, answer=second)]
+    for train in (both[:1], both):
+        answers = collect_answers(train, 1, keep_marks=True)
+        marked = {name: own for name, own in answers.items() if meaning_of(own).marks}
+        labeller = Labeller(Vocabulary([], list(answers), marked=marked))
+        others = {0: 1} if pair in ALIKE else {1: 1} if train is both else {}
+        assert [labeller.scores(own) for own in both] == [{0: 1}, others]
+
+
+def test_an_unseen_sign_scores_nothing_in_any_test_set_and_merges_are_named(tmp_path, capsys):
+    train = write_json(tmp_path / "train", asked(["1/2", "7", "Yes", "yes."]))
+    test = write_json(tmp_path / "test", asked(["-7", "1-2", "1/2", "YES"], first=11))
+    dataset = import_whole(train, test=test)
+    assert labels_of(dataset) == [{}, {}, {"1 2": 1}, {"yes": 1}]
+    assert "differently: 'yes' = 'yes.'." in capsys.readouterr().err
+    later = write_json(tmp_path / "later", asked(["-7", "1 2", "1/2"], first=21))
+    dataset = import_data(dataset.path.parent, test_set=f"later={later}")
+    assert labels_of(dataset, "test/later") == [{}, {}, {"1 2": 1}]
+
+
+def test_the_summary_spells_answers_as_the_data_does(tmp_path):
+    dataset = import_whole(write_json(tmp_path / "q", asked(["=1+1", "=1+1", "The Cat"])))
+    assert list(summarize(dataset)["priors"][0]["train"]) == ["=1+1", "The Cat"]
+    shares = answer_shares(dataset, "test", np.zeros(3, int))
+    assert shares == {"none of the above": {"=1+1": 100, "The Cat": 0}}
+
+
+@pytest.mark.parametrize(
+    ("lists", "meaning"),
+    [
+        ([["$40"], ["$40", "40"]] * 20, "alternatives"),
+        ([["ITC Ltd", "itc ltd"]] * 40, "alternatives"),
+        ([["stop"]] * 30 + [["stop", "stop"]] * 10, "alternatives"),
+        ([["a"], ["a", "b"], ["a", "b", "c"]] * 13 + [["a", "a"]], "alternatives"),
+        ([TEN] * 40, "votes"),
+        ([TEN] * 20 + [["teal"]] * 20, "votes"),
+        ([["a", "b", "c"]] * 30 + [["a", "a", "c"]] * 10, "votes"),
+        ([["a"]] * 40, None),
+    ],
+)
+def test_lists_hold_votes_if_their_answers_repeat(lists, meaning):
+    assert list_meaning(lists) == meaning
+
+
+def test_the_flag_corrects_the_meaning_and_a_later_test_set_shares_it(tmp_path):
+    file = write_json(tmp_path / "q", asked([["$40"], ["$40", "40"]] * 5, "answers"))
+    assert labels_of(import_whole(file))[1] == {"$40": 1, "40": 1}
+    dataset = import_whole(file, answers="votes")
+    assert labels_of(dataset)[1] == {"$40": 0.3, "40": 0.3}
+    later = write_json(tmp_path / "later", asked([["$40", "40"]], "answers", first=21))
+    dataset = import_data(dataset.path.parent, test_set=f"later={later}")
+    assert labels_of(dataset, "test/later") == [{"$40": 0.3, "40": 0.3}]
 
 
 def number_words(key="direct_answers", **more):

@@ -6,9 +6,19 @@ import sys
 import numpy as np
 import pytest
 
+from raygge import api
 from raygge.cli import run
 from tests.data import layouts
-from tests.data.samples import dense, flags, import_data, pictures, refusal, vqa_records, write_json
+from tests.data.samples import (
+    dense,
+    flags,
+    import_data,
+    import_whole,
+    pictures,
+    refusal,
+    vqa_records,
+    write_json,
+)
 from tests.support import ROOT
 
 
@@ -21,11 +31,10 @@ def test_single_answers_score_one_and_come_from_train_alone(tmp_path):
     assert dataset.vocabulary.answers == [f"x{q.image}" for q in dataset.questions("train")]
     assert np.array_equal(dense(dataset, "train"), np.eye(9))
     assert not dense(dataset, "val").any()
-    assert len(dataset.vocabulary.words) == 13
+    wide = import_data(tmp_path / "a", train=train, test=test, question_vocab_splits="all")
+    assert len(wide.vocabulary.words) == 13
 
-    narrow = import_data(
-        tmp_path / "b", train=train, test=test, question_vocab_splits="train", max_question_length=2
-    )
+    narrow = import_data(tmp_path / "b", train=train, test=test, max_question_length=2)
     assert len(narrow.vocabulary.words) == 11
     assert narrow.split("train").tokens[0].tolist() == [0, 1]
     assert narrow.split("test").tokens.tolist() == [[11, 11]]
@@ -50,15 +59,27 @@ def test_nouns_are_marked_on_the_padded_tokens(tmp_path):
     texts = ["Is the man's dog wet?", "How many red cars are in the street behind the house?"]
     records = [{"image": n, "question": text, "answer": "no"} for n, text in enumerate(texts)]
     file = write_json(tmp_path / "q.json", records)
-    dataset = import_data(tmp_path, train=file, test=file, nouns=True, max_question_length=8)
+    dataset = import_whole(file, nouns=True, max_question_length=8)
     words = np.array([*dataset.vocabulary.words, ""])[dataset.split("test").tokens]
     assert words[dataset.nouns("test")].tolist() == ["man", "dog", "cars", "street"]
 
 
 def test_the_missing_nouns_extra_is_named(tmp_path, questions, capsys, monkeypatch):
-    monkeypatch.delitem(sys.modules, "raygge.data.importing.nouns", raising=False)
     monkeypatch.setitem(sys.modules, "textblob.en", None)
     assert "pip install 'raygge[nouns]'" in refusal(capsys, tmp_path, nouns=True, **questions)
+
+
+def test_the_api_takes_the_same_options(tmp_path, questions):
+    summary = api.import_data(out=str(tmp_path / "a"), shift=True, **questions)
+    assert summary["fingerprint"] == import_data(tmp_path / "b", **questions).fingerprint
+    assert summary["shifted"]
+    for options, message in [
+        ({"val_fration": 0}, "Did you mean 'val_fraction'"),
+        ({"val_fraction": 2}, "^--val-fraction 2.0: choose"),
+        ({"answers": "all"}, "answers: .* 'votes' or 'alternatives'"),
+    ]:
+        with pytest.raises(api.InputError, match=message):
+            api.import_data(out=tmp_path / "c", **questions, **options)
 
 
 def test_unsegmented_text_is_announced_and_prints_in_any_locale(tmp_path, capsys, monkeypatch):

@@ -4,13 +4,11 @@ import pickle
 
 import pytest
 
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.glove import read_glove
-from raygge.data.importing.id_lists import read_ids
-from raygge.data.importing.mappings import is_mapping, read_values
+from raygge.data.importing.description import Corrections
+from raygge.data.importing.extras import read_glove
+from raygge.data.importing.files import File, is_mapping, read_values
 from raygge.data.importing.names import as_text, id_key, image_key
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.streams import File
+from raygge.data.importing.splitting import read_ids
 from raygge.errors import InputError
 from raygge.files import read_text
 
@@ -28,12 +26,12 @@ def test_undecodable_ids_are_refused_rather_than_merged(key):
 def test_a_pickled_list_of_undecodable_ids_is_refused_by_name(tmp_path):
     (tmp_path / "ids.pkl").write_bytes(pickle.dumps([b"q\xe8", b"q\xe9"]))
     with pytest.raises(InputError, match=r"ids\.pkl.*q\\xe8.*not UTF-8"):
-        list(read_ids(tmp_path / "ids.pkl", set(), Fields()))
+        read_ids(File(tmp_path / "ids.pkl"), set(), Corrections.parse())
 
 
 def test_odd_bytes_in_word_vectors_are_no_word_of_the_questions(tmp_path):
     (tmp_path / "g").write_bytes(b"caf\xe9 1 1\n? 2 2\n\x85 3 3\n" + "ÉTÉ 4 4\ndog 5 5".encode())
-    vectors = read_glove(tmp_path / "g", ["caf\ufffd", "\ud83d", "été", "dog"], Reporter())
+    vectors = read_glove(tmp_path / "g", ["caf\ufffd", "\ud83d", "été", "dog"])
     assert vectors.tolist() == [[0, 0], [0, 0], [4, 4], [5, 5]]
 
 

@@ -10,8 +10,7 @@ import pytest
 from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.data.importing.draft import open_draft
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.tsv import TsvSource
+from raygge.data.importing.feature_files import TsvSource
 from raygge.errors import InputError
 from tests.data.samples import flags, import_data, pictures, refusal, regions_of, write_tsv
 from tests.support import ROOT
@@ -120,5 +119,5 @@ def test_free_disk_is_checked_before_any_feature_is_read(
 
 
 def test_two_imports_cannot_share_a_folder(tmp_path, questions, capsys):
-    with open_draft(tmp_path, False, Reporter()):
+    with open_draft(tmp_path, False):
         assert "another import is writing" in refusal(capsys, tmp_path, **questions)

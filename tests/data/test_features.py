@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raygge.data.importing.feature_files import open_sources
 from raygge.data.importing.features import locate
-from raygge.data.importing.layouts import open_sources
-from raygge.data.importing.reporting import Reporter
 from raygge.errors import InputError
 from tests.data import layouts
 from tests.data.samples import (
@@ -31,8 +30,8 @@ def name(value):
 
 
 def read(paths, ids):
-    found = locate(map(str, ids), {}, open_sources(paths), Reporter(), drop_missing=False)
-    return [next(item.source.read([item.entry])) for item in found.values()]
+    found = locate(map(str, ids), {}, open_sources(paths), drop_missing=False)
+    return [next(item.source.read([item])) for item in found.values()]
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.data.importing.glove import read_glove
-from raygge.data.importing.reporting import Reporter
+from raygge.data.importing.extras import read_glove
 from raygge.errors import InputError
 from tests.data.samples import import_data
 
 
 def read(path, words):
-    return read_glove(path, words, Reporter()).tolist()
+    return read_glove(path, words).tolist()
 
 
 @given(

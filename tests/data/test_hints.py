@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.data.importing.features import Located
-from raygge.data.importing.hints import read_hints
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry
+from raygge.data.importing.extras import read_hints
+from raygge.data.importing.features import Entry
 from raygge.errors import InputError
 from tests.data.samples import damaged, import_data, pictures, question, write_json, write_tsv
 
@@ -23,8 +21,8 @@ WRITERS = {
 
 
 def read(*paths, questions=QUESTIONS):
-    images = {"1": Located(None, Entry("1", paths[0], regions=3))}
-    return read_hints(paths, questions, images, Reporter())
+    images = {"1": Entry(None, "1", paths[0], regions=3)}
+    return read_hints(paths, questions, images)
 
 
 def test_hints_reach_their_questions_in_any_split(tmp_path, questions, capsys):

@@ -161,6 +161,5 @@ def test_a_broken_image_inside_a_table_is_named(tmp_path, model, capsys):
 
 
 def test_the_missing_extra_is_named(tmp_path, options, capsys, monkeypatch):
-    monkeypatch.delitem(sys.modules, "raygge.data.importing.images", raising=False)
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "pip install 'raygge[images]'" in refusal(capsys, tmp_path / "out", **options)

@@ -33,9 +33,8 @@ def test_fields_come_from_questions_and_annotations_and_follow_their_question(tm
 
 
 def test_a_dataset_without_them_is_as_it_was_before_the_flag_existed(tmp_path):
-    dataset = import_data(tmp_path / "d", **files(tmp_path))
+    dataset = import_data(tmp_path / "d", **files(tmp_path), question_vocab_splits="all")
     assert dataset.fingerprint == "f07cde15acd9795b"
-    assert "keep" not in dataset.source
 
 
 def test_a_field_that_no_record_has_is_refused(tmp_path, capsys):

@@ -84,8 +84,8 @@ def test_a_folders_validation_shards_can_be_the_test_split(tmp_path):
 def test_an_old_split_column_divides_a_file_only_on_request(tmp_path, capsys):
     test = write_json(tmp_path / "test", asked(["a"], first=31))
     options = {"train": write_json(tmp_path / "q", ROWS), "test": test, "val_fraction": 0}
-    assert import_data(tmp_path / "a", **options).sizes["train"] == 9
-    assert "To follow them, pass --field split=split." in capsys.readouterr().err
+    assert "--field split=split to follow" in refusal(capsys, tmp_path / "a", **options)
+    assert import_data(tmp_path / "a", field="split=", **options).sizes["train"] == 9
     assert ids_of(import_data(tmp_path / "b", field="split=split", **options))["train"] == [
         1,
         2,

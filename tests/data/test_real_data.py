@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 
 from raygge.cli import run
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.id_lists import split_by_ids
-from raygge.data.importing.question_types import fill_question_types
+from raygge.data.importing.splitting import split_by_ids, with_question_types
 from raygge.data.summary import summarize
-from tests.data.samples import flags, import_data, question, regions_of, write_json
+from tests.data.samples import DEFAULTS, flags, import_data, question, regions_of, write_json
 from tests.support import SHARED_DATA, needs_real_data
 
 pytestmark = needs_real_data
 
 SAMPLE = SHARED_DATA / "vqa-v2-sample"
 VQA = {"train": sorted(SAMPLE.glob("train_*")), "test": sorted(SAMPLE.glob("valid_*"))}
+AS_RELEASED = {"question_vocab_splits": "all", "allow_overlap": True}
 
 
 def pair(folder):
@@ -28,7 +27,7 @@ def pair(folder):
 
 @pytest.fixture(scope="module")
 def vqa(tmp_path_factory):
-    return import_data(tmp_path_factory.mktemp("vqa"), **VQA)
+    return import_data(tmp_path_factory.mktemp("vqa"), **VQA, **AS_RELEASED)
 
 
 def test_the_vqa_sample_imports_and_its_types_can_be_derived(vqa):
@@ -39,7 +38,7 @@ def test_the_vqa_sample_imports_and_its_types_can_be_derived(vqa):
 
     test = vqa.questions("test")
     untyped = [dataclasses.replace(question, question_type="") for question in test]
-    derived = fill_question_types({"train": vqa.questions("val"), "test": untyped})["test"]
+    derived = with_question_types({"train": vqa.questions("val"), "test": untyped})["test"]
     assert np.mean([a == b for a, b in zip(derived, test, strict=True)]) > 0.999
 
 
@@ -50,7 +49,7 @@ def test_the_first_releases_imports_are_unchanged(vqa, tmp_path):
         "vqa-rad/cp": "71aa1dadb73ba838",
         "slake-cp": "4eb22b238b51d0b2",
     }.items():
-        assert import_data(tmp_path / folder, **pair(folder)).fingerprint == expected
+        assert import_data(tmp_path / folder, **pair(folder), **AS_RELEASED).fingerprint == expected
 
 
 def test_questions_with_real_features_import_alone(tmp_path):
@@ -92,7 +91,7 @@ def test_the_real_index_finds_its_rows(tmp_path):
 def test_the_real_list_of_vqa_cp_v1_test_ids():
     path = SHARED_DATA / "vqa-lists" / "qid2type_cpv1.json"
     pooled = [question(number) for number in (0, *json.loads(path.read_text()))]
-    train, test = split_by_ids(pooled, path, Fields())
+    train, test = split_by_ids(pooled, [path], DEFAULTS, "question")
     assert (len(train), len(test)) == (1, 125_314)
 
 

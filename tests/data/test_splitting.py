@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,25 @@ from hypothesis import strategies as st
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.id_lists import split_by_ids
-from raygge.data.importing.splitting import carve_validation, split_by_groups
+from raygge.data.importing.splitting import split_by_groups, split_by_ids, with_validation
 from raygge.errors import InputError
-from tests.data.samples import flags, import_data, question, regions_of, vqa_records, write_json
+from tests.data.samples import (
+    DEFAULTS,
+    asked,
+    flags,
+    import_data,
+    question,
+    refusal,
+    regions_of,
+    vqa_records,
+    write_json,
+)
+
+
+def carve_validation(train, fraction, by, seed, test=()):
+    options = replace(DEFAULTS, val_fraction=fraction, val_by=by, seed=seed)
+    splits = with_validation({"train": train, "test": test}, options)
+    return splits["train"], splits["val"]
 
 
 def groups(questions):
@@ -55,6 +70,34 @@ def test_held_out_groups_are_whole_and_can_be_learned(seed, fraction):
 def test_data_with_no_movable_group_is_reported():
     with pytest.raises(InputError, match="can be held out for test"):
         split_by_groups([question(1), question(2, answer="dog")], 0.5, 0, "test")
+
+
+@pytest.mark.parametrize("repeated", [5, 20])
+def test_no_question_of_test_is_carved_into_validation(repeated):
+    given = [question(n, image=n // 2, text=f"Is it {n % 2}?") for n in range(40)]
+    test = [question(100 + n, image=n, text="is it 0") for n in range(repeated)]
+    train, val = carve_validation(given, 0.5, "images", 0, test)
+    assert len(train) + len(val) == 40
+    assert not [q for q in val if q.text == "Is it 0?" and int(q.image) < repeated]
+    assert len(val) == (20 if repeated == 5 else 10)
+
+
+def test_a_test_that_is_mostly_train_is_refused_and_a_given_val_loses_tests(tmp_path, capsys):
+    def file(name, first, count):
+        return write_json(tmp_path / name, asked(["yes"] * count, first=first))
+
+    options = {"train": file("train", 1, 10), "test": file("test", 5, 10)}
+    assert "60% of the test questions are in train" in refusal(capsys, tmp_path / "a", **options)
+    assert import_data(tmp_path / "a", allow_overlap=True, **options).sizes["test"] == 10
+    options |= {"test": file("test", 11, 10), "val": file("val", 20, 4)}
+    assert [q.id for q in import_data(tmp_path / "b", **options).questions("val")] == [
+        "21",
+        "22",
+        "23",
+    ]
+    everything = write_json(tmp_path / "ids", list(range(1, 11)))
+    message = refusal(capsys, tmp_path / "c", train=options["train"], test_ids=everything)
+    assert "lists every question" in message
 
 
 def test_validation_by_groups(tmp_path, questions, capsys):
@@ -109,7 +152,7 @@ LISTS = [
 def test_any_ids_survive_any_form(scratch, write, ids, encoding):
     content = write(ids)
     (scratch / "ids").write_bytes(content.encode(encoding) if isinstance(content, str) else content)
-    _, test = split_by_ids(KNOWN, scratch / "ids", Fields())
+    _, test = split_by_ids(KNOWN, [scratch / "ids"], DEFAULTS, "question")
     assert [int(q.id) for q in test] == sorted(ids)
 
 
@@ -117,7 +160,6 @@ def test_any_ids_survive_any_form(scratch, write, ids, encoding):
     ("text", "message"),
     [
         ("70\n3\n80\n", "2 of the 3 ids in .* belong to no question: 70, 80"),
-        (str(list(range(20))), "lists every question"),
         ("[]", "lists no question ids"),
         ("[[1, 2]]", "should be a list of question ids"),
     ],
@@ -125,13 +167,13 @@ def test_any_ids_survive_any_form(scratch, write, ids, encoding):
 def test_a_bad_list_is_reported(tmp_path, text, message):
     (tmp_path / "ids").write_text(text)
     with pytest.raises(InputError, match=message):
-        split_by_ids(KNOWN, tmp_path / "ids", Fields())
+        split_by_ids(KNOWN, [tmp_path / "ids"], DEFAULTS, "question")
 
 
 def test_a_mistyped_first_id_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "ids").write_text("Test questions\nq7\nq1\n")
     with pytest.raises(InputError, match="belong to no question: q7"):
-        split_by_ids([question("q1"), question("q2")], tmp_path / "ids", Fields())
+        split_by_ids([question("q1"), question("q2")], [tmp_path / "ids"], DEFAULTS, "question")
 
 
 def resplit(source, **options):

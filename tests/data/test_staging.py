@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import pytest
 
+from raygge import progress
 from raygge.data import progress_lines
 from raygge.data.staging import DataSource, stage
 from raygge.errors import InputError
@@ -71,13 +72,14 @@ def test_a_worker_gets_the_test_sets_that_the_driver_began_with(tiny, tmp_path, 
     assert len(list(cache.rglob("*.h5"))) == 2
 
 
-def test_a_workers_progress_is_picked_out_of_rays_output(tiny, capsys, monkeypatch):
-    monkeypatch.setattr(progress_lines, "_SECONDS_BETWEEN_LINES", -1)
+def test_a_workers_progress_is_picked_out_of_rays_output(tiny, capsys, caplog, monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
     stage(DataSource.of(tiny, "head"), "worker")
-    written, said = capsys.readouterr().err.splitlines(), []
-    with progress_lines.from_workers(said.append):
+    written = capsys.readouterr().err.splitlines()
+    with caplog.at_level("INFO", "raygge"), progress_lines.from_workers():
         for line in [*written, "another line"]:
             print(f"\x1b[36m(train pid=7)\x1b[0m {line}\x1b[32m [repeated 2x]", file=sys.stderr)
+    said = caplog.messages
     assert said == [line.partition("] ")[2] for line in written]
     assert said[0].startswith(f"{socket.gethostname()}: Fetching the dataset")
     assert f"{said[0]}: 100%" in said

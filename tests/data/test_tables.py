@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import numpy as np
 import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -55,6 +56,40 @@ def test_nested_answers_are_read_in_both_of_the_hubs_forms(tmp_path, form, pack)
         file = WRITERS[form](tmp_path / "q", records)
         file.write_bytes(pack(file.read_bytes()))
         assert read(file) == expected
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
+def test_a_consecutive_index_of_pandas_gives_the_ids(tmp_path, write):
+    frame = pandas.DataFrame(asked("abcd", first=101)).drop(columns="question_id")
+    getattr(frame.set_axis(pandas.RangeIndex(101, 105, name="question_id")), write)(tmp_path / "q")
+    assert [q.id for q in read(tmp_path / "q")] == ["101", "102", "103", "104"]
+
+
+def test_partition_columns_are_read_and_never_taken_for_splits(tmp_path):
+    kinds = ["test tube", "train", "yes/no", None]
+    records = [r | {"question_type": kind} for r, kind in zip(asked("abcd"), kinds, strict=True)]
+    pq.write_to_dataset(pa.Table.from_pylist(records), tmp_path / "q", ["question_type"])
+    for paths in ([tmp_path / "q"], sorted(tmp_path.rglob("*.parquet"))):
+        found = {q.id: q.question_type for q in read(*paths)}
+        assert found == {"1": "test tube", "2": "train", "3": "yes/no", "4": ""}
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+def test_floats_keep_the_digits_that_were_typed(tmp_path, kind):
+    answers = pa.array(np.array([2.1, 3, -0.3], kind))
+    table = pa.Table.from_pylist(asked("abc")).drop(["answer"])
+    for column in (answers, pa.ListArray.from_arrays([0, 1, 2, 3], answers)):
+        pq.write_table(table.append_column("answer", column), tmp_path / "q")
+        assert [q.best_answer for q in read(tmp_path / "q")] == ["2.1", "3", "-0.3"]
+
+
+def test_a_repeated_long_text_meets_the_limit_before_it_is_held(tmp_path, monkeypatch):
+    texts = pa.DictionaryArray.from_arrays([0] * 2000, ["why " * 250_000])
+    table = pa.table({"image": range(2000), "question": texts})
+    pq.write_table(table, tmp_path / "q", compression="zstd", store_schema=False)
+    monkeypatch.setattr("raygge.data.importing.files.SIZE_LIMIT", 10**7)
+    with pytest.raises(InputError, match="which is the limit for one file"):
+        read(tmp_path / "q")
 
 
 def test_the_hubs_class_labels_are_read_as_their_names(tmp_path):
@@ -192,6 +227,6 @@ def test_the_limit_holds_for_every_form(tmp_path, monkeypatch, write, pack):
     file = write(tmp_path / "q", asked(["long " * 200] * 200))
     file.write_bytes(pack(file.read_bytes()))
     assert len(read(file)) == 200
-    monkeypatch.setattr("raygge.data.importing.streams.SIZE_LIMIT", 100_000)
+    monkeypatch.setattr("raygge.data.importing.files.SIZE_LIMIT", 100_000)
     with pytest.raises(InputError, match="which is the limit for one file"):
         read(file)

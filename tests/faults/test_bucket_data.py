@@ -14,9 +14,9 @@ from benchmarks.samples import paper_sized
 from raygge import transfers
 from raygge.data import remote_store
 from raygge.data.dataset import Dataset
-from raygge.data.importing.reporting import Reporter
 from raygge.data.staging import DataSource, fetched, open_data, preview_data, share_store, stage
 from raygge.errors import DatasetError, DatasetReplacedError
+from raygge.progress import shown_by
 from raygge.storage import Location
 from tests.commands import raygge_here
 
@@ -47,15 +47,10 @@ def cut():
     raise ConnectionResetError
 
 
-class Midway(Reporter):
-    """Does something once, when the first block has been moved."""
-
-    def __init__(self, action):
-        self._action = functools.cache(action)
-
-    @contextlib.contextmanager
-    def step(self, title, total=None):
-        yield lambda amount: self._action()
+def midway(action):
+    """Do something once, when the first block has been moved."""
+    once = functools.cache(action)
+    return shown_by(lambda title, total: contextlib.nullcontext(lambda amount: once()))
 
 
 @pytest.fixture(scope="module")
@@ -149,8 +144,8 @@ def test_blocks_that_a_power_cut_lost_are_fetched_again(link, stores, cache):
     def interrupt():
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        open_data(str(link.folder), Midway(interrupt))
+    with pytest.raises(KeyboardInterrupt), midway(interrupt):
+        open_data(str(link.folder))
     (partial,) = cache.rglob("dataset.h5")
     os.truncate(partial, 0)
     assert open_data(str(link.folder)).path.read_bytes() == stores[0].path.read_bytes()
@@ -178,10 +173,10 @@ def test_an_upload_that_loses_its_connection_sends_only_the_rest(link, stores):
     store, copy = stores[0].file, link.folder / "shared" / "dataset.h5"
     link.after(8 * MB, cut)
     with pytest.raises(OSError, match="NETWORK_CONNECTION"):
-        share_store(store, copy, Reporter())
+        share_store(store, copy)
     link.mend()
     assert transfers.find(copy) is None
-    share_store(store, copy, Reporter())
+    share_store(store, copy)
     assert link.passed < store.stamp.size - 5 * MB
     staged = stage(DataSource(store.fingerprint, "", "head", (copy,)), "worker")
     assert staged.path.read_bytes() == store.path.read_bytes()
@@ -190,6 +185,9 @@ def test_an_upload_that_loses_its_connection_sends_only_the_rest(link, stores):
 def test_a_dataset_replaced_during_its_upload_is_never_published(link, stores, tmp_path):
     dataset = Dataset(shutil.copytree(stores[0].path.parent, tmp_path / "data"))
     copy = link.folder / "shared" / "dataset.h5"
-    with pytest.raises(DatasetReplacedError):
-        share_store(dataset.file, copy, Midway(lambda: shutil.copy(stores[1].path, dataset.path)))
+    with (
+        pytest.raises(DatasetReplacedError),
+        midway(lambda: shutil.copy(stores[1].path, dataset.path)),
+    ):
+        share_store(dataset.file, copy)
     assert transfers.find(copy) is None

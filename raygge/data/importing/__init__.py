@@ -1,5 +1,8 @@
 """From the files that researchers have to a store.
 
-`pipeline` gives the order of work. Files are recognised by their content, never by their name,
-and every image of every layout becomes a `sources.Entry`, so all layouts make the same store.
+    file -> `tables.parse` -> `detect` -> a Description -> `questions` -> `build` -> `draft`
+
+`detect` makes every guess about a file of questions, and `layouts.yaml` holds what it knows of
+public datasets. Reading only follows the description. Every image of every layout of features
+becomes a `features.Entry`, so all layouts make the same store. `pipeline` gives the order of work.
 """

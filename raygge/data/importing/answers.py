@@ -1,17 +1,14 @@
-"""Reads a record's answers: one, one for each annotator, or soft scores."""
+"""Reads a record's answers: one, a list, or soft scores."""
 
 import contextlib
 import functools
 import re
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from raygge.data.importing.cells import as_object, parse_cell
-from raygge.data.importing.fields import Fields, plain_name
-from raygge.data.importing.names import as_text
-from raygge.data.importing.reporting import Reporter
+from raygge.data.importing.description import plain_name
+from raygge.data.importing.names import as_object, as_text, parse_cell
 from raygge.errors import InputError
 
 _LIST_OF_TEXTS = re.compile(r"""[\[(]\s*(\{\s*|np\.str_\(|[ub])?(['"]).+?\2\s*[\]),:'"]""", re.S)
@@ -23,81 +20,55 @@ class Answers(NamedTuple):
     given: tuple[str, ...] = ()
     best: str | None = None
     scores: tuple[float, ...] = ()
+    names_the_best: bool = False
+    """Whether the record gave its best answer beside its annotators', as VQA's do."""
 
 
-class AnswerColumn:
-    """Reads the answers of one file.
+def read_answers(values: Mapping[str, Any]) -> Answers:
+    one, many = values.get("answer"), values.get("answers")
+    if "scores" in values and as_text(scores := as_object(values["scores"])):
+        return _scored(scores)
+    if isinstance(many, str):
+        many = from_text(many, "answers")
+    if many is None and isinstance(one, str):
+        one = from_text(one, "answer")
+    if many is None and isinstance(one, list | tuple | dict):
+        one, many = None, one
+    if isinstance(one, list | dict):
+        raise InputError(f"the answer should be one value, not {one!r:.60}.")
+    if isinstance(many, dict):
+        # The Hugging Face hub turns a list of objects into an object of lists.
+        inner = _under(many, "answer", "text")
+        if not isinstance(inner, list | str):
+            return _scored(many)
+        many = inner
+    best, given = _known_answer(as_text(one)), _listed(many)
+    if weights := _beside(given, values.get("answer_scores")):
+        return _scored(dict(zip(given, weights, strict=True)))
+    if not given:
+        return Answers((best,), best) if best else Answers()
+    if best:
+        return Answers(given, best, names_the_best=len(given) > 1)
+    return Answers(given, Counter(given).most_common(1)[0][0])
 
-    A text with commas may be a sentence or a list. It is read as one answer, and `check` then
-    judges by the whole file whether that can be right.
-    """
 
-    def __init__(self, fields: Fields) -> None:
-        self.names_the_best = False
-        """Whether a record gave its best answer beside its annotators', as VQA's do."""
-        self._fields = fields
-        self._texts = self._doubtful = 0
-        self._example: tuple[str, str, str] | None = None
+def from_text(cell: str, field: str) -> Any:
+    """Return the list or the object that a text spells, or else the text, or None if empty."""
+    text, is_plural = as_text(cell), field == "answers"
+    if (is_plural and text.startswith("[")) or _LIST_OF_TEXTS.match(text):
+        return parse_cell(text)
+    if isinstance(found := as_object(text), dict) and (found or is_plural):
+        return found
+    if is_plural and "|" in text:
+        return [part for part in text.split("|") if part.strip()]
+    return text or None
 
-    def read(self, values: Mapping[str, Any], keys: Mapping[str, str], place: str) -> Answers:
-        one, many = values.get("answer"), values.get("answers")
-        if isinstance(many, str):
-            many = self._from_text(as_text(many), keys["answers"], place, is_plural=True)
-        if many is None and isinstance(one, str):
-            one = self._from_text(as_text(one), keys["answer"], place, is_plural=False)
-        if many is None and isinstance(one, list | tuple | dict):
-            one, many = None, one
-        if isinstance(one, list | dict):
-            raise InputError(f"{keys['answer']!r} should be one value, not {one!r:.60}.")
-        # Many files have a `label` that is something else, such as a class's number.
-        scores = as_object(values.get("scores"))
-        if isinstance(scores, dict) or ("scores" in self._fields.given and as_text(scores)):
-            return _scored(scores)
-        if isinstance(many, dict):
-            # The Hugging Face hub turns a list of objects into an object of lists.
-            inner = _under(many, "answer", "text")
-            if not isinstance(inner, list | str):
-                return _scored(many)
-            many = inner
-        best, given = sys.intern(as_text(one)), _annotators(many)
-        if weights := _beside(given, values.get("answer_scores")):
-            return _scored(dict(zip(given, weights, strict=True)))
-        if not given:
-            return Answers((best,), best) if best else Answers()
-        self.names_the_best |= bool(best) and len(given) > 1
-        return Answers(given, best or Counter(given).most_common(1)[0][0])
 
-    def check(self, file: object, reporter: Reporter) -> None:
-        """Refuse a file in which most answers could be lists, and mention a few such answers."""
-        if not self._example:
-            return
-        place, key, text = self._example
-        if 2 * self._doubtful > self._texts and "answer" not in self._fields.given:
-            raise InputError(
-                f"{file}, {place}: {text[:60]!r} under {key!r} could be one answer or several. If "
-                f"it is one, pass --field answer={key}. Otherwise write the answers as a list, "
-                '["a", "b"].'
-            )
-        reporter.note(
-            f"{file}: {self._doubtful:,} of the texts under {key!r}, such as {text[:60]!r}, could "
-            "be lists. Each is read as one answer."
-        )
-
-    def _from_text(self, text: str, key: str, place: str, *, is_plural: bool) -> Any:
-        if (is_plural and text.startswith("[")) or _LIST_OF_TEXTS.match(text):
-            return parse_cell(text)
-        if isinstance(found := as_object(text), dict) and (found or is_plural):
-            return found
-        if is_plural and "|" in text:
-            return [part for part in text.split("|") if part.strip()]
-        self._texts += bool(text)
-        parts = [part for part in map(str.strip, _SEPARATOR.split(text)) if part]
-        # Under a name such as `answer`, only bars or annotators who agree suggest a list.
-        is_joined = len(parts) > 1 and (is_plural or "|" in text or len(set(parts)) < len(parts))
-        if is_joined or _BRACKETED.fullmatch(text):
-            self._doubtful += 1
-            self._example = self._example or (place, key, text)
-        return text or None
+def could_be_a_list(text: str, field: str) -> bool:
+    """Under `answer`, only bars, brackets or annotators who agree suggest a list."""
+    parts = [part for part in map(str.strip, _SEPARATOR.split(text)) if part]
+    is_suggestive = field == "answers" or "|" in text or len(set(parts)) < len(parts)
+    return (len(parts) > 1 and is_suggestive) or bool(_BRACKETED.fullmatch(text))
 
 
 def _beside(answers: tuple[str, ...], scores: Any) -> list[Any]:
@@ -109,7 +80,7 @@ def _beside(answers: tuple[str, ...], scores: Any) -> list[Any]:
     return [*scores] if is_parallel and len(set(answers)) == len(answers) else []
 
 
-def _annotators(value: Any) -> tuple[str, ...]:
+def _listed(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple):
         value = [as_text(value)]
     given = tuple([_known_answer(a) if type(a) is str else _other_answer(a) for a in value])
@@ -119,6 +90,7 @@ def _annotators(value: Any) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=1 << 18)
 def _known_answer(answer: str) -> str:
+    """Return the answer's text, as one object for all who gave it."""
     return as_text(answer)
 
 

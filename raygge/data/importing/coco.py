@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raygge.data.importing.json_files import parse_json
+from raygge.data.importing.features import Entry, Regions, Source
+from raygge.data.importing.files import File, parse_json
 from raygge.data.importing.names import as_text, id_key, image_key, image_name
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry, Regions, Source
-from raygge.data.importing.streams import File
 from raygge.errors import InputError
 from raygge.files import open_text
+from raygge.progress import step
 
 _CODE_SIZE, _MOST_COUNTED, _MOST_REGIONS = 112, 10, 9
 _FEATURE_SIZE = _CODE_SIZE + _MOST_COUNTED + 6
@@ -56,8 +55,8 @@ class CocoSource(Source):
         self.recipe = file.member or ""
         self._regions: dict[int, list[_Region]] = {}
 
-    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
-        with reporter.step(f"Reading {self._file.name}"):
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        with step(f"Reading {self._file.name}"):
             images, objects, names = self._load()
         owners: dict[str, int] = {}
         for row, image in enumerate(images):
@@ -73,11 +72,18 @@ class CocoSource(Source):
                 try:
                     regions = _regions(image, objects[id_key(image["id"])], names)
                 except ValueError as error:
-                    yield Entry(name, self._file.path, row, damage=str(error))
+                    yield Entry(self, name, self._file.path, row, damage=str(error))
                     continue
                 self._regions[row], classes = regions, tuple(region.name for region in regions)
                 yield Entry(
-                    name, self._file.path, row, len(regions), _FEATURE_SIZE, True, classes=classes
+                    self,
+                    name,
+                    self._file.path,
+                    row,
+                    len(regions),
+                    _FEATURE_SIZE,
+                    True,
+                    classes=classes,
                 )
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:

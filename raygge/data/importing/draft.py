@@ -7,6 +7,7 @@ are never on disk twice, and a journal keeps a stamp of the source of each one t
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
 import shutil
@@ -22,13 +23,14 @@ import numpy as np
 from rich.filesize import decimal
 
 from raygge.data import store
-from raygge.data.importing.features import DamagedImagesError, Located
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Regions, Source
+from raygge.data.importing.features import DamagedImagesError, Entry, Regions, Source
 from raygge.data.outputs import check_not_read
 from raygge.data.records import Written
 from raygge.errors import InputError
 from raygge.files import atomic, put_in_place
+from raygge.progress import step
+
+logger = logging.getLogger(__name__)
 
 _FOLDER = ".unfinished"
 _SAVE_SECONDS = 10
@@ -39,8 +41,8 @@ _SCRATCH = rf"outline|\.{_JOURNAL}\.[0-9a-f]{{8}}\.partial"
 
 
 class Draft:
-    def __init__(self, directory: Path, reporter: Reporter) -> None:
-        self._directory, self._reporter = directory, reporter
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self._folder = directory / _FOLDER
         self.outline = self._folder / "outline"
         """The file to which everything but the features is written."""
@@ -58,13 +60,13 @@ class Draft:
             )
 
     def finish(
-        self, images: Mapping[str, Located], source: Mapping[str, Any], written: Written | None
+        self, images: Mapping[str, Entry], source: Mapping[str, Any], written: Written | None
     ) -> None:
         """Fill the outline with the features of `images`, and move it into place."""
         path = self._adopt_outline()
         if images:
             self._fill(path, images)
-        with self._reporter.step("Fingerprinting"):
+        with step("Fingerprinting"):
             store.seal(path, source, written)
         put_in_place(path, self._directory / store.FILE_NAME)
 
@@ -80,32 +82,32 @@ class Draft:
             old.unlink()
         return self.outline.replace(path)
 
-    def _fill(self, path: Path, images: Mapping[str, Located]) -> None:
-        names, located = list(images), list(images.values())
-        stamps = _stamps(located)
+    def _fill(self, path: Path, images: Mapping[str, Entry]) -> None:
+        names, entries = list(images), list(images.values())
+        stamps = _stamps(entries)
         journal = path.with_suffix(".journal")
         done = np.fromfile(journal, np.uint64) if journal.exists() else np.zeros_like(stamps)
         done[done != stamps] = 0
         pending: dict[Source, list[int]] = defaultdict(list)
         unfinished = np.flatnonzero(done == 0).tolist()
-        for row in sorted(unfinished, key=lambda row: located[row].entry.position):
-            pending[located[row].source].append(row)
+        for row in sorted(unfinished, key=lambda row: entries[row].position):
+            pending[entries[row].source].append(row)
         if finished := np.count_nonzero(done):
-            self._reporter.note(f"Resuming: {finished:,} of {len(names):,} images are done.")
+            logger.info(f"Resuming: {finished:,} of {len(names):,} images are done.")
 
         damaged = {}
         with (
             _Slots(path) as slots,
-            self._reporter.step("Storing features", len(names) - int(finished)) as advance,
+            step("Storing features", len(names) - int(finished)) as advance,
         ):
             saved = slots.save(done, journal)
             try:
                 for source, rows in pending.items():
-                    read = source.read([located[row].entry for row in rows])
+                    read = source.read([entries[row] for row in rows])
                     for row, regions in zip(rows, read, strict=True):
                         problem = regions if isinstance(regions, str) else slots.put(row, regions)
                         if problem:
-                            damaged[names[row]] = located[row].entry.path, problem
+                            damaged[names[row]] = entries[row].path, problem
                         else:
                             done[row] = stamps[row]
                         advance(1)
@@ -118,9 +120,7 @@ class Draft:
 
 
 @contextlib.contextmanager
-def open_draft(
-    directory: Path, overwrite: bool, reporter: Reporter, inputs: Iterable[Path] = ()
-) -> Iterator[Draft]:
+def open_draft(directory: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Draft]:
     """Hold `directory` for one import, which reads the files `inputs`.
 
     After a failure, only finished features are left there.
@@ -136,7 +136,7 @@ def open_draft(
         raise InputError(f"cannot write to {directory}: {error.strerror}.") from None
     try:
         _check_target(directory / store.FILE_NAME, overwrite, inputs)
-        yield Draft(directory, reporter)
+        yield Draft(directory)
     finally:
         # This is done under the lock, so that the files cannot be those of the next import.
         try:
@@ -235,7 +235,7 @@ def _outline_digest(path: Path) -> str:
         return store.fingerprint(file, blank=("images/features", "images/boxes"))
 
 
-def _stamps(images: list[Located]) -> np.ndarray:
+def _stamps(images: list[Entry]) -> np.ndarray:
     """Return for each image a number that is not zero and changes when its source does."""
 
     @functools.cache
@@ -243,8 +243,7 @@ def _stamps(images: list[Located]) -> np.ndarray:
         return path and (str(path.absolute()), path.stat().st_size, path.stat().st_mtime_ns)
 
     texts = (
-        ascii((i.source.recipe, version(i.entry.path), i.entry.position, version(i.entry.box_path)))
-        for i in images
+        ascii((i.source.recipe, version(i.path), i.position, version(i.box_path))) for i in images
     )
     digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
     return np.frombuffer(digests, np.uint64) | np.uint64(1)

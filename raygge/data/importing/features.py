@@ -1,22 +1,71 @@
-"""Finds each question's image among the sources of features."""
+"""What every layout of features offers, and how each question's image is found among them."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+import abc
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from raygge.data.importing.names import ImageIndex, image_key
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry, Source
 from raygge.errors import InputError, some
 
+logger = logging.getLogger(__name__)
+
 _DROP = "pass --drop-missing to leave their questions out"
+# Those that need no image size come first.
+BOX_NAMES = (
+    *("spatial_features", "spatial_feature", "norm_rois"),
+    *("image_bb", "rois", "bbox", "boxes"),
+)
+SIZE_IS_UNKNOWN = (
+    "{} gives boxes in pixels but no image sizes, so each image is taken to end where its "
+    "furthest box does."
+)
+
+Size = tuple[Any, Any]  # width, height
 
 
 @dataclass(frozen=True, slots=True)
-class Located:
-    source: Source
-    entry: Entry
+class Entry:
+    """One image in one source."""
+
+    source: "Source"
+    key: str
+    """Its `image_name`, with the capitals and zeros that the source gives it."""
+    path: Path
+    position: int = 0
+    """Its line or row, in a file of many images."""
+    regions: int = 0
+    feature_size: int = 0
+    has_boxes: bool = False
+    box_path: Path | None = None
+    """The file with its boxes, if they have one of their own."""
+    damage: str = ""
+    """Why it cannot be read, if it cannot."""
+    classes: tuple[str, ...] = ()
+    """The name of each region's class, if the source has them."""
+
+
+class Regions(NamedTuple):
+    features: np.ndarray  # (K, D)
+    boxes: np.ndarray | None  # (K, 4): x1, y1, x2, y2 as fractions of the image
+
+
+class Source(abc.ABC):
+    recipe = ""
+    """Whatever decides the features besides the files. Work is resumed only under the same one."""
+
+    @abc.abstractmethod
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        """An entry for every image whose key is wanted."""
+
+    @abc.abstractmethod
+    def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
+        """For each entry, its arrays or why they are unusable. Entries come sorted by position."""
 
 
 class DamagedImagesError(InputError):
@@ -34,10 +83,9 @@ def locate(
     images: Iterable[str],
     aliases: Mapping[str, str],
     sources: Sequence[Source],
-    reporter: Reporter,
     *,
     drop_missing: bool,
-) -> dict[str, Located]:
+) -> dict[str, Entry]:
     """The first sound entry of each image. With `drop_missing`, images with none are left out."""
     names = {image: [image, aliases.get(image, image)] for image in images}
     wanted = ImageIndex((name, None) for both in names.values() for name in both)
@@ -47,22 +95,19 @@ def locate(
         offered.append(key)
         return bool(wanted.find(key))
 
-    index = ImageIndex(
-        (entry.key, Located(source, entry))
-        for source in sources
-        for entry in source.scan(is_wanted, reporter)
-    )
+    index = ImageIndex((entry.key, entry) for source in sources for entry in source.scan(is_wanted))
     found, damaged, missing, repeated = {}, {}, [], []
     for image, (name, alias) in names.items():
         matches = index.find(name) or index.find(alias)
         if len(matches) > 1:
             _check_same(image, matches)
-        sound = [match for match in matches if not match.entry.damage]
+        sound = [match for match in matches if not match.damage]
         if sound:
             found[image] = sound[0]
-            repeated += [image] * (len(sound) > 1)
+            if len(sound) > 1:
+                repeated.append(image)
         elif matches:
-            damaged[image] = matches[0].entry.path, matches[0].entry.damage
+            damaged[image] = matches[0].path, matches[0].damage
         else:
             missing.append(image)
 
@@ -79,48 +124,67 @@ def locate(
             f"no features for {len(missing):,} of {len(names):,} images: {some(missing)}. {cure}"
         )
     if repeated:
-        reporter.note(f"These images occur more than once; the first is used: {some(repeated)}.")
+        logger.info(f"These images occur more than once; the first is used: {some(repeated)}.")
     _check_distinct(found, aliases)
     _check_sizes(found)
     return found
 
 
-def _check_same(image: str, matches: Sequence[Located]) -> None:
+def _check_same(image: str, matches: Sequence[Entry]) -> None:
     """Two sources may spell one image differently, but two spellings in one are two images."""
-    spellings = {(match.source, match.entry.key) for match in matches}
+    spellings = {(match.source, match.key) for match in matches}
     keys, sources = {image_key(key) for _, key in spellings}, {source for source, _ in spellings}
     if len(keys) > 1 or len(spellings) > len(sources):
-        cases = some(f"{match.entry.key} in {match.entry.path}" for match in matches)
+        cases = some(f"{match.key} in {match.path}" for match in matches)
         raise InputError(
             f"image {image} could be any of {cases}. Give the folder that holds the right one, put "
             "its folder in the records, or rename those that differ only in zeros or capitals."
         )
 
 
-def _check_distinct(found: Mapping[str, Located], aliases: Mapping[str, str]) -> None:
+def _check_distinct(found: Mapping[str, Entry], aliases: Mapping[str, str]) -> None:
     """Names match loosely, so "train/7" and "test/7" could both take the features of "7"."""
     owners: dict[Entry, str] = {}
-    for image, located in found.items():
-        short, long = sorted((owners.setdefault(located.entry, image), image), key=len)
+    for image, entry in found.items():
+        short, long = sorted((owners.setdefault(entry, image), image), key=len)
         is_alias = aliases.get(long) == short or aliases.get(short) == long
         if not (is_alias or f"/{long}".endswith(f"/{short}")):
             raise InputError(
-                f"images {short} and {long} both match {located.entry.key} in "
-                f"{located.entry.path}. Name the features as the records name the images."
+                f"images {short} and {long} both match {entry.key} in "
+                f"{entry.path}. Name the features as the records name the images."
             )
 
 
-def _check_sizes(found: Mapping[str, Located]) -> None:
-    sizes = Counter(located.entry.feature_size for located in found.values())
-    if len(sizes) > 1:
-        images = defaultdict(list)
-        for image, located in found.items():
-            images[located.entry.feature_size].append(image)
+def _check_sizes(found: Mapping[str, Entry]) -> None:
+    images = defaultdict(list)
+    for image, entry in found.items():
+        images[entry.feature_size].append(image)
+    if len(images) > 1:
         kinds = (
-            f"{size} wide in {found[images[size][0]].entry.path} (images {some(images[size])})"
-            for size, _ in sizes.most_common(4)
+            f"{n} wide in {found[own[0]].path} (images {some(own)})" for n, own in images.items()
         )
         raise InputError(
-            f"the features have mixed widths: {'; '.join(kinds)}. Use features of one model, and "
-            "check for truncated rows."
+            f"the features have mixed widths: {some(kinds)}. Use features of one model, and check "
+            "for truncated rows."
         )
+
+
+def as_fractions(boxes: np.ndarray, size: Size | None) -> np.ndarray:
+    """(K, 4) from (K, 4 or more), in float32 throughout, as the usual converters compute them."""
+    corners = boxes[:, :4].astype(np.float32)
+    if not _in_pixels(boxes):
+        return corners
+    if lacks_size(boxes, size):
+        size = corners[:, 2].max(), corners[:, 3].max()
+    elif size is None:
+        size = boxes[0, 6], boxes[0, 5]  # SCR's files give height, then width, with each box
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return corners / np.array([*size, *size], np.float32).reshape(4)
+
+
+def lacks_size(boxes: np.ndarray, size: Size | None) -> bool:
+    return size is None and boxes.shape[1] < 7 and _in_pixels(boxes)
+
+
+def _in_pixels(boxes: np.ndarray) -> bool:
+    return bool(boxes[:, :4].max() > 2)

@@ -11,24 +11,20 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from raygge.data.importing.arrow_files import Inside, arrow_records, read_images
-from raygge.data.importing.fields import Fields
-from raygge.data.importing.names import IMAGE_SUFFIXES, image_key
-from raygge.data.importing.question_images import QuestionImages
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry, Regions, Source
-from raygge.data.importing.streams import File, files_under
-from raygge.errors import InputError
+from raygge.data.importing.description import Corrections
+from raygge.data.importing.detect import detect
+from raygge.data.importing.features import Entry, Regions, Source
+from raygge.data.importing.files import File, files_under
+from raygge.data.importing.names import IMAGE_SUFFIXES, as_text, image_key
+from raygge.data.importing.reading import ImageNames, image_file
+from raygge.data.importing.tables import Inside, parse, read_images, records
+from raygge.errors import InputError, missing_extra
+from raygge.progress import step
 
 try:
-    import transformers
-    from PIL import Image
-
-    from raygge.data.importing.pixels import open_rgb
+    from PIL import Image, ImageOps
 except ImportError as error:
-    raise InputError(
-        f"--images needs {error.name}, which is not installed. Run: pip install 'raygge[images]'"
-    ) from None
+    raise missing_extra("--images", error, "images") from None
 
 SIDE, GRID = 224, 6
 _BATCH_SIZE = 16
@@ -44,6 +40,10 @@ class GridEncoder:
     """Resizes a whole image to 224 px, and pools the model's last feature map to 6 x 6."""
 
     def __init__(self, name: str) -> None:
+        try:
+            import transformers
+        except ImportError as error:
+            raise missing_extra("--images", error, "images") from None
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -56,7 +56,7 @@ class GridEncoder:
                 name, dtype=torch.float32, trust_remote_code=False
             )
             # Only the statistics are read, because most image processors need torchvision.
-            settings = _IMAGENET | _preprocessing(name)
+            settings = _IMAGENET | _statistics(transformers.ImageProcessingMixin, name)
         except (OSError, ValueError, ImportError) as error:
             raise InputError(
                 f"cannot load the image model {name!r}: {str(error).strip().splitlines()[0]} "
@@ -93,8 +93,8 @@ class GridEncoder:
 
 
 class _GridSource(Source):
-    def __init__(self, model: str, reporter: Reporter) -> None:
-        with reporter.step(f"Loading {model}"):
+    def __init__(self, model: str) -> None:
+        with step(f"Loading {model}"):
             self._encoder = GridEncoder(model)
         # A name does not identify weights: a folder can be rewritten, and a hub model updated.
         self.recipe = f"{model} {np.abs(self._encoder.probe).mean():.4g}"
@@ -108,7 +108,9 @@ class _GridSource(Source):
                 yield item if isinstance(item, str) else Regions(next(features), CELLS)
 
     def _entry(self, key: str, path: Path, position: int = 0) -> Entry:
-        return Entry(key, path, position, GRID * GRID, self._encoder.probe.shape[2], has_boxes=True)
+        return Entry(
+            self, key, path, position, GRID * GRID, self._encoder.probe.shape[2], has_boxes=True
+        )
 
     @abc.abstractmethod
     def _open(self, entries: Sequence[Entry]) -> Iterator[Path | IO[bytes]]:
@@ -116,14 +118,14 @@ class _GridSource(Source):
 
 
 class FolderSource(_GridSource):
-    def __init__(self, folder: Path, model: str, reporter: Reporter) -> None:
+    def __init__(self, folder: Path, model: str) -> None:
         self._folder = folder
         self._paths = [p for p in files_under(folder) if p.suffix.lower() in IMAGE_SUFFIXES]
         if not self._paths:
             raise InputError(f"there are no images in {folder}. Give --images a folder of them.")
-        super().__init__(model, reporter)
+        super().__init__(model)
 
-    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         seen: dict[str, Path] = {}
         for path in self._paths:
             if is_wanted(key := image_key(path.relative_to(self._folder).as_posix())):
@@ -141,11 +143,11 @@ class FolderSource(_GridSource):
 class TableSource(_GridSource):
     """Reads the images inside Parquet and Arrow files, in one pass over each."""
 
-    def __init__(self, images: Mapping[str, Inside], model: str, reporter: Reporter) -> None:
+    def __init__(self, images: Mapping[str, Inside], model: str) -> None:
         self._images = sorted(images.items(), key=lambda item: (str(item[1].file), item[1].row))
-        super().__init__(model, reporter)
+        super().__init__(model)
 
-    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         for position, (key, image) in enumerate(self._images):
             if is_wanted(key):
                 yield self._entry(key, image.file.path, position)
@@ -156,12 +158,13 @@ class TableSource(_GridSource):
             yield from map(io.BytesIO, read_images(file, column, [image.row for image in own]))
 
 
-def images_in_table(file: File) -> dict[str, Inside]:
+def images_in(file: File) -> dict[str, Inside]:
     """Return the images of a table that has no questions, in which `id` is the image's."""
-    fields, images = Fields(), QuestionImages()
-    for record, inside in arrow_records(file, fields):
-        values = fields.values(record)
-        images.key({"image_id": values.get("question_id"), **values}, inside)
+    description, images = detect(content := parse(file), Corrections.parse()), ImageNames()
+    for found in records(content, description, images=True):
+        values = description.values(found.record)
+        number = as_text(values.get("image_id", values.get("question_id")))
+        images.add(image_file(values.get("image")), number, found.image)
     if not images.inside:
         raise InputError(f"{file} has no column of images. Give --images a folder of them.")
     return images.inside
@@ -174,9 +177,24 @@ def load_pixels(path: Path | IO[bytes]) -> np.ndarray | str:
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
-def _preprocessing(name: str) -> dict[str, Any]:
+def _statistics(processor: Any, name: str) -> dict[str, Any]:
     try:
-        settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+        settings, _ = processor.get_image_processor_dict(name)
     except OSError:
         return {}
     return {key: settings[key] for key in _IMAGENET if settings.get(key) is not None}
+
+
+def open_rgb(path: Path | IO[bytes]) -> Image.Image | str:
+    """The image, or why the file is unusable."""
+    try:
+        with Image.open(path) as opened:
+            image = ImageOps.exif_transpose(opened)
+            if image.mode.startswith(("I", "F")):
+                # Scans often have 16 bits, which `convert` would clip to white.
+                values = np.asarray(image, np.float32)
+                values = (values - values.min()) * (255 / (np.ptp(values) or 1))
+                image = Image.fromarray(values.round().astype(np.uint8))
+            return image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        return f"it is not a readable image ({error})"

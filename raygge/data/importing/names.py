@@ -1,11 +1,15 @@
-"""These functions read ids as a file writes them, and match those that two files write apart."""
+"""Turns the values in files into texts, lists, ids and names of images, and matches those."""
 
+import ast
+import contextlib
+import functools
 import io
+import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from raygge.errors import InputError, some
 from raygge.files import not_text, open_text
@@ -19,6 +23,13 @@ _WHOLE_NUMBER = re.compile(r"(0*([0-9]+))(\.0+)?")
 # Terminal colours, control characters other than white space, zero-width spaces and stray marks.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _COCO = re.compile(r"^coco_[a-z]+[0-9]{4}_0*(?=[0-9]+$)", re.I)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# The end of a value, and then the next value if nothing but space lies between them.
+_GAP = re.compile(rf"""(?:{_QUOTED})(\s*(?=[-\w.'"\[{{]))?|[\w.)\]}}]+(\s+(?=[-\w.'"\[{{]))?""")
+_WORD = re.compile(
+    r"(?<![a-z])(?:(?P<train>train(ing|val)?)|(?P<val>val(id|idate|idation)?)|(?P<dev>dev)"
+    r"|(?P<test>test(ing|dev)?))(?![a-z])"
+)
 
 
 def as_text(value: object) -> str:
@@ -123,3 +134,46 @@ class ImageIndex(Generic[T]):
 def _endings(key: str) -> list[str]:
     """Return the key without its first folder, then without its first two, and so on."""
     return [key.split("/", count)[-1] for count in range(1, key.count("/") + 1)]
+
+
+def parse_cell(cell: str) -> Any:
+    """Return the value that `cell` spells. Nothing in it is run."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(cell, strict=False)
+    try:
+        tree = ast.parse(_GAP.sub(_with_comma, cell.strip()), mode="eval")
+        return ast.literal_eval(_WithoutTypes().visit(tree) if "(" in cell else tree)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        raise InputError(
+            f'the cell {cell[:60]!r} is malformed. Write a list as in ["a", "b"].'
+        ) from None
+
+
+def as_object(value: Any) -> Any:
+    """Return the object that a text spells, or else `value` itself."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with contextlib.suppress(InputError):
+            if isinstance(parsed := parse_cell(value), dict):
+                return parsed
+    return value
+
+
+def _with_comma(match: re.Match[str]) -> str:
+    """NumPy writes no commas, and Python would join two texts that have none between them."""
+    if match[1] == "":
+        raise ValueError("a quote is misplaced")
+    return f"{match[0]}," if match[1] or match[2] else match[0]
+
+
+class _WithoutTypes(ast.NodeTransformer):
+    """Turns `array([1], dtype=object)` into `[1]`, and `np.str_('a')` into `'a'`."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.visit(node.args[0]) if node.args else node
+
+
+@functools.lru_cache(maxsize=1024)
+def role_of(name: str) -> str | None:
+    """Return the split that a name speaks of. "data/validation-00000.parquet" gives "val"."""
+    matches = (_WORD.search(piece) for piece in reversed(name.lower().split("/")))
+    return next((match.lastgroup for match in matches if match), None)

@@ -1,191 +1,346 @@
-"""Reads question records from files, and joins them to their annotations by id."""
+"""Gathers each split's rows from the files, and joins questions to their annotations by id."""
 
-import functools
+import itertools
+import logging
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from raygge.data.importing.answers import AnswerColumn
-from raygge.data.importing.fields import Fields, Record
-from raygge.data.importing.names import as_keyword, as_text, id_text, match_ids
-from raygge.data.importing.parts import Divider, role_of
-from raygge.data.importing.question_images import QuestionImages
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.streams import File
-from raygge.data.importing.tables import Found, question_files, read_records
+from raygge.data.importing.description import KNOWN, Corrections, Description
+from raygge.data.importing.detect import (
+    check,
+    detect,
+    has_key,
+    incomplete,
+    list_meaning,
+    shown_keys,
+)
+from raygge.data.importing.files import File, files_at, files_under
+from raygge.data.importing.names import match_ids, role_of
+from raygge.data.importing.reading import ImageNames, Row, leave_out, read_rows
+from raygge.data.importing.splitting import split_by_ids
+from raygge.data.importing.tables import parse
+from raygge.data.options import ImportOptions, ListMeaning
 from raygge.data.records import Question, merged
 from raygge.data.text import normalize_answer
 from raygge.errors import InputError, some
+from raygge.progress import step
 
-_ROUNDED_ID = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
-_SINGLE_VALUES = ("question", "question_id", "image_id", "question_type", "answer_type")
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# `datasets` leaves the results of `map` beside a dataset, under names that start with "cache-".
+_SHARD = re.compile(r"(?!cache-).*\.(parquet|arrow)", re.IGNORECASE)
+_OTHER_PARTITION = re.compile(r"(?<![^/])(?![^/=]*(?i:split|set))[^/=]*=[^/]*/")
+# Each flag takes the first of these parts that there is.
+_CHOICES = {
+    "train": ("train",),
+    "val": ("val", "dev"),
+    "dev": ("dev", "val"),
+    "test": ("test", "val", "dev"),
+}
+_MEANINGS = {
+    "votes": "annotators' votes. If any one of them is right, pass --answers alternatives",
+    "alternatives": "alternatives, of which each is right. If they are votes, pass --answers votes",
+}
 
 
-@dataclass(frozen=True, slots=True)
-class _Row(Question):
-    """A question, an annotation, or both in one. What a record lacks is empty."""
+@dataclass(frozen=True)
+class Read:
+    """What the files of questions hold. A missing question type is still empty."""
 
-    file: File
-    has_text_id: bool
+    splits: dict[str, list[Question]]
+    """By the split's name, which is `test/NAME` for a further test set."""
+    text_ids: dict[str, bool]
+    """Whether all ids of a split were texts, and not numbers."""
+    images: ImageNames
+    names_the_best: bool
+    """Whether records give a best answer beside their annotators', as VQA's do."""
+    description: dict[str, Any]
 
 
-class QuestionReader:
-    def __init__(self, fields: Fields, reporter: Reporter, shared: Collection[Path] = ()) -> None:
-        """`shared` are the paths that stand for several splits."""
-        self.images, self.divider = QuestionImages(), Divider(reporter)
-        self.names_the_best = False
-        """Whether any file gave best answers beside its annotators', as VQA's do."""
-        self.has_text_ids = False
-        """Whether the last questions to be read all had ids that are texts, and not numbers."""
-        self._fields, self._reporter, self._shared = fields, reporter, shared
-        self._unnumbered = 0
+class _Sheet(NamedTuple):
+    description: Description
+    rows: list[Row]
+    found_flags: set[str]
+    """The fields for which the file has the key that `--field` names."""
 
-    def read(self, paths: Sequence[Path], role: str | None = None) -> list[Question]:
-        """Return the questions of these files, in order. A missing question type is left empty.
 
-        Of a file that holds several splits, only the one for `role` is read, if that is given.
-        """
-        questions: dict[str, _Row] = {}
-        annotations: dict[str, _Row] = {}
-        for path, file in [(own, file) for own in paths for file in self._files(own, role)]:
-            repeated = []
-            with self._reporter.step(f"Reading {file.name}"):
-                for row in self._rows(path, file, role):
-                    table = questions if row.text else annotations
-                    if (first := table.setdefault(row.id, row)) is not row:
-                        repeated.append(first)
-            if repeated:
-                other = "" if repeated[0].file is file else f" (first seen in {repeated[0].file})"
+class _Taken(NamedTuple):
+    rows: list[Row]
+    offered: set[str]
+    """The splits that the path holds, if it holds several."""
+
+
+def question_files(path: Path) -> list[File]:
+    """Return the file itself, the useful files of a zip, or the tables in a folder."""
+    if path.is_dir():
+        shards = [File(found) for found in files_under(path) if _SHARD.fullmatch(found.name)]
+        if not shards:
+            raise InputError(f"{path} holds no .parquet or .arrow files. Name the files to read.")
+        return shards
+    files = files_at(path)
+    useful = [
+        file
+        for file in files
+        if not re.search(KNOWN["skipped_in_zips"], file.member or "")
+        and not file.name.lower().startswith(("readme", "licen"))
+    ]
+    return useful or files
+
+
+def read_questions(
+    options: ImportOptions,
+    test_sets: Mapping[str, Sequence[Path]],
+    usual_meaning: ListMeaning | None = None,
+) -> Read:
+    """Read every split. `usual_meaning` is that of the dataset to which test sets are added."""
+    files = _Files(options)
+    rows = files.main_rows() if options.train else {}
+    for name, paths in test_sets.items():
+        rows[f"test/{name}"] = [row for path in paths for row in files.take(path, "test").rows]
+    text_ids = {name: all(r.has_text_id for r in own if r.text) for name, own in rows.items()}
+    splits = {name: files.joined(own) for name, own in rows.items()}
+    files.check_flags()
+    if options.test_ids:
+        pooled, path = splits["train"], options.test_ids
+        splits["train"], splits["test"] = split_by_ids(pooled, [path], options, "question")
+        if not splits["train"]:
+            raise InputError(f"{path} lists every question, which leaves none for train.")
+        text_ids["test"] = text_ids["train"]
+    descriptions = [sheet.description for sheet in files.sheets.values()]
+    keys = shown_keys(*descriptions)
+    for name, own in splits.items():
+        if name == "test" and not any(question.answers for question in own):
+            logger.warning(f"Test has no answers under {keys}: it can be predicted, not scored.")
+        elif "/" not in name:
+            cure = f"Pass their annotations too, or name one of {keys} with --field answer=NAME."
+            splits[name] = labelled(own, name, cure, options)
+    lists = [q.answers for own in splits.values() for q in own if q.answers and not q.scores]
+    if meaning := list_meaning(lists):
+        known = next(filter(None, (own.layout.answers for own in descriptions)), None)
+        meaning = options.answers or known or usual_meaning or meaning
+        logger.info(f"Lists of answers are read as {_MEANINGS[meaning]}.")
+    if meaning == "alternatives":
+        splits = {name: [*map(_with_alternatives, own)] for name, own in splits.items()}
+    names_the_best = any(row.answers.names_the_best for own in rows.values() for row in own)
+    order = sorted(splits, key=lambda name: name not in ("train", "test"))
+    return Read(
+        {name: _with_distinct_ids(splits[name], name) for name in order},
+        text_ids,
+        files.images,
+        names_the_best and meaning == "votes",
+        {
+            "files": [
+                {"file": f.name, **own.description.summary()} for f, own in files.sheets.items()
+            ],
+            "answers": meaning,
+        },
+    )
+
+
+class _Files:
+    """The files of one import. Each is read once, however many splits it serves."""
+
+    def __init__(self, options: ImportOptions) -> None:
+        self.flags = Corrections.parse(options.field, options.keep)
+        self.images, self.sheets = ImageNames(), dict[File, _Sheet]()
+        self._options, self._numbers = options, itertools.count(1)
+        given = (options.train, options.val, options.dev, options.test or options.train)
+        uses = Counter(path for paths in given for path in set(paths))
+        self._shared = {path for path, count in uses.items() if count > 1}
+
+    def main_rows(self) -> dict[str, list[Row]]:
+        """Return the rows of train and test, then of any val and dev. --test-ids pools the two."""
+        options, offered = self._options, defaultdict[Path, set[str]](set)
+
+        def rows(paths: Sequence[Path], role: str | None) -> list[Row]:
+            taken = [(path, self.take(path, role)) for path in paths]
+            offered.update({path: own.offered for path, own in taken})
+            return [row for _, own in taken for row in own.rows]
+
+        if options.test_ids:
+            found = {"train": rows([*options.train, *options.test], None)}
+        else:
+            found = {"train": rows(options.train, "train")}
+            if not (test := options.test or [p for p in options.train if "test" in offered[p]]):
                 raise InputError(
-                    f"{file}: repeated question ids: {some(dict.fromkeys(r.id for r in repeated))}"
-                    f"{other}. Give each question once, with an id of its own."
+                    "name the test questions with --test, or their ids with --test-ids."
                 )
-        owners = match_ids(annotations, questions, some(paths))
-        if orphans := [row for row in annotations.values() if row.id not in owners]:
-            raise InputError(
-                f"{orphans[0].file}: annotations with no question: {some(r.id for r in orphans)}. "
-                "Pass the matching questions file with it, or name the key of the questions with "
-                "--field question=NAME."
-            )
-        if not questions:
-            raise InputError(f"there are no questions in {some(paths)}.")
-        self.has_text_ids = all(row.has_text_id for row in questions.values())
-        annotations = {owners[key]: row for key, row in annotations.items()}
-        return [self._join(row, annotations.get(row.id)) for row in questions.values()]
+            found["test"] = rows(test, "test")
+        # A path that gives both train and test gives val too, unless --dev has taken that part.
+        whole = [p for p in options.train if p in (options.test or [p]) and p not in options.dev]
+        val = options.val or [path for path in whole if offered[path] >= {"val", "test"}]
+        return found | {n: rows(own, n) for n, own in (("val", val), ("dev", options.dev)) if own}
 
-    def _files(self, path: Path, role: str | None) -> list[File]:
-        files = question_files(path)
-        if not role or not (path.is_dir() or path in self._shared):
-            return files
-        names = [file.member or file.path.relative_to(path).as_posix() for file in files]
-        return self.divider.take(path, files, names, role)
+    def take(self, path: Path, role: str | None) -> _Taken:
+        """Return the rows of a path. Of several splits, only `role` is taken, if that is given."""
+        files, offered, rows = question_files(path), set[str](), []
+        if role and (path.is_dir() or path in self._shared):
+            names = [file.member or file.path.relative_to(path).as_posix() for file in files]
+            names = [_OTHER_PARTITION.sub("", name) for name in names]
+            files, offered = _part(path, files, names, role)
+        for file in files:
+            own = self._sheet(file).rows
+            if role:
+                own, more = _part(path, own, self._part_names(path, own, role), role)
+                offered |= more
+            rows += own
+        return _Taken(rows, offered)
 
-    def _rows(self, path: Path, file: File, role: str | None) -> Iterator[_Row]:
-        records = list(read_records(file, self._fields))
-        if role:
-            records = self._part_of(path, records, role)
-        answers = AnswerColumn(self._fields)
-        self.images.start_file()
-        for found in records:
-            try:
-                yield self._row(file, found, answers)
-            except InputError as error:
-                raise InputError(f"{file}, {found.place}: {error}") from None
-        answers.check(file, self._reporter)
-        self.names_the_best |= answers.names_the_best
-
-    def _part_of(self, path: Path, records: list[Found], role: str) -> list[Found]:
+    def _part_names(self, path: Path, rows: Sequence[Row], role: str) -> list[str]:
         """A set that was split anew often keeps its old column, so that alone divides no file."""
-        column = [as_text(self._fields.value(found.record, "split")) for found in records]
-        by_column = path in self._shared or "split" in self._fields.given
-        names = [f.part or own * by_column for f, own in zip(records, column, strict=True)]
-        if not any(names) and len({role_of(name) for name in set(column)} - {None}) > 1:
-            self._reporter.note(
-                f"Warning: all of {path} goes to {role}, though it names the splits "
-                f"{some(map(repr, sorted(set(column))))}. To follow them, pass --field split=split."
-            )
-        return self.divider.take(path, records, names, role)
-
-    def _row(self, file: File, found: Found, column: AnswerColumn) -> _Row:
-        record = found.record
-        keys, values = self._fields.among(tuple(record)), self._fields.values(record)
-        for field in _SINGLE_VALUES:
-            if isinstance(value := values.get(field), list | dict):
-                raise InputError(f"{keys[field]!r} should be one value, not {value!r:.60}.")
-        answers = column.read(values, keys, found.place)
-        text = as_text(values.get("question"))
-        if "question" in keys and not text:
-            raise InputError("the question is empty. Write it, or remove the record.")
-        if not text and not (answers.given and "question_id" in keys):
-            raise _missing("question", record)
-        image = self.images.key(values, found.image)
-        if text and not image:
-            raise _missing("image", record)
-        return _Row(
-            self._id(values),
-            image,
-            text,
-            _question_type(values.get("question_type")),
-            _answer_type(values.get("answer_type")),
-            answers.given,
-            answers.best,
-            file,
-            found.is_typed and isinstance(values.get("question_id"), str),
-            scores=answers.scores,
-            kept=self._fields.kept(record),
-        )
-
-    def _id(self, values: Mapping[str, Any]) -> str:
-        if "question_id" not in values:
-            self._unnumbered += 1
-            return str(self._unnumbered)
-        key = id_text(values["question_id"])
-        if not key:
-            raise InputError("the question id is empty. Give each question an id.")
-        if _ROUNDED_ID.fullmatch(key):
-            raise InputError(f"a spreadsheet rounded the id {key}. Save the ids as text.")
-        return key
-
-    def _join(self, question: _Row, annotation: _Row | None) -> Question:
-        labels = annotation or question
-        if labels.image not in ("", question.image, self.images.aliases.get(question.image)):
+        if path in self._shared or "split" in self.flags.fields:
+            return [row.part or row.split for row in rows]
+        column = sorted({row.split for row in rows if not row.part})
+        roles = set(map(role_of, column)) - {None}
+        if len(roles) > 1 and ("train" if role == "test" else "test") in roles:
             raise InputError(
-                f"question {question.id} is about image {question.image} in {question.file}, but "
-                f"about image {labels.image} in {labels.file}. Use files of the same release."
+                f"all of {path} would go to {role}, though its split column names "
+                f"{some(map(repr, column))}. Pass --field split=split to follow the column, or "
+                "--field split= to ignore it."
             )
-        return Question(
-            id=question.id,
-            image=question.image,
-            text=question.text,
-            question_type=labels.question_type or question.question_type,
-            answer_type=labels.answer_type or question.answer_type or _type_of(labels.best_answer),
-            answers=labels.answers,
-            best_answer=labels.best_answer,
-            scores=labels.scores,
-            kept=merged(question.kept, annotation.kept if annotation else ()),
+        return [row.part for row in rows]
+
+    def _sheet(self, file: File) -> _Sheet:
+        if file not in self.sheets:
+            flags = self.flags
+            names = (*flags.fields.values(), *flags.keep)
+            is_inside = any(name.lower().startswith("answers.") for name in names)
+            with step(f"Reading {file.name}"):
+                content = parse(file, whole_annotators=is_inside)
+                description = detect(content, flags)
+                check(content, description, flags)
+                rows = read_rows(content, description, self.images, self._options.drop_missing)
+            if description not in [sheet.description for sheet in self.sheets.values()]:
+                parts = (f"{name}: {value!r}" for name, value in description.summary().items())
+                logger.info(f"Read {file.name} with {', '.join(parts)}.")
+            found = {kind for kind in flags.fields if has_key(content, description, kind, flags)}
+            self.sheets[file] = _Sheet(description, rows, found)
+        return self.sheets[file]
+
+    def check_flags(self) -> None:
+        """Refuse a name that no record has, which is likely to be mistyped."""
+        if not (sheets := self.sheets.values()):
+            return
+        keys = shown_keys(*(sheet.description for sheet in sheets))
+        for kind, name in self.flags.fields.items():
+            if name and not any(kind in sheet.found_flags for sheet in sheets):
+                raise InputError(
+                    f"--field {kind}={name}: no file has a key or column {name!r}, only {keys}."
+                )
+        for name in self.flags.keep:
+            if not any(name in dict(row.kept) for sheet in sheets for row in sheet.rows):
+                raise InputError(
+                    f"--keep {name}: no question has such a key or column. They have {keys}."
+                )
+
+    def joined(self, rows: Sequence[Row]) -> list[Question]:
+        """Return the questions in order, each with its annotation. Those with no id get numbers."""
+        asked = [r if r.id else r._replace(id=str(next(self._numbers))) for r in rows if r.text]
+        if not rows:
+            raise InputError(f"there are no questions in {some(self.sheets)}.")
+        if not asked:
+            lacking = incomplete(rows[0].file, self.sheets[rows[0].file].description)
+            raise InputError(f"{lacking} If it holds annotations, pass their questions with it.")
+        annotations = defaultdict(list)
+        for row in rows:
+            if not row.text:
+                annotations[row.id].append(row)
+        uses = Counter(row.id for row in asked)
+        owners = match_ids(annotations, uses, asked[0].file)
+        if orphans := [key for key in annotations if key not in owners]:
+            file = annotations[orphans[0]][0].file
+            fault = f"{file}: annotations with no question: {some(orphans)}."
+            leave_out(len(orphans), len(annotations), fault, self._options.drop_missing)
+        labels = {owner: annotations[key] for key, owner in owners.items()}
+        repeated = {(r.id, r.image, r.text) for r in asked if uses[r.id] > 1 and r.id in labels}
+        if unclear := [key for key, n in Counter(own[0] for own in repeated).items() if n > 1]:
+            raise InputError(
+                f"{asked[0].file}: different questions have the ids {some(sorted(unclear))}, so "
+                "their annotations could be either's. Give each question an id of its own."
+            )
+        aliases = self.images.aliases
+        return [_join(row, own, aliases) for row in asked for own in labels.get(row.id, [row])]
+
+
+def _part(path: Path, items: list[T], names: Sequence[str], role: str) -> tuple[list[T], set[str]]:
+    """Return the items whose names belong to `role`, and the roles that the names tell apart."""
+    roles = {name: role_of(name) for name in dict.fromkeys(names)}
+    if len(present := {own for own in roles.values() if own}) < 2:
+        return items, set()
+    if (chosen := next((own for own in _CHOICES[role] if own in present), None)) is None:
+        raise InputError(f"{path} has no part for --{role}, only {some(map(repr, roles))}.")
+    taken = some(repr(name) for name, own in roles.items() if own == chosen)
+    left = some(repr(name) for name, own in roles.items() if own != chosen)
+    logger.info(f"{path}: {role} takes {taken}, not {left}.")
+    return [item for item, name in zip(items, names, strict=True) if roles[name] == chosen], present
+
+
+def _join(question: Row, labels: Row, aliases: Mapping[str, str]) -> Question:
+    if labels.image not in ("", question.image, aliases.get(question.image)):
+        raise InputError(
+            f"question {question.id} is about image {question.image} in {question.file}, but "
+            f"about image {labels.image} in {labels.file}. Use files of the same release."
         )
+    answers = labels.answers
+    return Question(
+        id=question.id,
+        image=question.image,
+        text=question.text,
+        question_type=labels.question_type or question.question_type,
+        answer_type=labels.answer_type or question.answer_type or _answer_type(answers.best),
+        answers=answers.given,
+        best_answer=answers.best,
+        scores=answers.scores,
+        kept=merged(question.kept, labels.kept),
+    )
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
-def _question_type(value: object) -> str:
-    return " ".join(as_keyword(value).lower().split())
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _answer_type(value: object) -> str:
-    """It becomes part of a metric's name: "yes/no" gives "yes_no"."""
-    return re.sub(r"\W+", "_", as_keyword(value).lower()).strip("_")
-
-
-def _type_of(answer: str | None) -> str:
+def _answer_type(answer: str | None) -> str:
     plain = normalize_answer(answer or "")
     return "yes_no" if plain in ("yes", "no") else "number" if plain.isdecimal() else "other"
 
 
-def _missing(field: str, record: Record) -> InputError:
-    return InputError(
-        f"found no {field} under {some(map(repr, record), 12) or 'any key'}. Fill it in, or name "
-        f"its key with --field {field}=NAME."
-    )
+def labelled(
+    questions: list[Question], split: str, cure: str, options: ImportOptions
+) -> list[Question]:
+    """Return the questions that have answers, which must be nearly all."""
+    if ids := [question.id for question in questions if not question.answers]:
+        fault = f"{len(ids):,} of {len(questions):,} {split} questions have no answer: {some(ids)}."
+        leave_out(len(ids), len(questions), fault, options.drop_missing, cure)
+    return [question for question in questions if question.answers]
+
+
+def _with_alternatives(question: Question) -> Question:
+    if not question.has_annotators:
+        return question
+    answers = tuple(filter(None, question.answers))
+    best = question.best_answer or answers[0]
+    return replace(question, answers=answers, best_answer=best, scores=(1.0,) * len(answers))
+
+
+def _with_distinct_ids(questions: list[Question], split: str) -> list[Question]:
+    """Exact copies are left out. Other questions that repeat an id become ID-2, ID-3 and so on."""
+    taken: Collection[str] = {question.id for question in questions}
+    if len(taken) == len(questions):
+        return questions
+    distinct, uses = [], Counter[str]()
+    for question in dict.fromkeys(questions):
+        key = question.id
+        uses[key] += 1
+        while uses[key] > 1 and f"{key}-{uses[key]}" in taken:
+            uses[key] += 1
+        distinct.append(replace(question, id=f"{key}-{uses[key]}") if uses[key] > 1 else question)
+    if copies := len(questions) - len(distinct):
+        logger.warning(f"Left out {copies:,} exact copies of {split} questions.")
+    if repeated := [key for key, count in uses.items() if count > 1]:
+        logger.info(
+            f"{split} repeats the question ids {some(repeated)}. Each question is kept, and the "
+            f"later ones get ids such as {repeated[0]}-2."
+        )
+    return distinct

@@ -1,48 +1,53 @@
 """A new changing-priors split of a dataset that is already imported."""
 
 import dataclasses
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import positions
 from raygge.data.images import Images
-from raygge.data.importing.assembly import Contents, Options, assemble
+from raygge.data.importing.build import Contents, assemble
 from raygge.data.importing.draft import open_draft
-from raygge.data.importing.features import Located
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry, Regions, Source
-from raygge.data.importing.splitting import note_shortfall, split_by_groups
+from raygge.data.importing.features import Entry, Regions, Source
+from raygge.data.importing.splitting import split_by_groups
+from raygge.data.options import ImportOptions
 from raygge.data.records import Question
 from raygge.data.splits import ROLES
 from raygge.data.text import needs_its_marks
 from raygge.errors import InputError
+from raygge.progress import step
+
+logger = logging.getLogger(__name__)
 
 
-def resplit(
-    dataset: Dataset,
-    test_fraction: float,
-    changes: Mapping[str, Any],
-    out: Path,
-    overwrite: bool,
-    reporter: Reporter,
-) -> None:
-    """Pool the labelled questions and divide them anew. `changes` replace the dataset's options."""
+def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> None:
+    """Pool the labelled questions and divide them anew. `options` say only how to divide them."""
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction {test_fraction}: choose more than 0, under 1.")
-    options = dataclasses.replace(_options_of(dataset), **changes)
-    with open_draft(out, overwrite, reporter, dataset.paths()) as draft:
-        with reporter.step("Reading the dataset"):
-            images = _stored_images(dataset)
+    source, vocabulary = dataset.source, dataset.vocabulary
+    options = dataclasses.replace(
+        options,
+        dtype="float16"
+        if dataset.images and dataset.images.features.dtype.itemsize == 2
+        else "float32",
+        min_answer_count=source.get("min_answer_count"),
+        max_question_length=vocabulary.max_question_length,
+        normalize_annotator_answers=vocabulary.normalize_annotator_answers,
+        question_vocab_splits=source.get("question_vocab_splits"),
+        allow_overlap=source.get("allow_overlap", False),
+    )
+    with open_draft(options.out, options.overwrite, dataset.paths()) as draft:
+        with step("Reading the dataset"):
+            entries = _StoreSource(dataset, dataset.images).scan(bool) if dataset.images else ()
+            images = {entry.key: entry for entry in entries}
             questions, hints, nouns = _pool(dataset, images)
         if dropped := sum(dataset.sizes.get(name, 0) for name in ROLES) - len(questions):
-            reporter.note(f"Left out {dropped:,} questions that have no answer.")
+            logger.info(f"Left out {dropped:,} questions that have no answer.")
         train, test = split_by_groups(questions, test_fraction, options.seed, "test")
-        note_shortfall((train, test), test_fraction, "test", reporter)
 
         def embed(words: Sequence[str]) -> np.ndarray:
             assert dataset.embeddings is not None
@@ -53,37 +58,24 @@ def resplit(
         def mark_nouns(chosen: Sequence[Question], width: int) -> np.ndarray:
             return np.array([nouns[question.id] for question in chosen], bool).reshape(-1, width)
 
+        origin = {"resplit_of": dataset.fingerprint, "test_fraction": test_fraction}
+        answers = filter(None, vocabulary.answers)
+        kept_marks = vocabulary.marked is not None or any(map(needs_its_marks, answers))
         contents = Contents(
             {"train": train, "test": test},
             images,
             hints,
             None if dataset.embeddings is None else embed,
             mark_nouns if dataset.has_nouns else None,
-            {
-                "resplit_of": dataset.fingerprint,
-                "test_fraction": test_fraction,
-                "image_model": dataset.source.get("image_model"),
-            },
+            origin | {"image_model": source.get("image_model")},
             dataset.written("test"),
-            # Answers that kept their marks in the dataset keep them here.
-            names_the_best=not any(a and needs_its_marks(a) for a in dataset.vocabulary.answers),
+            names_the_best=not kept_marks,
         )
-        assemble(contents, options, draft, reporter)
-
-
-def _options_of(dataset: Dataset) -> Options:
-    source, vocabulary = dataset.source, dataset.vocabulary
-    return Options(
-        dtype=str(dataset.images.features.dtype) if dataset.images else "float32",
-        min_answer_count=source.get("min_answer_count"),
-        max_question_length=vocabulary.max_question_length,
-        normalize_annotator_answers=vocabulary.normalize_annotator_answers,
-        question_vocab_splits=source.get("question_vocab_splits", "all"),
-    )
+        assemble(contents, options, draft)
 
 
 def _pool(
-    dataset: Dataset, images: Mapping[str, Located]
+    dataset: Dataset, images: Mapping[str, Entry]
 ) -> tuple[list[Question], dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Return the labelled questions, and their hints and noun masks by id."""
     splits = {name: dataset.questions(name) for name in ROLES if name in dataset.sizes}
@@ -98,31 +90,26 @@ def _pool(
                 question = dataclasses.replace(question, id=f"{name}-{question.id}")
             pooled.append(question)
             if split_hints is not None and split_hints[row].any():
-                hints[question.id] = split_hints[row, : images[question.image].entry.regions]
+                hints[question.id] = split_hints[row, : images[question.image].regions]
             if split_nouns is not None:
                 nouns[question.id] = split_nouns[row]
     return pooled, hints, nouns
-
-
-def _stored_images(dataset: Dataset) -> dict[str, Located]:
-    if dataset.images is None:
-        return {}
-    source = _StoreSource(dataset, dataset.images)
-    return {entry.key: Located(source, entry) for entry in source.scan(lambda _: True, Reporter())}
 
 
 class _StoreSource(Source):
     def __init__(self, dataset: Dataset, images: Images) -> None:
         self._dataset, self._images = dataset, images
 
-    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         size, has_boxes = self._images.features.shape[1], self._images.boxes is not None
         offsets, names = self._images.offsets.tolist(), self._dataset.region_classes()
         for row, key in enumerate(self._dataset.image_ids):
             if is_wanted(key):
                 start, end = offsets[row : row + 2]
                 own = () if names is None else tuple(names[start:end])
-                yield Entry(key, self._dataset.path, row, end - start, size, has_boxes, classes=own)
+                yield Entry(
+                    self, key, self._dataset.path, row, end - start, size, has_boxes, classes=own
+                )
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
         images = self._images

@@ -1,33 +1,67 @@
-"""Divides questions. The result depends on ids and the seed, never on the order of records."""
+"""Divides questions into splits and types.
 
+The result depends on ids and the seed, never on the order of records.
+"""
+
+import csv
+import io
+import logging
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from raygge.data.importing.reporting import Reporter
+import numpy as np
+
+from raygge.data.importing.description import Corrections
+from raygge.data.importing.detect import detect, fields_of
+from raygge.data.importing.files import File, files_at, is_mapping, read_values
+from raygge.data.importing.names import id_text, match_ids
+from raygge.data.importing.tables import is_arrow, parse, records
+from raygge.data.options import ImportOptions
 from raygge.data.records import Question
 from raygge.data.splits import shuffled
-from raygge.data.text import normalize_answer
+from raygge.data.text import normalize_answer, tokenize, words_of
 from raygge.errors import InputError, some
 
-ValBy = Literal["images", "groups"]
+logger = logging.getLogger(__name__)
+
+Splits = dict[str, list[Question]]
 Parts = tuple[list[Question], list[Question]]
 
+NO_TYPE = "none of the above"
+_LONGEST_OPENING = 4
+_LEAST_SHARE, _LEAST_COUNT = 0.005, 10
+_SAMPLE_SIZE = 2000
 
-def carve_validation(train: Sequence[Question], fraction: float, by: ValBy, seed: int) -> Parts:
-    """What is left of train, and validation. They share no image, or no group."""
-    if fraction == 0:
-        return list(train), []
-    if by == "groups":
-        return split_by_groups(train, fraction, seed, "validation")
-    images = shuffled({question.image for question in train}, seed)
+
+def with_validation(splits: Splits, options: ImportOptions) -> Splits:
+    """Carve val from train if there is none. They share no image, or no group.
+
+    No question that test has too becomes val, and images with such a question are taken last.
+    """
+    train, fraction = splits["train"], options.val_fraction
+    if "val" in splits or fraction == 0:
+        return {"val": [], **splits}
+    tested = set() if options.allow_overlap else set(_repeats(train, splits["test"]))
+    if options.val_by == "groups":
+        train, val = split_by_groups(train, fraction, options.seed, "validation")
+        val, left_out = _partition(val, tested.__contains__)
+        if left_out:
+            logger.info(f"Left out {len(left_out):,} questions of val's groups that test has too.")
+        return splits | {"train": train, "val": val}
+    images = shuffled({question.image for question in train}, options.seed)
     if len(images) < 2:
         raise InputError(
             "validation is carved from train by image, and train has only one image. "
             "Add questions on another, or pass --val-fraction 0."
         )
-    held_out = set(images[: min(max(round(fraction * len(images)), 1), len(images) - 1)])
-    return partition(train, lambda question: question.image in held_out)
+    images.sort(key={question.image for question in tested}.__contains__)
+    chosen = set(images[: min(max(round(fraction * len(images)), 1), len(images) - 1)])
+    train, val = _partition(train, lambda own: own.image in chosen and own not in tested)
+    return splits | {"train": train, "val": val}
 
 
 def split_by_groups(questions: Sequence[Question], fraction: float, seed: int, name: str) -> Parts:
@@ -60,46 +94,59 @@ def split_by_groups(questions: Sequence[Question], fraction: float, seed: int, n
             "twice the fraction asked for, and its answer must occur under another question type. "
             "Raise the fraction, or use data with more question types."
         )
-    return partition(questions, lambda question: _group(question) in held_out)
-
-
-def check_apart(splits: Mapping[str, Sequence[Question]], reporter: Reporter) -> None:
-    """Refuse a given val or dev that mostly repeats train or test, and note a few repeats."""
-    for own, other in (("val", "train"), ("val", "test"), ("dev", "train")):
-        if own in splits:
-            theirs = {(question.image, question.text) for question in splits[other]}
-            repeats = [q.id for q in splits[own] if (q.image, q.text) in theirs]
-            text = f"{len(repeats):,} of the {len(splits[own]):,} --{own} questions are in {other}"
-            if 2 * len(repeats) > len(splits[own]):
-                raise InputError(
-                    f"{text} too: {some(repeats)}. Give questions of their own. To choose on a "
-                    "part of test, tune with --dev-from-test."
-                )
-            if repeats:
-                reporter.note(f"{text} too: {some(repeats)}.")
-    if "dev" in splits:
-        images = {question.image for question in splits["dev"]}
-        shared = sum(question.image in images for question in splits["test"])
-        if shared == len(splits["test"]):
-            raise InputError(
-                "every test question is about an image of --dev, and those images leave the test "
-                "figures. To choose on a part of test, tune with --dev-from-test."
-            )
-        if shared:
-            reporter.note(f"{shared:,} test questions are about dev's images, and are not scored.")
-
-
-def note_shortfall(parts: Parts, fraction: float, name: str, reporter: Reporter) -> None:
-    """Say so if holding out groups came nowhere near the fraction."""
-    share = len(parts[1]) / sum(map(len, parts))
-    if abs(share - fraction) > 0.2 * fraction:
-        reporter.note(
+    parts = _partition(questions, lambda question: _group(question) in held_out)
+    if abs((share := len(parts[1]) / len(questions)) - fraction) > 0.2 * fraction:
+        logger.warning(
             f"{share:.0%} of the questions are held out for {name}, not {fraction:.0%}: groups "
             "move whole, and only if their answer stays in train under another question type."
         )
+    return parts
 
 
-def partition(questions: Sequence[Question], is_held_out: Callable[[Question], bool]) -> Parts:
+def kept_apart(splits: Splits, allow_overlap: bool) -> Splits:
+    """Refuse a split that mostly repeats another. A given val loses the questions of test."""
+    splits = dict(splits)
+    if not allow_overlap and splits["test"][0].answers:
+        check_unseen(splits["test"], splits["train"], "test")
+    for own, other in (("val", "train"), ("val", "test"), ("dev", "train")):
+        if repeats := _repeats(splits.get(own, []), splits[other]):
+            text = f"{len(repeats):,} of the {len(splits[own]):,} --{own} questions are in {other}"
+            text += f" too: {some(question.id for question in repeats)}."
+            if 2 * len(repeats) > len(splits[own]):
+                raise InputError(f"{text} To choose on a part of test, tune with --dev-from-test.")
+            if other == "test" and not allow_overlap:
+                splits[own], _ = _partition(splits[own], set(repeats).__contains__)
+                text += " They are left out of val."
+            logger.warning(text)
+    images = {question.image for question in splits.get("dev", [])}
+    if (shared := sum(q.image in images for q in splits["test"])) == len(splits["test"]):
+        raise InputError(
+            "every test question is about an image of --dev, and those images leave the test "
+            "figures. To choose on a part of test, tune with --dev-from-test."
+        )
+    if shared:
+        logger.info(f"{shared:,} test questions are about dev's images, and are not scored.")
+    return splits
+
+
+def check_unseen(test: Sequence[Question], train: Sequence[Question], name: str) -> None:
+    sample = test[:: max(1, len(test) // _SAMPLE_SIZE)]
+    if (share := len(repeats := _repeats(sample, train)) / len(sample)) > 0.5:
+        raise InputError(
+            f"{share:.0%} of the {name} questions are in train too, with the same image and words: "
+            f"{some(question.id for question in repeats)}. Their scores would measure memory. Give "
+            "other questions, or pass --allow-overlap if that is what you want."
+        )
+
+
+def _repeats(own: Sequence[Question], others: Sequence[Question]) -> list[Question]:
+    """Return those of `own` that have the image and the words of one of `others`."""
+    images = {question.image for question in own} & {question.image for question in others}
+    theirs = {(q.image, " ".join(tokenize(q.text))) for q in others if q.image in images}
+    return [q for q in own if q.image in images and (q.image, " ".join(tokenize(q.text))) in theirs]
+
+
+def _partition(questions: Sequence[Question], is_held_out: Callable[[Question], bool]) -> Parts:
     parts: Parts = ([], [])
     for question in questions:
         parts[is_held_out(question)].append(question)
@@ -108,3 +155,123 @@ def partition(questions: Sequence[Question], is_held_out: Callable[[Question], b
 
 def _group(question: Question) -> tuple[str, str]:
     return question.question_type, normalize_answer(question.best_answer or "")
+
+
+def split_by_ids(
+    questions: Sequence[Question], paths: Sequence[Path], options: ImportOptions, kind: str
+) -> Parts:
+    """Hold out the questions whose ids are listed, which is how VQA-CP is rebuilt from VQA."""
+    known, flags = {question.id for question in questions}, Corrections.parse(options.field)
+    files = (file for path in paths for file in files_at(path))
+    listed = dict.fromkeys(key for file in files for key in read_ids(file, known, flags))
+    if not listed:
+        raise InputError(f"{some(paths)} lists no question ids, and holds no questions.")
+    chosen = match_ids(listed, known, some(paths))
+    if absent := [key for key in listed if key not in chosen]:
+        fault = f"{len(absent):,} of the {len(listed):,} ids in {some(paths)} belong to no {kind}"
+        if not (options.drop_missing and chosen):
+            raise InputError(
+                f"{fault}: {some(absent)}. Pass all files of the release that the list was made "
+                "for, or pass over these ids with --drop-missing."
+            )
+        logger.warning(f"{fault}, and are passed over.")
+    wanted = set(chosen.values())
+    return _partition(questions, lambda question: question.id in wanted)
+
+
+def read_ids(file: File, known: set[str], flags: Corrections) -> list[str]:
+    """Return the ids that a file lists. The `known` ones tell ids from a title above them."""
+    if is_arrow(file):
+        content = parse(file)
+        items = [found.record for found in records(content, detect(content, flags))]
+    elif is_mapping(file):
+        items = [item for value in read_values(file) for item in _items(value, flags)]
+    else:
+        return list(_text_ids(file.read_text(), known, flags))
+    ids = [own.get(_id_key(own, flags)) if isinstance(own, dict) else own for own in items]
+    if not all(isinstance(key, int | float | str | bytes) for key in ids):
+        raise InputError(f"{file} should be a list of question ids, or be keyed by them.")
+    try:
+        return [id_text(key) for key in ids]
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _id_key(keys: Iterable[object], flags: Corrections) -> str:
+    return fields_of(tuple(map(str, keys)), flags).get("question_id", [""])[0]
+
+
+def _items(value: Any, flags: Corrections) -> list[Any]:
+    """Return a list's items, the keys of a dictionary, or the one list under a header."""
+    if isinstance(value, np.ndarray):
+        return value.ravel().tolist()
+    if not isinstance(value, dict):
+        return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    lists = [v for key, v in value.items() if isinstance(v, list) and not id_text(key).isdecimal()]
+    if len(lists) == 1:
+        return lists[0]
+    return [value] if _id_key(value, flags) else list(value)
+
+
+def _text_ids(text: str, known: set[str], flags: Corrections) -> Iterator[str]:
+    """Yield ids that stand one to a line, all on one line, or in the id column of a table."""
+    text = re.sub(r"[\t;|]", ",", text.rstrip("\x1a"))
+    try:
+        rows = list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True))
+    except csv.Error:
+        rows = [[text]]
+    column, started, numbered = None, False, all(map(str.isdecimal, known))
+    for row in rows:
+        cells = [id_text(cell) for cell in row]
+        if column is not None:
+            cells = cells[column : column + 1]
+        elif not started and (name := _id_key(cells, flags)):
+            column, started = cells.index(name), True
+            continue
+        words = [w for cell in cells for w in ([cell] if cell in known else cell.split()) if w]
+        # Lines before the first that looks like ids are titles.
+        looks_like_ids = all(map(str.isdecimal, words)) or (len(words) == 1 and not numbered)
+        started = started or any(cell in known for cell in cells) or bool(words and looks_like_ids)
+        if started:
+            yield from map(id_text, words)
+
+
+def with_question_types(splits: Splits) -> Splits:
+    """Give each untyped question the longest of train's types or common openings that it has."""
+    named = {question.question_type for question in splits["train"]} - {""}
+    types = {words_of(name): name for name in sorted(named)} or _common_openings(splits["train"])
+
+    def typed(question: Question) -> Question:
+        return replace(question, question_type=_type_of(question.text, types))
+
+    return {
+        name: [question if question.question_type else typed(question) for question in questions]
+        for name, questions in splits.items()
+    }
+
+
+def type_among(text: str, names: Iterable[str]) -> str:
+    """Return the type that an import would give this question, if train had these types."""
+    return _type_of(text, {words_of(name): name for name in sorted(names)})
+
+
+def _type_of(text: str, types: Mapping[tuple[str, ...], str]) -> str:
+    words = words_of(text)
+    openings = (words[:length] for length in range(len(words), 0, -1))
+    return next((types[opening] for opening in openings if opening in types), NO_TYPE)
+
+
+def _common_openings(train: Sequence[Question]) -> dict[tuple[str, ...], str]:
+    least = max(_LEAST_COUNT, _LEAST_SHARE * len(train))
+    untyped = Counter(words_of(question.text)[:_LONGEST_OPENING] for question in train)
+    types = {}
+    # Longest first, each counting only the questions that no longer opening has taken.
+    for length in range(_LONGEST_OPENING, 0, -1):
+        shorter: Counter[tuple[str, ...]] = Counter()
+        for words, count in untyped.items():
+            if len(words) == length and count >= least:
+                types[words] = " ".join(words)
+            else:
+                shorter[words[: length - 1]] += count
+        untyped = shorter
+    return types

@@ -1,122 +1,352 @@
-"""Gives the records of a question file as dictionaries, whatever its format."""
+"""Parses JSON, CSV, Parquet and Arrow, and gives the records where a description says they are."""
 
+import contextlib
+import csv
+import hashlib
+import io
+import itertools
+import json
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from raygge.data.importing.arrow_files import Inside, arrow_records, is_arrow
-from raygge.data.importing.cells import as_object
-from raygge.data.importing.csv_files import csv_records
-from raygge.data.importing.fields import Fields, Record
-from raygge.data.importing.json_files import is_json, json_records
-from raygge.data.importing.names import as_text
-from raygge.data.importing.streams import File, files_at, files_under
+import numpy as np
+
+from raygge.data.importing.description import OWN_KEY, Description, Place, Record, value_at
+from raygge.data.importing.files import File, check_size, is_json, parse_json, too_large
+from raygge.data.importing.names import as_object, as_text, parse_cell
 from raygge.errors import InputError
 
-# The official zips also hold the same questions with choices, and test-dev, a part of test.
-_REPEATS_IN_ZIPS = re.compile(r"MultipleChoice_|_test-dev")
-# `datasets` leaves the results of `map` beside a dataset, under names that start with "cache-".
-_SHARD = re.compile(r"(?!cache-).*\.(parquet|arrow)", re.IGNORECASE)
-_DAQUAR_QUESTION = re.compile(r".*\b(image\d+)\s*\?$")
+_LONGEST_CELL = 1 << 26  # A cell may hold an image's bytes, and csv's own limit is 128 KB.
+_BATCH_ROWS, _MEASURED_ROWS = 256, 16
+_LEAST_ROW_BYTES = 64  # Parquet can pack any number of equal rows into a few bytes.
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_ASKS, _ANSWERS = ("human", "user"), ("gpt", "assistant")
+_IMAGE_MARKER = re.compile(r"\s*<(image|video)>\s*")
+
+
+class Content(NamedTuple):
+    """A parsed file. It has one of `json`, `lines` and `schema`."""
+
+    file: File
+    json: Any = None
+    lines: Sequence[str] = ()
+    schema: Any = None
+
+
+class Inside(NamedTuple):
+    """An image whose bytes are in a table."""
+
+    file: File
+    column: str
+    row: int
+    name: str
+    """The file name that it was stored under, which may be empty or shared with other images."""
+    digest: str
 
 
 class Found(NamedTuple):
-    place: str
-    """The words that locate the record, such as "record 3" or "line 4"."""
-    record: Record
-    part: str = ""
-    """The name of the split under which the file lists it."""
-    is_typed: bool = True
-    """Whether the format tells a number from a text."""
+    number: int
+    """Its line in a text, and otherwise its place among the records."""
+    record: Any
+    path: tuple[str | int, ...] = ()
     image: Inside | None = None
 
 
-def question_files(path: Path) -> list[File]:
-    """Return the file itself, the useful files of a zip, or the tables in a folder."""
-    if path.is_dir():
-        shards = [File(found) for found in files_under(path) if _SHARD.fullmatch(found.name)]
-        if not shards:
-            raise InputError(f"{path} holds no .parquet or .arrow files. Name the files to read.")
-        return shards
-    files = files_at(path)
-    useful = [
-        file
-        for file in files
-        if not _REPEATS_IN_ZIPS.search(file.member or "")
-        and not file.name.lower().startswith(("readme", "licen"))
-    ]
-    return useful or files
+def is_arrow(file: File) -> bool:
+    return file.head(6).startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
 
 
-def read_records(file: File, fields: Fields) -> Iterator[Found]:
-    """Yield a record for each question and for each annotation."""
-    for found in _records(file, fields):
-        if not isinstance(found.record, dict):
-            raise InputError(
-                f"{file}, {found.place}: expected an object with a question or its answers, "
-                f"but found {found.record!r:.60}."
-            )
-        if "sentf" in found.record:
-            yield from _lxmert_questions(found, file)
-        else:
-            yield found
-
-
-def _records(file: File, fields: Fields) -> Iterator[Found]:
+def parse(file: File, *, whole_annotators: bool = False) -> Content:
+    """Parse a file. An entry of VQA's annotators becomes its answer, unless it is wanted whole."""
     if is_arrow(file):
-        rows = enumerate(arrow_records(file, fields), start=1)
-        return (Found(f"row {n}", record, image=image) for n, (record, image) in rows)
+        with _opened(file) as (schema, _):
+            return Content(file, schema=schema)
     if file.head(263)[257:] in (b"ustar\0", b"ustar "):
         raise InputError(f"{file} is a tar archive. Unpack it, and name the files to read.")
     if file.head(2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
         raise InputError(f"{file} is a pickle. Save its questions as JSON or Parquet.")
-    text = file.read_text()
+    text = file.read_text().rstrip("\x1a")
     if not text or text.isspace():
         raise InputError(f"{file} is empty.")
     if text.startswith("version https://git-lfs"):
-        raise InputError(
-            f"{file} is only a Git LFS pointer. Fetch its content with `git lfs pull`."
-        )
-    if is_json(text):
-        items = enumerate(json_records(text, file, fields), start=1)
-        return (Found(f"record {n}", record, part) for n, (part, record) in items)
-    first = re.split("[\r\n]", as_text(text[:1000]))[0].strip()
-    if _DAQUAR_QUESTION.match(first) and "question" not in fields.given:
-        return _daquar_questions(text, file)
-    return (Found(f"line {n}", row, is_typed=False) for n, row in csv_records(text, file, fields))
+        raise InputError(f"{file} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
+    if not is_json(text):
+        return Content(file, lines=io.StringIO(text, newline="").readlines())
+    values = parse_json(text, file, None if whole_annotators else _only_the_answer)
+    return Content(file, json=values[0] if len(values) == 1 else values)
 
 
-def _daquar_questions(text: str, file: File) -> Iterator[Found]:
-    """DAQUAR has a line for a question, which ends in its image's name, and one for its answer."""
-    lines = ((n, line) for n, line in enumerate(map(as_text, text.splitlines()), start=1) if line)
-    for number, line in lines:
-        question, (_, answer) = _DAQUAR_QUESTION.match(line), next(lines, (0, ""))
-        if not question or not answer or _DAQUAR_QUESTION.match(answer):
-            raise InputError(
-                f"{file}, line {number}: expected a question that ends as 'in the image7 ?', and "
-                "its answer on the next line."
-            )
-        # The image's number would be a word by which a model could learn each image by heart.
-        record = {"question": re.sub(r"\bimage\d+", "image", line), "image": question[1]}
-        yield Found(f"line {number}", record | {"answer": answer}, is_typed=False)
+def _only_the_answer(record: Record) -> Any:
+    """VQA v2 has 6.6 million annotators' entries, so each shrinks as it is parsed."""
+    if "answer_confidence" in record and len(record) <= 4 and type(record.get("answer")) is str:
+        return sys.intern(record["answer"])
+    return record
 
 
-def _lxmert_questions(found: Found, file: File) -> Iterator[Found]:
-    """LXMERT's pretraining files list an image's sentences and their labels, by source."""
-    rest = dict(found.record)
-    sentences, labels = as_object(rest.pop("sentf")), as_object(rest.pop("labelf", None)) or {}
+def records(content: Content, description: Description, *, images: bool = False) -> Iterator[Found]:
+    """Yield the file's records. The bytes of `images` are read only on request."""
+    if description.format == "JSON":
+        numbers = itertools.count(1)
+        for place in description.places:
+            for record in json_records(content.json, place):
+                yield Found(next(numbers), record, place.path)
+    elif description.format == "CSV":
+        yield from _csv_records(content, description)
+    elif description.format == "lines":
+        yield from _line_pairs(content, re.compile(description.layout.lines))
+    else:
+        yield from _arrow_records(content, description, description.image_column if images else "")
+
+
+def place_of(found: Found, description: Description) -> str:
+    unit = {"JSON": "record", "Arrow": "row"}.get(description.format, "line")
+    return f"{unit} {found.number}"
+
+
+def json_records(value: Any, place: Place) -> Iterator[Any]:
+    for key in place.path:
+        value = value[key]
+    if place.shape == "keyed":
+        return ({**item, OWN_KEY: key} for key, item in value.items())
+    if place.shape == "rows":
+        return (dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"])
+    if place.shape == "columns":
+        first = next(iter(value.values()))
+        rows = range(len(first)) if isinstance(first, list) else first
+        return ({name: column[row] for name, column in value.items()} for row in rows)
+    return iter(value if place.shape == "list" else [value])
+
+
+def csv_cells(lines: Sequence[str], separator: str, *, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _csv_records(content: Content, description: Description) -> Iterator[Found]:
+    file, lines, separator = content.file, content.lines, description.separator
+    header, start = description.keys, description.skipped_lines
+    reader = csv_cells(lines[start:], separator)
+    named = max(position for position, name in enumerate(header) if name) + 1
     try:
-        # The sources that have no labels are captions.
-        pairs = [
-            (source, pair)
-            for source, own in labels.items()
-            for pair in zip(sentences.get(source) or (), own or (), strict=True)
-        ]
-    except (AttributeError, TypeError, ValueError):
-        raise InputError(
-            f"{file}, {found.place}: 'labelf' should give, for each source, one label for each "
-            "of its sentences in 'sentf'."
-        ) from None
-    for source, (text, label) in pairs:
-        yield found._replace(record=rest | {"source": source, "sent": text, "label": label})
+        for row in reader:
+            cells, end = tuple(map(str.strip, row)), description.skipped_lines + reader.line_num
+            if end > start + 1 and _swallows_rows(lines[start:end], separator, named):
+                raise csv.Error("a cell opens a quote that swallows the next rows")
+            if any(cells[named:]):
+                others = "other rows have" if header[0] == "1" else "header names"
+                raise InputError(
+                    f"{file}, line {start + 1}: {len(cells)} cells, but the {others} {named}. "
+                    f"Put quotes around text that holds {separator!r}."
+                )
+            if any(cells) and cells != header:  # Files joined with `cat` repeat their header.
+                yield Found(start + 1, dict(itertools.zip_longest(header, cells[: len(header)])))
+            start = end
+    except csv.Error as error:
+        raise InputError(f"{file}, line {start + 1}: {error}. Is a quote left open?") from None
+
+
+def _swallows_rows(lines: Sequence[str], separator: str, columns: int) -> bool:
+    """Return whether a row of several lines is badly quoted, or each line could be a row."""
+    try:
+        list(csv_cells([line.rstrip(" \r\n") + "\n" for line in lines], separator, strict=True))
+    except csv.Error:
+        return True
+    return all(line.count(separator) == columns - 1 for line in lines if line.strip())
+
+
+def _line_pairs(content: Content, pattern: re.Pattern[str]) -> Iterator[Found]:
+    lines = ((n, line) for n, line in enumerate(map(as_text, content.lines), start=1) if line)
+    for number, line in lines:
+        question, (_, answer) = pattern.match(line), next(lines, (0, ""))
+        if not question or not answer or pattern.match(answer):
+            raise InputError(
+                f"{content.file}, line {number}: expected a question that ends as the first one "
+                "does, and its answer on the next line."
+            )
+        yield Found(number, {"question": line, "answer": answer, **question.groupdict()})
+
+
+def outer_columns(content: Content) -> dict[str, Any]:
+    """Return the columns that a table keeps outside its rows, each as a range or as one value.
+
+    pandas keeps a consecutive index in the schema, and partition columns in folders' names.
+    """
+    found: dict[str, Any] = {}
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        for index in content.schema.pandas_metadata["index_columns"]:
+            if isinstance(index, dict) and index["name"]:
+                found[str(index["name"])] = range(index["start"], index["stop"], index["step"])
+    folders = reversed(Path(str(content.file)).absolute().parent.parts)
+    for folder in itertools.takewhile(lambda name: "=" in name, folders):
+        name, _, value = map(unquote, folder.partition("="))
+        found[name] = None if value == _NO_PARTITION else value
+    return {name: value for name, value in found.items() if name not in content.schema.names}
+
+
+def _arrow_records(content: Content, description: Description, column: str) -> Iterator[Found]:
+    file, schema, needed = content.file, content.schema, description.needed()
+    plain = [name for name in needed if name in schema.names and name != description.image_column]
+    outer = {name: value for name, value in outer_columns(content).items() if name in needed}
+    ranges = {name: value for name, value in outer.items() if isinstance(value, range)}
+    total = _checked_rows(file, plain)
+    if lost := [name for name, values in ranges.items() if len(values) != total]:
+        raise InputError(f"{file} has lost its index {lost[0]!r}. Save it with index=True.")
+    classes, number = _class_names(schema), 0
+    floats = {name: re.search(r"\b(half)?float\b", str(schema.field(name).type)) for name in plain}
+    narrow = {name: np.float16 if own[1] else np.float32 for name, own in floats.items() if own}
+    with _opened(file) as (_, batches):
+        for batch in batches([*plain, column] if column else plain, _BATCH_ROWS):
+            rows = batch.select(plain).to_pylist(maps_as_pydicts="strict")
+            images = batch[column].to_pylist() if column else [None] * len(rows)
+            for record, image in zip(rows, images, strict=True):
+                record |= outer | {name: values[number] for name, values in ranges.items()}
+                for name in classes.keys() & record:
+                    record[name] = _named(record[name], classes[name])
+                for name, kind in narrow.items():
+                    record[name] = _as_typed(record[name], kind)
+                path, inside = image.get("path") if isinstance(image, dict) else None, None
+                if pixels := _bytes_of(image):
+                    digest = hashlib.sha256(pixels).hexdigest()[:16]
+                    inside = Inside(file, column, number, path or "", digest)
+                elif path:
+                    record[column] = path
+                number += 1
+                yield Found(number, record, image=inside)
+
+
+def _checked_rows(file: File, names: list[str]) -> int:
+    """Return the number of rows. A table that is too large is refused before any of it is held."""
+    rows = size = 0
+    with _opened(file) as (schema, batches):
+        # Every batch of a categorical column comes with all of its values.
+        plain = [name for name in names if not hasattr(schema.field(name).type, "index_type")]
+        for batch in batches(plain, _MEASURED_ROWS):
+            rows += len(batch)
+            check_size(file, size := size + max(batch.nbytes, _LEAST_ROW_BYTES * len(batch)))
+    return rows
+
+
+def read_images(file: File, column: str, rows: Sequence[int]) -> Iterator[bytes]:
+    """Yield the bytes of the images in these rows, which are in rising order."""
+    with _opened(file) as (_, batches):
+        cells = enumerate(cell for batch in batches([column], _BATCH_ROWS) for cell in batch[0])
+        for row in rows:
+            yield next((_bytes_of(cell.as_py()) for number, cell in cells if number == row), b"")
+
+
+@contextlib.contextmanager
+def _opened(file: File) -> Iterator[tuple[Any, Callable[[list[str], int], Iterator[Any]]]]:
+    """Yield the schema, and a function that gives the named columns in batches of some rows."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def checked(batch: Any) -> Any:
+        batch.validate(full=True)
+        return batch
+
+    with file.open() as stream:
+        try:
+            if file.head(4) == b"PAR1":
+                table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+                check_size(file, table.metadata.num_rows * _LEAST_ROW_BYTES)
+                yield (
+                    table.schema_arrow,
+                    lambda names, rows: table.iter_batches(rows, None, names, use_threads=False),
+                )
+                return
+            if file.head(6) == b"ARROW1":
+                reader = pa.ipc.open_file(stream)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = reader = pa.ipc.open_stream(stream)
+            yield reader.schema, lambda names, _: (checked(own.select(names)) for own in batches)
+        except (MemoryError, pa.ArrowCapacityError):
+            raise too_large(file) from None
+        except (pa.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
+            raise InputError(f"{file} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def _bytes_of(image: Any) -> bytes:
+    return (image["bytes"] if isinstance(image, dict) else image) or b""
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """The hub stores a `ClassLabel` column as numbers, and their names in the schema."""
+    try:
+        columns = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+        kinds = {name: kind for name, kind in columns.items() if isinstance(kind, dict)}
+        inner = {name: kind.get("feature", kind) for name, kind in kinds.items()}
+        return {name: kind["names"] for name, kind in inner.items() if "names" in kind}
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return {}
+
+
+def _named(value: Any, names: list[str]) -> Any:
+    """Return the name of a class. The hub writes -1 where there is no label."""
+    if isinstance(value, list):
+        return [_named(item, names) for item in value]
+    if type(value) is not int:
+        return value
+    return names[value] if 0 <= value < len(names) else None
+
+
+def _as_typed(value: Any, kind: Any) -> Any:
+    """Return narrow floats with the digits that were typed: 2.1, and not 2.0999999046325684."""
+    if isinstance(value, list):
+        return [_as_typed(item, kind) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_typed(item, kind) for key, item in value.items()}
+    is_narrow = isinstance(value, float) and abs(value) <= np.finfo(kind).max.item()
+    return float(str(kind(value))) if is_narrow and float(kind(value)) == value else value
+
+
+def questions_within(record: Any, description: Description) -> list[Record]:
+    """Return a record for each question that `record` holds, with the keys that they share."""
+    if not isinstance(record, dict):
+        raise InputError(f"expected an object with a question or its answers, not {record!r:.60}.")
+    values = description.values(record)
+    try:
+        if "each" in values:
+            inner = _objects(values["each"])
+        elif "turns" in values:
+            inner = _exchanges(_objects(values["turns"]))
+        elif "texts_by_source" in values:
+            texts, labels = as_object(values["texts_by_source"]), values.get("labels_by_source")
+            inner = [
+                {"source": source, "sent": text, "label": label}
+                for source, own in (as_object(labels) or {}).items()  # Captions have no labels.
+                for text, label in zip(texts.get(source) or (), own or (), strict=True)
+            ]
+        else:
+            return [record]
+        return [record | own for own in inner]
+    except (AttributeError, TypeError, ValueError) as error:
+        fields = description.summary()["fields"]
+        raise InputError(f"its questions are not laid out as in {fields} ({error}).") from None
+
+
+def _objects(value: Any) -> list[Record]:
+    """The Hugging Face hub turns a list of objects into an object of lists."""
+    value = parse_cell(value) if isinstance(value, str) else value
+    return list(json_records(value, Place((), "columns" if isinstance(value, dict) else "list")))
+
+
+def _exchanges(turns: list[Record]) -> list[Record]:
+    """Return each question of a conversation, with the reply that follows it."""
+    found: list[Record] = []
+    for turn in turns:
+        role = as_text(turn.get("from") or turn.get("role")).lower()
+        text = turn.get("value", turn.get("content"))
+        if isinstance(text, list):
+            text = " ".join(t for part in text if isinstance(t := value_at(part, "text"), str))
+        if role in _ASKS:
+            found.append({"question": _IMAGE_MARKER.sub(" ", as_text(text))})
+        elif role in _ANSWERS and found:
+            found[-1].setdefault("answer", text)
+    if not found:
+        raise ValueError(f"no turn is from {' or '.join(_ASKS)}")
+    return found

@@ -1,23 +1,31 @@
-"""A file opens in the same way whether it is plain, gzipped or in a zip."""
+"""Opens a file in the same way whether it is plain, gzipped or in a zip, and parses JSON."""
 
 import contextlib
 import gzip
 import io
+import itertools
+import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
-from raygge.errors import InputError
+from raygge.data.importing.pickles import UnreadableError, load_pickle
+from raygge.errors import InputError, some
 from raygge.files import decode, not_text, open_text
 
 SIZE_LIMIT = 3 * 10**9
 """The most bytes that a file may unpack to if it is read whole. VQA's largest has 0.4 billion."""
 _ANY_PACKING, _TIGHTEST_PACKING = 10**8, 500
 _LONGEST_LINE = 10**8
+_JSON_START = re.compile(r'\s*(\{\s*["}\']|\[\s*([\[\]{"\d]|$))')
+_NOT_SPACE = re.compile(r"[^\s\ufeff\x1a]")
+# Protocol 2 and later, then how protocols 0 and 1 open a dictionary, a list or a class.
+_PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}q", b"]q", b"ccollections\n", b"c__builtin__\n")
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class File:
                 stream: IO[bytes] = stack.enter_context(self.path.open("rb", buffering=1 << 20))
                 if self.member:
                     stream = stack.enter_context(self._unzip(stream, self.member))
-                if _peek(stream, 2) == b"\x1f\x8b":
+                if cast(io.BufferedReader, stream).peek(2)[:2] == b"\x1f\x8b":
                     stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
                 yield stream
         except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
@@ -68,7 +76,7 @@ class File:
         try:
             return decode(self.read(), self)
         except MemoryError:
-            raise InputError(f"{self} does not fit in memory. Split it into parts.") from None
+            raise too_large(self) from None
 
     @contextlib.contextmanager
     def lines(self) -> Iterator[Iterator[bytes]]:
@@ -121,19 +129,22 @@ class File:
 
 def check_size(file: File, size: int) -> None:
     if size > SIZE_LIMIT:
-        raise InputError(
-            f"{file} unpacks to more than {SIZE_LIMIT / 1e9:g} GB, which is the limit for one "
-            "file. If it really holds so many questions, split it into several."
-        )
+        raise too_large(file, "is too large")
+
+
+def too_large(file: object, fault: str = "does not fit in memory") -> InputError:
+    return InputError(
+        f"{file} {fault}. It may unpack to {SIZE_LIMIT / 1e9:g} GB, which is the limit for one "
+        "file. If it really holds so many questions, split it into several."
+    )
 
 
 def files_at(path: Path) -> list[File]:
     """Return the file itself, the files of a zip, or the one that `archive.zip/member` names."""
     archive = next((parent for parent in path.parents if parent.is_file()), None)
     file = File(archive or path)
-    if file.head(4) != b"PK\x03\x04":
-        names = []
-    else:
+    names = []
+    if file.head(4) == b"PK\x03\x04":
         with file.open() as stream:
             names = zipfile.ZipFile(stream).namelist()
     if archive:
@@ -165,5 +176,62 @@ def _is_hidden(relative_path: str) -> bool:
     return any(part.startswith((".", "__MACOSX")) for part in relative_path.split("/"))
 
 
-def _peek(stream: IO[bytes], size: int) -> bytes:
-    return cast(io.BufferedReader, stream).peek(size)[:size]
+def is_json(text: str) -> bool:
+    return _JSON_START.match(text) is not None
+
+
+def parse_json(text: str, source: object, build: Callable[[Any], Any] | None = None) -> list[Any]:
+    """Return the one value of JSON, or the many of JSON Lines. A repeated key is an error."""
+
+    def make_object(pairs: list[tuple[str, Any]]) -> Any:
+        record = dict(pairs)
+        if len(record) < len(pairs):
+            keys = sorted(key for key, _ in pairs)
+            repeated = dict.fromkeys(repr(a) for a, b in itertools.pairwise(keys) if a == b)
+            raise InputError(
+                f"{source}: the key {some(repeated)} is repeated in the object that starts with "
+                f"{pairs[0][0]!r}: {pairs[0][1]!r:.60}. Keep one."
+            )
+        return build(record) if build else record
+
+    decoder = json.JSONDecoder(object_pairs_hook=make_object, strict=False)
+    values, position = [], 0
+    try:
+        while start := _NOT_SPACE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{source}, line {error.lineno}, column {error.colno}: this is not JSON ({error.msg}). "
+            "Correct it, or copy the file again if it was cut short."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply to be a list of records.") from None
+    except MemoryError:
+        raise too_large(source) from None
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{source}: this is not usable JSON ({error}).") from None
+    return values
+
+
+def is_mapping(file: File) -> bool:
+    """Return whether the file starts like a pickle or like JSON."""
+    with file.open() as stream:
+        # The file may be binary. `read_values` reports bytes that are not text.
+        start = open_text(stream, errors="backslashreplace").read(256)
+    return file.head(16).startswith(_PICKLE_STARTS) or is_json(start.lstrip("\ufeff"))
+
+
+def read_values(file: File) -> list[Any]:
+    """Return the one value of a pickle or a JSON file, or the many of JSON Lines."""
+    content = file.read()
+    if not content.strip():
+        raise InputError(f"{file} is empty.")
+    if is_mapping(file) and not content.startswith(_PICKLE_STARTS):
+        return parse_json(decode(content, file), file)
+    try:
+        return [load_pickle(content)]
+    except UnreadableError as error:
+        raise InputError(f"cannot load {file}: {error}. Save its content as JSON.") from None

@@ -1,20 +1,100 @@
-"""Bottom-up features as text: the original six columns, or LXMERT's ten."""
+"""Recognises what each path of `--features` holds, and reads bottom-up features as TSV."""
 
 import binascii
+import re
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from raygge.data.importing.boxes import as_fractions
-from raygge.data.importing.names import image_name
-from raygge.data.importing.reporting import Reporter
-from raygge.data.importing.sources import Entry, Regions, Source
-from raygge.data.importing.streams import File
+from raygge.data.importing.arrays import ArrayFileSource, Hdf5Source
+from raygge.data.importing.coco import CocoSource, is_coco
+from raygge.data.importing.features import Entry, Regions, Source, as_fractions
+from raygge.data.importing.files import File, files_at, files_under, is_mapping
+from raygge.data.importing.names import ARRAY_SUFFIXES, image_name
 from raygge.errors import InputError
+from raygge.progress import step
 
+# In a folder, names only choose the files to look at, as it may hold anything else too.
+_COLLECTION = re.compile(r"\.(tsv(\.\d+)?(\.gz)?|h5|hdf5)$", re.IGNORECASE)
+_INSTANCES = re.compile(r"instances.*\.json(\.gz)?", re.IGNORECASE)
+_CLASS_NAMES = "objects_vocab.txt"
 _SEPARATORS = (b"\t", b",", b";", b"|")  # base64 has none of them
 _TITLE_LINES = 30
+
+
+def open_sources(paths: Sequence[Path]) -> list[Source]:
+    sources: list[Source] = []
+    arrays, class_names = ArrayFileSource(), []
+    for path, folder in _expand(paths):
+        if path.suffix.lower() in ARRAY_SUFFIXES and path.is_file():
+            arrays.add(path, folder)
+            if arrays not in sources:
+                sources.append(arrays)
+            continue
+        files = files_at(path)
+        # COCO's zip also holds captions and keypoints.
+        for file in [file for file in files if _INSTANCES.fullmatch(file.name)] or files:
+            is_hdf5 = file.head(8) == b"\x89HDF\r\n\x1a\n"
+            is_array = (file.member or "").lower().endswith(ARRAY_SUFFIXES)
+            if is_array or (is_hdf5 and (file.member or file.size() is None)):
+                raise InputError(f"{path} is compressed, and only TSV is read that way. Unpack it.")
+            if is_hdf5:
+                sources.append(Hdf5Source(path))
+            elif file.name.endswith(_CLASS_NAMES):
+                class_names = _class_names(file)
+            elif is_mapping(file) and is_coco(file):
+                sources.append(CocoSource(file))
+            elif is_mapping(file):
+                _owner(file, sources).index = file
+            else:
+                sources.append(TsvSource(file))
+    tables = [source for source in sources if isinstance(source, TsvSource)]
+    if class_names and not tables:
+        raise InputError(f"{_CLASS_NAMES} names the classes of LXMERT's TSV files. Give those too.")
+    for table in tables:
+        table.class_names = class_names
+    return sources
+
+
+def _class_names(file: File) -> list[str]:
+    """A line may give several names for its class, as in "stop sign,stopsign"."""
+    if not (lines := file.read_text().strip().splitlines()):
+        raise InputError(f"{file} is empty.")
+    return [line.partition(",")[0].strip() for line in lines]
+
+
+def _expand(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
+    """Each file, and the folder from which its name counts."""
+    for path in paths:
+        if not path.is_dir():
+            yield path, path.parent
+            continue
+        every = files_under(path)
+        files = [
+            file
+            for file in every
+            if file.suffix.lower() in ARRAY_SUFFIXES or _COLLECTION.search(file.name)
+        ] or [file for file in every if _INSTANCES.fullmatch(file.name)]
+        if not files:
+            raise InputError(
+                f"{path} holds no .tsv, .hdf5, .h5, .pth, .npz, .npy or instances_*.json files. "
+                "For raw images, use --images."
+            )
+        yield from ((file, path) for file in files)
+
+
+def _owner(index: File, sources: Sequence[Source]) -> Hdf5Source:
+    """The HDF5 file that the index is named after, or else the only one that still lacks one."""
+    waiting = [s for s in sources if isinstance(s, Hdf5Source) and s.index is None]
+    named = [source for source in waiting if index.name.startswith(source.path.stem + "_")]
+    if len(named or waiting) != 1:
+        raise InputError(
+            f"{index} is not a file of features. If it is an index, give each HDF5 file in "
+            "--features followed by its own index."
+        )
+    return (named or waiting)[0]
 
 
 class _Row(NamedTuple):
@@ -35,10 +115,10 @@ class TsvSource(Source):
         self.recipe = file.member or ""
         self._separator, self._first_line = _first_row(file)
 
-    def scan(self, is_wanted: Callable[[str], bool], reporter: Reporter) -> Iterator[Entry]:
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         path = self._file.path
         with (
-            reporter.step(f"Scanning {self._file.name}", self._file.size()) as advance,
+            step(f"Scanning {self._file.name}", self._file.size()) as advance,
             self._file.lines() as lines,
         ):
             for number, line in enumerate(lines, start=1):
@@ -51,9 +131,9 @@ class TsvSource(Source):
                 try:
                     row = _parse(line, self._separator)
                     size, classes = row.feature_size, self._classes(row)
-                    yield Entry(key, path, number, row.regions, size, True, classes=classes)
+                    yield Entry(self, key, path, number, row.regions, size, True, classes=classes)
                 except ValueError as error:
-                    yield Entry(key, path, number, damage=f"line {number}: {error}")
+                    yield Entry(self, key, path, number, damage=f"line {number}: {error}")
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
         with self._file.lines() as lines:
@@ -113,7 +193,8 @@ def _parse(line: bytes, separator: bytes) -> _Row:
     feature_size, extra = divmod(_decoded_size(features), 4 * regions)
     if extra or len(features) % 4 or not feature_size:
         raise ValueError("the row is truncated")
-    return _Row(*size, regions, feature_size, boxes, features, _bare(cells[3]) * (len(cells) == 10))
+    classes = _bare(cells[3]) if len(cells) == 10 else b""
+    return _Row(*size, regions, feature_size, boxes, features, classes)
 
 
 def _bare(cell: bytes) -> bytes:
