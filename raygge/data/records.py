@@ -32,6 +32,9 @@ class Question:
         return len(self.answers) > 1 and not self.scores
 
 
+Splits = dict[str, list[Question]]
+
+
 @dataclass(frozen=True)
 class Written:
     """How the imported files wrote what a store spells in one way. Result files need it."""

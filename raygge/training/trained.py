@@ -11,7 +11,7 @@ from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_names, encode_text
-from raygge.data.importing.splitting import type_among
+from raygge.data.question_types import type_among
 from raygge.data.text import tokenize
 from raygge.data.views import Reencoded, Retyped, WholeTrain, held_out
 from raygge.errors import InputError, unknown

@@ -14,9 +14,9 @@ from raygge.data import store
 from raygge.data.encoding import Labeller, Vocabulary, collect_answers, collect_words
 from raygge.data.importing.draft import Draft
 from raygge.data.importing.features import Entry
-from raygge.data.importing.splitting import Splits, with_validation
+from raygge.data.importing.splitting import with_validation
 from raygge.data.options import ImportOptions
-from raygge.data.records import ImageStream, Question, Written
+from raygge.data.records import ImageStream, Question, Splits, Written
 from raygge.data.splits import in_order
 from raygge.data.text import lower_case, meaning_of, tokenize
 from raygge.errors import InputError, some

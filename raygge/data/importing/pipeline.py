@@ -14,11 +14,12 @@ from raygge.data.importing.feature_files import open_sources
 from raygge.data.importing.features import DamagedImagesError, Entry, Source, locate
 from raygge.data.importing.files import File, files_at, files_under
 from raygge.data.importing.questions import Read, question_files, read_questions
-from raygge.data.importing.splitting import Splits, kept_apart, with_question_types
+from raygge.data.importing.splitting import kept_apart
 from raygge.data.importing.tables import is_arrow
 from raygge.data.importing.test_sets import add_test_set, parse_test_sets, test_sets_of
 from raygge.data.options import ImportOptions
-from raygge.data.records import Written
+from raygge.data.question_types import with_question_types
+from raygge.data.records import Splits, Written
 from raygge.errors import InputError, some
 
 logger = logging.getLogger(__name__)

@@ -1,15 +1,11 @@
-"""Divides questions into splits and types.
-
-The result depends on ids and the seed, never on the order of records.
-"""
+"""Divides questions. The result depends on ids and the seed, never on the order of records."""
 
 import csv
 import io
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +17,15 @@ from raygge.data.importing.files import File, files_at, is_mapping, read_values
 from raygge.data.importing.names import id_text, match_ids
 from raygge.data.importing.tables import is_arrow, parse, records
 from raygge.data.options import ImportOptions
-from raygge.data.records import Question
+from raygge.data.records import Question, Splits
 from raygge.data.splits import shuffled
-from raygge.data.text import normalize_answer, tokenize, words_of
+from raygge.data.text import normalize_answer, tokenize
 from raygge.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 
-Splits = dict[str, list[Question]]
 Parts = tuple[list[Question], list[Question]]
 
-NO_TYPE = "none of the above"
-_LONGEST_OPENING = 4
-_LEAST_SHARE, _LEAST_COUNT = 0.005, 10
 _SAMPLE_SIZE = 2000
 
 
@@ -234,44 +226,3 @@ def _text_ids(text: str, known: set[str], flags: Corrections) -> Iterator[str]:
         started = started or any(cell in known for cell in cells) or bool(words and looks_like_ids)
         if started:
             yield from map(id_text, words)
-
-
-def with_question_types(splits: Splits) -> Splits:
-    """Give each untyped question the longest of train's types or common openings that it has."""
-    named = {question.question_type for question in splits["train"]} - {""}
-    types = {words_of(name): name for name in sorted(named)} or _common_openings(splits["train"])
-
-    def typed(question: Question) -> Question:
-        return replace(question, question_type=_type_of(question.text, types))
-
-    return {
-        name: [question if question.question_type else typed(question) for question in questions]
-        for name, questions in splits.items()
-    }
-
-
-def type_among(text: str, names: Iterable[str]) -> str:
-    """Return the type that an import would give this question, if train had these types."""
-    return _type_of(text, {words_of(name): name for name in sorted(names)})
-
-
-def _type_of(text: str, types: Mapping[tuple[str, ...], str]) -> str:
-    words = words_of(text)
-    openings = (words[:length] for length in range(len(words), 0, -1))
-    return next((types[opening] for opening in openings if opening in types), NO_TYPE)
-
-
-def _common_openings(train: Sequence[Question]) -> dict[tuple[str, ...], str]:
-    least = max(_LEAST_COUNT, _LEAST_SHARE * len(train))
-    untyped = Counter(words_of(question.text)[:_LONGEST_OPENING] for question in train)
-    types = {}
-    # Longest first, each counting only the questions that no longer opening has taken.
-    for length in range(_LONGEST_OPENING, 0, -1):
-        shorter: Counter[tuple[str, ...]] = Counter()
-        for words, count in untyped.items():
-            if len(words) == length and count >= least:
-                types[words] = " ".join(words)
-            else:
-                shorter[words[: length - 1]] += count
-        untyped = shorter
-    return types

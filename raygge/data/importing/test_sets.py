@@ -18,9 +18,10 @@ from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Entry
 from raygge.data.importing.names import ImageIndex
 from raygge.data.importing.questions import Read, labelled, question_files
-from raygge.data.importing.splitting import check_unseen, split_by_ids, with_question_types
+from raygge.data.importing.splitting import check_unseen, split_by_ids
 from raygge.data.importing.tables import parse
 from raygge.data.options import ImportOptions
+from raygge.data.question_types import with_question_types
 from raygge.data.records import Question, Written, merged
 from raygge.data.splits import check_test_set_name
 from raygge.errors import InputError, some
