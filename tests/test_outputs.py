@@ -209,8 +209,8 @@ def test_an_output_that_is_a_link_stays_one(predict):
     assert len(json.loads(Path("first.json").read_text())) == 150
 
 
-def report(scores=(57, 58, 59), pdf=True):
-    return write_report([findings([row("base", scores)])], Path(), FILE_NAMES, pytest.fail, pdf=pdf)
+def report(scores=(57, 58, 59)):
+    return write_report([findings([row("base", scores)])], Path(), FILE_NAMES, pytest.fail)
 
 
 @pytest.mark.parametrize("name", ["report.tex", "report.md", "plots/val_against_test.pdf"])
@@ -230,7 +230,8 @@ def test_a_report_replaces_an_earlier_one_and_deletes_no_pdf(first_release):
             Path(name).write_bytes(
                 before[name] + b"raygge ablate, on the data with fingerprint abc"
             )
-    report([10, 20, 30], pdf=False)
+        shutil.rmtree("tables")
+    report([10, 20, 30])
     assert "plots/val_against_test.pdf" in before
     assert all(Path(name).read_bytes() != content for name, content in before.items())
     assert 'href="plots/val_against_test.pdf"' in Path("report.html").read_text(encoding="utf-8")
@@ -238,11 +239,11 @@ def test_a_report_replaces_an_earlier_one_and_deletes_no_pdf(first_release):
 
 def test_a_report_deletes_its_own_stale_plots_and_no_others():
     two_rows = [findings([row("base", [1, 2]), row("other", [3, 5])])]
-    write_report(two_rows, Path(), ["html"], pytest.fail, pdf=True)
+    write_report(two_rows, Path(), ["html"], pytest.fail)
     assert 'href="report.' not in Path("report.html").read_text(encoding="utf-8")
     write_text(Path("plots/history.pdf"), "mine")
-    write_report(two_rows, Path(), ["csv"], pytest.fail, pdf=True)
+    write_report(two_rows, Path(), ["csv"], pytest.fail)
     assert Path("plots/differences.pdf").exists()
-    report(pdf=False)
+    report()
     left = {"history.pdf", "val_against_test.png", "val_against_test.pdf"}
     assert {path.name for path in Path("plots").iterdir()} == left

@@ -142,15 +142,26 @@ class Evidence:
             for split in first.digests:
                 self._resample(split, first, files, wanted)
 
-    def compare(self, row: Row, other: Row, metric: str) -> WithQuestions | None:
-        """Return what the questions add to `row` minus `other`, if each paired run kept them."""
-        errors, ours, theirs = self._errors.get(metric, {}), *map(self.sources, (row, other))
+    def compare(
+        self, row: Row, other: Row, metric: str, elsewhere: "Evidence | None" = None
+    ) -> WithQuestions | None:
+        """Return what the questions add to `row` minus `other`, if each paired run kept them.
+
+        `other` may be from `elsewhere`, a folder on the same questions, whose draws are the same.
+        """
+        home = elsewhere or self
+        ours, our_errors = self.sources(row), self._errors.get(metric, {})
+        theirs, their_errors = home.sources(other), home._errors.get(metric, {})
         pairs = [
             (ours.get(seed), theirs.get(seed if other["seeds"] else None))
             for seed in row["seeds"]
             if seed in other["seeds"] or not other["seeds"]
         ]
-        gaps = [errors[a] - errors[b] for a, b in pairs if a in errors and b in errors]
+        gaps = [
+            our_errors[a] - their_errors[b]
+            for a, b in pairs
+            if a in our_errors and b in their_errors
+        ]
         if not (by_seed := paired(row, other, metric)) or len(gaps) < len(by_seed):
             return None
         return with_questions(by_seed, np.mean(gaps, 0), self._sizes[metric])

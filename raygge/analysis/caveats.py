@@ -1,17 +1,16 @@
-"""What a reader must know before quoting a table, in words."""
+"""The notes of a report: what else a reader must know before quoting a table."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from raygge.analysis.controls import NAMES
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.statistics import widest
+from raygge.analysis.statistics import Standing, own_standing
 from raygge.errors import some
-from raygge.results.row import MeanAndSd
+from raygge.results.row import Row
 
 _NAMED = 8
-_CURVE_AXES = ("val/accuracy", "test/accuracy")
 _NEAR_TIE = 0.3  # points: about what a change of seed moves a score
 
 
@@ -20,10 +19,12 @@ def notes(found: Findings) -> list[str]:
     return [
         *_standing(found),
         *_failures(found),
+        *_constant(found),
+        *_overlap(found),
         *filter(None, [found.selection]),
-        *_against_controls(found),
+        *_against_control(found),
         *_against_curve(found),
-        *_tuning(found),
+        *_untuned_baseline(found),
         *(note for search in found.searches for note in _doubts(search, found)),
         *(note for search in found.searches for note in _selection(search, found)),
         *_budgets(found),
@@ -65,62 +66,68 @@ def _failures(found: Findings) -> Iterator[str]:
         yield "A mean covers only the seeds that finished, which flatters a row with failures."
 
 
-def _against_controls(found: Findings) -> Iterator[str]:
-    metric, doubts = found.headline, []
-    for control in (row for row in found.controls if metric in row["metrics"]):
-        level = control["metrics"][metric]["mean"]
-        behind, unclear = [], []
-        for row in (row for row in found.results if metric in row["metrics"]):
-            if row["metrics"][metric]["mean"] <= level:
-                behind.append(row["name"])
-            elif found.lead_is_unclear(row, control):
-                unclear.append(row["name"])
-        target = f"the control {_listed([control['name']])} ({metric} {level:.2f})"
-        if len(behind) == len(found.results) > 2:
-            yield f"No row beats {target}."
-        elif behind:
-            verb = "does" if len(behind) == 1 else "do"
-            yield f"{_listed(behind)} {verb} not beat {target}."
-        if unclear:
-            verb = "is" if len(unclear) == 1 else "are"
-            doubts.append(
-                f"{_listed(unclear)} {verb} above {target}, but not clearly: the 95% interval "
-                "of the gap reaches zero."
-            )
-    yield from doubts
-
-
-def _against_curve(found: Findings) -> Iterator[str]:
-    rows = (row for row in found.results if "test/gain" in row["metrics"])
-    methods = (row for row in rows if row["method"] not in ("baseline", "question_only"))
-    if beaten := [row["name"] for row in methods if not beats_curve(found, row["metrics"])]:
+def _constant(found: Findings) -> Iterator[str]:
+    if rows := [row for row in found.rows if "constant" in row]:
         yield (
-            f"{_listed(beaten)} {'does' if len(beaten) == 1 else 'do'} not beat the prior curve: "
-            "the baseline less its prior does as well on test, with no less val/accuracy."
+            f"{_listed(found, rows)} failed on some or all seeds, by giving one answer to every "
+            "question of a type. Such a score tells nothing about a method."
         )
 
 
-def _tuning(found: Findings) -> Iterator[str]:
-    if found.kind != "tune" or not found.results:
-        return
-    metric, tuned, last = found.headline, found.results[0], found.results[-1]
-    if tuned["name"].endswith("(tuned)") and last["name"].endswith("(defaults)"):
-        if tuned["keys"] and tuned["keys"] == last["keys"]:
-            yield "The defaults won the search, so the tuned row and theirs are the same runs."
-        elif change := found.lead(tuned, last):
-            ends = widest(change)["interval"]
-            interval = " (95% interval {:+.2f} to {:+.2f})".format(*ends) if ends else ""
-            yield f"Tuning changed {metric} by {change['mean']:+.2f} from the defaults{interval}."
-    yield (
-        "The baseline is untuned. `raygge compare` gives it as many trials as each method, for a "
-        "table that is fair to it."
-    )
+def _overlap(found: Findings) -> Iterator[str]:
+    overlap = next((row["overlap"] for row in found.rows if "overlap" in row), {})
+    for split, (seen, size) in overlap.items():
+        note = f"{seen:,} of the {size:,} {split} questions are also in train."
+        yield f"{note} {split}/unseen_accuracy leaves them out." if seen < size else note
+
+
+def _against_control(found: Findings) -> Iterator[str]:
+    if control := found.strongest_control:
+        score = f"{found.headline} {found.mean(control):.2f}"
+        standings = [(row, found.standing(row, control)) for row in found.results]
+        target = f"the strongest control, {_listed(found, [control])} ({score})"
+        yield from _not_beating(found, standings, target)
+
+
+def _against_curve(found: Findings) -> Iterator[str]:
+    methods = (row for row in found.results if row["method"] not in ("baseline", "question_only"))
+    standings = [(row, own_standing(row, "test/gain")) for row in methods]
+    yield from _not_beating(found, standings, "the prior curve")
+
+
+def _not_beating(
+    found: Findings, standings: Sequence[tuple[Row, Standing | None]], target: str
+) -> Iterator[str]:
+    known = [(row, own) for row, own in standings if own and own.side != "ahead"]
+    behind = [row for row, own in known if own.ours <= own.theirs]
+    unclear = [row for row, own in known if own.ours > own.theirs]
+    if len(behind) == len(found.results) > 2:
+        yield f"No row beats {target}."
+    elif behind:
+        yield f"{_listed(found, behind)} {'does' if len(behind) == 1 else 'do'} not beat {target}."
+    if unclear:
+        verb = "is" if len(unclear) == 1 else "are"
+        yield f"{_listed(found, unclear)} {verb} above {target}, but not clearly."
+
+
+def _untuned_baseline(found: Findings) -> Iterator[str]:
+    baseline = found.row(found.baseline)
+    if found.searches and baseline and "search" not in baseline:
+        yield (
+            "The baseline is untuned. `raygge compare` gives it as many trials as each method, for "
+            "a table that is fair to it."
+        )
+
+
+def _owner(search: SearchOutcome, found: Findings) -> str:
+    """Return what starts a note on one of several searches."""
+    return f"{search.name}: " if len(found.searches) > 1 else ""
 
 
 def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
     if not (best := search.best):
         return
-    owner, objective = f"{search.name}: " * (len(found.searches) > 1), search.objectives[0]
+    owner, objective = _owner(search, found), search.objectives[0]
     scores = {finalist.trial.number: finalist.mean(objective) for finalist in search.finalists}
     scores = scores or {trial["number"]: trial["metrics"][objective] for trial in search.ranked}
     gaps = {n: abs(scores[best["number"]] - s) for n, s in scores.items() if n != best["number"]}
@@ -138,18 +145,9 @@ def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
         )
 
 
-def beats_curve(found: Findings, scores: dict[str, MeanAndSd]) -> bool:
-    """Return whether a row with these scores, `test/gain` among them, is above the prior curve."""
-    # Far out the curve falls again, so a row with a gain can still lose to an earlier point.
-    return scores["test/gain"]["mean"] > 0 and not any(
-        all(point["metrics"][m]["mean"] >= scores[m]["mean"] for m in _CURVE_AXES)
-        for point in found.prior_curve
-    )
-
-
-def _listed(names: list[str]) -> str:
+def _listed(found: Findings, rows: Sequence[Row]) -> str:
     """Join the names in quotes, since those of a grid's rows hold commas."""
-    quoted = [f'"{name}"' for name in names]
+    quoted = [f'"{found.label(row)}"' for row in rows]
     if 1 < len(quoted) <= _NAMED:
         return f"{', '.join(quoted[:-1])} and {quoted[-1]}"
     return some(quoted, _NAMED)
@@ -160,8 +158,7 @@ def _selection(search: SearchOutcome, found: Findings) -> Iterator[str]:
     objective = search.objectives[0]
     if not best or not pick or objective == "val/accuracy":
         return
-    owner = f"{search.name}: " if len(found.searches) > 1 else ""
-    start = f"{owner}{objective} picked trial {best['number']}"
+    start = f"{_owner(search, found)}{objective} picked trial {best['number']}"
     if pick is best:
         yield f"{start}, and plain validation accuracy would have picked it too."
     else:
@@ -177,7 +174,7 @@ def _budgets(found: Findings) -> Iterator[str]:
     most = max((len(search.trials) for search in found.searches), default=0)
     for search in found.searches if found.finished else ():
         if search.name in found.out_of_time:
-            owner = f"{search.name}'s" if found.kind == "compare" else "the"
+            owner = f"{search.name}'s" if len(found.searches) > 1 else "the"
             yield f"The time budget ended {owner} search after {len(search.trials)} of its trials."
         elif len(search.trials) < most and found.time_budget:
             yield f"{search.name} had {len(search.trials)} trials, and did not use all of its time."
@@ -201,10 +198,10 @@ def _looks(found: Findings) -> Iterator[str]:
         return "once" if count == 1 else f"{count:,} times"
 
     here, in_all = found.test_looks.get("here", 0), found.test_looks.get("in_all", 0)
-    start = (
-        f"The test split has been looked at {times(here)} here"
-        if here
-        else "The test split has not been looked at here"
-    )
-    beside = f", and {times(in_all)} counting the folders beside this one" * (in_all > here)
-    yield f"{start}{beside}.{' Each scoring of a trained model is one look.' * bool(in_all)}"
+    if here:
+        note = f"The test split has been looked at {times(here)} here"
+    else:
+        note = "The test split has not been looked at here"
+    if in_all > here:
+        note += f", and {times(in_all)} counting the folders beside this one"
+    yield f"{note}. Each scoring of a trained model is one look." if in_all else f"{note}."

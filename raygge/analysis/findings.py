@@ -1,13 +1,14 @@
 """All that one results folder shows, whether or not its work has ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from raygge.analysis.bootstrap import Evidence
 from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.statistics import difference, widest
+from raygge.analysis.statistics import Standing, difference, with_differences
 from raygge.config import Settings
-from raygge.results.row import Difference, Row
+from raygge.results.row import Row
 from raygge.results.run import Shares
 
 
@@ -44,6 +45,10 @@ class Findings:
     finished: bool = True
     data_name: str | None = None
     """What the user calls the dataset. A folder of the first release does not say."""
+    is_shifted: bool | None = None
+    """Whether test's priors differ from train's by design, if the folder says."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """The printed name of each row that the user has given one."""
     presets: list[str] = field(default_factory=list)
     settings: dict[str, Settings] = field(default_factory=dict)
     """The settings of each row and trained control, by its name."""
@@ -99,16 +104,53 @@ class Findings:
             f"{seed['seed']}: {seed['error']}"
         )
 
-    def lead(self, row: Row, other: Row) -> Difference | None:
-        """Return how far a row is ahead of any other row or control, on the headline metric."""
-        return difference(
-            row, other, self.headline, self.evidence.compare if self.evidence else None
-        )
+    @property
+    def ranked(self) -> list[Row]:
+        """The rows that have a score, best first. One that answered constants comes last."""
+        scored = (row for row in self.results if self.headline in row["metrics"])
+        return sorted(scored, key=lambda row: ("constant" in row, -self.mean(row)))
 
-    def lead_is_unclear(self, row: Row, other: Row) -> bool:
-        """Return whether the 95% interval of a row's lead reaches zero."""
-        ends = widest(gap)["interval"] if (gap := self.lead(row, other)) else None
-        return ends is not None and ends[0] <= 0
+    @property
+    def winner(self) -> Row | None:
+        """The row of a lone search, which was chosen without test, and else the best row."""
+        is_sweep = len(self.searches) == 1
+        return next((row for row in self.ranked if "search" in row or not is_sweep), None)
+
+    @property
+    def strongest_control(self) -> Row | None:
+        scored = (row for row in self.controls if self.headline in row["metrics"])
+        return max(scored, key=self.mean, default=None)
+
+    def row(self, name: str | None) -> Row | None:
+        return next((row for row in self.rows if name in (row["name"], full_name(row))), None)
+
+    def label(self, row: Row) -> str:
+        """Return the name under which a row is printed."""
+        return self.labels.get(row["name"], row["name"])
+
+    def mean(self, row: Row, metric: str | None = None) -> float:
+        """Return a row's mean, by default of the headline metric."""
+        return row["metrics"][metric or self.headline]["mean"]
+
+    def standing(
+        self, row: Row, other: Row, metric: str | None = None, home: "Findings | None" = None
+    ) -> Standing | None:
+        """Return how a row stands to any other row or control, by default on the headline.
+
+        `other` may have its `home` in another folder on the same data.
+        """
+        ours, theirs = self.evidence, (home or self).evidence
+        compare = partial(ours.compare, elsewhere=theirs) if ours and theirs else None
+        gap = difference(row, other, metric or self.headline, compare)
+        return gap and Standing(self.mean(row, metric), self.mean(other, metric), gap)
+
+    def against(self, reference: str | None) -> "Findings":
+        """Return the findings with another reference, if they have a row of that name."""
+        if not (row := self.row(reference)):
+            return self
+        compare = self.evidence.compare if self.evidence else None
+        results = with_differences(self.results, row["name"], compare, self.controls)
+        return replace(self, reference=row["name"], results=results)
 
     def table(self) -> dict[str, Any]:
         return {
@@ -119,3 +161,9 @@ class Findings:
             "selection": self.selection,
             "test_looks": self.test_looks,
         }
+
+
+def full_name(row: Row) -> str:
+    """Return a name that says whether the row was tuned, which a comparison's own names do not."""
+    is_unmarked = "search" in row and not row["name"].endswith(" (tuned)")
+    return f"{row['name']} (tuned)" if is_unmarked else row["name"]

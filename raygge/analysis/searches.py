@@ -1,6 +1,7 @@
 """The outcome of a search so far, read from its Optuna study."""
 
 import math
+import random
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +13,9 @@ from raygge.results.ranking import Rule, shortfall
 from raygge.results.row import TrialSummary, summarize_trial
 from raygge.results.run import Run
 
-_FEWEST_FOR_IMPORTANCE = 3
+_FEWEST_FOR_IMPORTANCE = 30
+_HALVES, _LEAST_AGREEING = 20, 0.8
+_MOST_MOVED = 0.25  # of all importance
 _EDGE = 0.03  # of a range's width
 
 
@@ -37,6 +40,8 @@ class SearchOutcome:
         self._by_number = {trial["number"]: trial for trial in self.trials}
         self.ranked = [self._by_number[run.number] for run in ranked]
         """The trials that may win, with the winner first."""
+        self.begins_with_defaults = True
+        """Whether trial 0 has the defaults. A space may enqueue others before them."""
         self._directions = study.directions
         self._frozen = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
 
@@ -48,6 +53,13 @@ class SearchOutcome:
     @property
     def best(self) -> TrialSummary | None:
         return next(iter(self.ranked), None)
+
+    @property
+    def defaults_won(self) -> bool:
+        """Whether the winner is the trial with the defaults, as they are."""
+        if not (winner := self.winner) or winner.number != 0 or not self.begins_with_defaults:
+            return False
+        return not winner.source and winner.final_settings == winner.settings
 
     @property
     def unmet(self) -> str | None:
@@ -92,17 +104,30 @@ class SearchOutcome:
         return found
 
     def importances(self) -> dict[str, float]:
-        """Return each setting's share of the first objective by PED-ANOVA, given enough trials."""
-        scores = {trial.values[0] for trial in self._frozen}
-        if len(self._frozen) < _FEWEST_FOR_IMPORTANCE or len(scores) < 2:
+        """Return each setting's share of the first objective by PED-ANOVA, if that is stable.
+
+        It is stable if most random halves of the trials name the same leader, with like shares.
+        """
+        trials = self._frozen
+        if len(trials) < _FEWEST_FOR_IMPORTANCE or not (shares := self._importances(trials)):
+            return {}
+        rng, agreeing = random.Random(0), 0
+        for _ in range(_HALVES):
+            other = self._importances(rng.sample(trials, len(trials) // 2))
+            moved = sum(abs(share - other.get(path, 0)) for path, share in shares.items()) / 2
+            agreeing += next(iter(other), None) == next(iter(shares)) and moved <= _MOST_MOVED
+        return shares if agreeing >= _LEAST_AGREEING * _HALVES else {}
+
+    def _importances(self, trials: Sequence[optuna.trial.FrozenTrial]) -> dict[str, float]:
+        if len({trial.values[0] for trial in trials}) < 2:
             return {}
         study = optuna.create_study(direction=self._directions[0])
         study.add_trials(
             optuna.create_trial(params=t.params, distributions=t.distributions, value=t.values[0])
-            for t in self._frozen
+            for t in trials
         )
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of few trials, which the plot's caption says
+            warnings.simplefilter("ignore")  # that the evaluator is experimental
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
             return optuna.importance.get_param_importances(study, evaluator=evaluator)
 

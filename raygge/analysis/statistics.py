@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import scipy  # loads `stats` on first use, which takes a second
 
@@ -65,21 +66,64 @@ def widest(found: Difference) -> Difference | WithQuestions:
     return wider if wider and wider["interval"] else found
 
 
+class Standing(NamedTuple):
+    """How one mean stands to another. Every sentence that compares the two is made from this."""
+
+    ours: float
+    theirs: float
+    difference: Difference
+
+    @property
+    def interval(self) -> list[float] | None:
+        return widest(self.difference)["interval"]
+
+    @property
+    def is_on_all_seeds(self) -> bool:
+        """Whether the paired difference is that of the means. A failed seed sets them apart."""
+        return abs(self.ours - self.theirs - self.difference["mean"]) < NO_SPREAD
+
+    @property
+    def side(self) -> Literal["ahead", "behind", "unclear"]:
+        """Ours is ahead or behind only if the means and the whole 95% interval agree on it."""
+        low, high = self.interval or (0, 0)
+        if low > 0 and self.ours > self.theirs:
+            return "ahead"
+        return "behind" if high < 0 and self.ours < self.theirs else "unclear"
+
+
+def own_standing(row: Row, metric: str) -> Standing | None:
+    """Return how a row's gain or drop stands to zero, if it has one."""
+    if metric not in row["metrics"]:
+        return None
+    found = row.get("intervals", {}).get(metric) or estimate(row["values"][metric])
+    return Standing(row["metrics"][metric]["mean"], 0, found)
+
+
 def with_differences(
-    rows: Sequence[Row], reference: str | None, by_question: ByQuestion | None = None
+    rows: Sequence[Row],
+    reference: str | None,
+    by_question: ByQuestion | None = None,
+    controls: Sequence[Row] = (),
 ) -> list[Row]:
-    """Add each row's `differences` from the reference. Holm's family is one metric's rows."""
+    """Add each row's `differences` from the reference, which is a row or one of `controls`.
+
+    Holm's family is one metric's rows.
+    """
     found: list[dict[str, Difference]] = [{} for _ in rows]
-    base = next((row for row in rows if row["name"] == reference), None)
+    base = next((row for row in (*rows, *controls) if row["name"] == reference), None)
     for metric in base["metrics"] if base else ():
         assert base
         for row, own in zip(rows, found, strict=True):
             if row is not base and (gap := difference(row, base, metric, by_question)):
                 own[metric] = gap
-        family = [own[metric] for own in found if metric in own]
-        _correct(family)
-        _correct([member["with_questions"] for member in family if "with_questions" in member])
+        correct_together([own[metric] for own in found if metric in own])
     return [row | {"differences": own} for row, own in zip(rows, found, strict=True)]
+
+
+def correct_together(family: Sequence[Difference]) -> None:
+    """Fill in the `p_holm` of differences that one table shows side by side."""
+    _correct(family)
+    _correct([member["with_questions"] for member in family if "with_questions" in member])
 
 
 def _correct(family: Sequence[Difference | WithQuestions]) -> None:

@@ -16,7 +16,7 @@ _FOLDER = ["folder", "fingerprint", "oracle"]
 
 
 def load_results(*directories: Where) -> "pandas.DataFrame":
-    """A line for each finished seed of each row and control, with a column for each metric.
+    """A line for each finished seed of each row and control, with its metrics and settings.
 
     A directory is a results folder, or holds several.
     """
@@ -27,6 +27,11 @@ def load_results(*directories: Where) -> "pandas.DataFrame":
         | {"seed": row["seeds"][n] if row["seeds"] else None}
         | {"run_id": row["run_ids"][n] if row["run_ids"] else None}
         | {metric: values[n] for metric, values in row["values"].items()}
+        | {
+            path: value
+            for path, value in found.settings.get(row["name"], {}).items()
+            if path != "seed"
+        }
         for found in _read(directories)
         for control, rows in ((False, found.results), (True, found.controls))
         for row in rows

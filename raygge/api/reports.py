@@ -1,6 +1,6 @@
 """`raygge report`, as a function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ def report(
     out: Where | None = None,
     row: str | Sequence[str] = (),
     column: str | Sequence[str] = (),
+    reference: str | None = None,
+    label: str | Sequence[str] | Mapping[str, str] = (),
 ) -> dict[str, Any]:
     """Write the report of these results folders, and return what `--json` prints."""
     from raygge.cli.terminal import say
@@ -20,5 +22,7 @@ def report(
     from raygge.reporting.tables import Choice
 
     given, target = as_list(directories), None if out is None else Path(out)
-    choice = Choice(as_list(row), as_list(column))
+    if isinstance(label, Mapping):
+        label = [f"{name}={text}" for name, text in label.items()]
+    choice = Choice(as_list(row), as_list(column), reference, as_list(label))
     return command.summary(*command.report(given, format, target, choice, say))

@@ -23,6 +23,8 @@ def report(
     out: Path | None = None,
     row: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     column: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    reference: str | None = None,
+    label: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
     as_json: Json = False,
 ) -> None:
     """Write tables and plots from finished or running work.
@@ -35,12 +37,14 @@ def report(
         row: A row or control for the tables, by name; repeatable, in order. The default is all.
         column: A metric for the main table, such as test/yes_no; repeatable, in order. The
             default is test/accuracy, each answer type, and val/accuracy.
+        reference: The row or control against which differences and significance marks are taken.
+        label: ROW=TEXT gives a row its printed name; repeatable. TEXT may hold LaTeX's maths.
     """
     from raygge.commands import report as command
     from raygge.reporting.files import FILE_NAMES
     from raygge.reporting.tables import Choice
 
-    choice = Choice(row, column)
+    choice = Choice(row, column, reference, label)
     findings, files = command.report(directory, format, out, choice, say)
     if as_json:
         print_json(command.summary(findings, files))
@@ -50,20 +54,22 @@ def report(
     else:
         _print_sections(findings, choice)
     written = [files[name] for name in FILE_NAMES.values() if name in files]
-    plots = sum(name.endswith(".png") for name in files)
-    lines = [*map(str, written), *[f"{written[0].parent / 'plots'} (PNG and PDF)"] * bool(plots)]
-    say("\nWrote" + "".join(f"\n  {line}" for line in lines))
+    folders = dict.fromkeys(file.parent for name, file in files.items() if "/" in name)
+    say("\nWrote" + "".join(f"\n  {path}" for path in (*written, *folders)))
 
 
 def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:
     """Print each folder, and then the overview, since a terminal is read from its end."""
     from raygge.reporting.overview import overview
-    from raygge.reporting.tables import section, trial_tables
 
-    parts = [(section(f, choice), [] if f.results else trial_tables(f)) for f in findings]
+    def print_title(title: str) -> None:
+        console().print(f"\n{one_line(title)}", style="bold underline")
+
+    for found in findings:
+        print_title(found.name)
+        tables.print_findings(found, choice)
     if len(findings) > 1:
-        parts.append((overview(findings, choice), []))
-    for part, trials in parts:
-        console().print(f"\n{one_line(part.title)}", style="bold underline")
-        console().print("\n".join(map(one_line, [part.subtitle, "", *part.finding])))
-        tables.print_section(part, trials)
+        part = overview(findings, choice)
+        print_title(part.title)
+        tables.print_section(part)
+        console().print("".join(f"\n- {one_line(note)}" for note in part.notes))

@@ -17,6 +17,7 @@ from raygge.results import layout
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
+    from raygge.reporting.tables import Choice
 
 
 def new_table(labels: Sequence[str], numbers: Sequence[str] = ()) -> Table:
@@ -33,7 +34,7 @@ def number(value: float | None) -> str:
 
 
 def spread(mean: float, sd: float | None, *, signed: bool = False) -> str:
-    return f"{mean:{'+' * signed}.2f}" + ("" if sd is None else f" ± {sd:.2f}")
+    return format(mean, "+.2f" if signed else ".2f") + ("" if sd is None else f" ± {sd:.2f}")
 
 
 def print_table(title: str, table: Table) -> None:
@@ -49,20 +50,22 @@ def print_settings(title: str, settings: dict[str, Any]) -> None:
     print_table(title, table)
 
 
-def print_findings(found: "Findings", *, with_trials: bool = False) -> None:
+def print_findings(found: "Findings", choice: "Choice | None" = None) -> None:
+    """Print the verdict and the main tables. Work that has no row yet shows its trials."""
     from raygge.reporting import tables
 
-    print_section(tables.section(found), tables.trial_tables(found) if with_trials else ())
+    section = tables.section(found, choice or tables.EVERYTHING)
+    print_section(section, () if found.results else tables.trial_tables(found))
 
 
 def print_section(section: document.Section, first: Sequence[document.Table] = ()) -> None:
+    console().print("".join(f"\n- {one_line(point)}" for point in section.verdict))
     for table in [*first, *section.tables]:
         _print_cells(table)
-    console().print("".join(f"\n- {one_line(note)}" for note in section.notes))
 
 
 def _print_cells(cells: document.Table) -> None:
-    header = [*map(one_line, cells.header)]
+    header = [*map(one_line, cells.flat_header)]
     table = new_table(header[: cells.labels], header[cells.labels :])
     table.box = box.HORIZONTALS
     for group in cells.groups:
@@ -83,10 +86,11 @@ def print_plan(plan: dict[str, Any]) -> None:
         )
         if grid := plan["space"].get("inference"):
             print_settings("Tried on each trained model", grid)
+    resumes = " (it exists, and would be resumed)" if plan["resumes"] else ""
     if "rows" in plan:
         console().print(f"\nRows: {'; '.join(map(one_line, plan['rows']))}")
     console().print(
-        f"\nResults   {plan['directory']}{' (it exists, and would be resumed)' * plan['resumes']}"
+        f"\nResults   {plan['directory']}{resumes}"
         f"\nMLflow    {plan['tracking_uri']}"
         f"\nRuns      up to {plan['runs']}, {resources['concurrency']} at once; each has "
         f"{resources['workers']} x ({resources['cpus']:g} CPU, {resources['gpus']:g} GPU)"
@@ -97,16 +101,18 @@ def print_plan(plan: dict[str, Any]) -> None:
     )
 
 
-def print_outcome(result: dict[str, Any], *lines: str, with_trials: bool = False) -> None:
+def print_outcome(result: dict[str, Any], *lines: str) -> None:
     """Print the tables of a command that has just ended, then `lines`, then where to read on."""
     from raygge.analysis.reading import read_findings
     from raygge.reporting.files import FILE_NAMES
     from raygge.results.folder import ResultsFolder
 
     folder = ResultsFolder(Path(result["directory"]))
-    print_findings(read_findings(folder), with_trials=with_trials)
+    print_findings(read_findings(folder))
     page = folder.report / FILE_NAMES["html"]
-    console().print("\n".join(["", *lines, *[f"Tables and plots: {page}"] * page.exists()]))
+    if page.exists():
+        lines += (f"Notes, plots and more tables: {page}",)
+    console().print("\n".join(["", *lines]))
     print_review_command(result)
 
 

@@ -65,5 +65,4 @@ def tune(
             result,
             f"The winner's settings: {result['config']}",
             f"The winner's weights:  {result['checkpoint'] or 'not found'}",
-            with_trials=True,
         )

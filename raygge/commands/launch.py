@@ -25,6 +25,7 @@ from raygge.experiments.experiment import Experiment
 from raygge.experiments.request import Options, Request
 from raygge.files import read_text
 from raygge.reporting.document import duration
+from raygge.reporting.summary import verdict
 from raygge.results.claim import claim
 from raygge.results.folder import ResultsFolder
 from raygge.results.provenance import Provenance
@@ -192,4 +193,10 @@ def _outcome(
             s.name: s.describe() | {"config": str(folder.best_config(s.name)) if s.winner else None}
             for s in found.searches
         }
-    return {"run_id": run_ids.get(key), **own, **found.table(), "notes": notes(found)}
+    return {
+        "run_id": run_ids.get(key),
+        **own,
+        **found.table(),
+        "verdict": verdict(found),
+        "notes": notes(found),
+    }

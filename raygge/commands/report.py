@@ -11,6 +11,7 @@ from raygge.commands.fetch import fetch, is_storage
 from raygge.errors import InputError, unknown
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.reporting.summary import verdict
 from raygge.reporting.tables import Choice
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -37,8 +38,7 @@ def report(
     for given in stored:
         here = Path("runs").absolute()
         folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE, say)
-    findings = [read_findings(folder) for folder in folders]
-    choice.check(findings)
+    findings = choice.applied([read_findings(folder) for folder in folders])
     if out:
         target = out.expanduser().absolute()
     elif len(folders) == 1:
@@ -47,7 +47,7 @@ def report(
         target = folders[0].path.parent / f"report-{digest([str(f.path) for f in folders])}"
     formats = [format] if format else list(FILE_NAMES)
     try:
-        return findings, write_report(findings, target, formats, warn, pdf=True, choice=choice)
+        return findings, write_report(findings, target, formats, warn, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
 
@@ -56,7 +56,12 @@ def summary(findings: Sequence[Findings], files: dict[str, Path]) -> dict[str, A
     """Return what `--json` prints."""
     folders = [
         {"name": found.name, "fingerprint": found.fingerprint, "oracle": found.oracle}
-        | {"finished": found.finished, **found.table(), "notes": notes(found)}
+        | {
+            "finished": found.finished,
+            **found.table(),
+            "verdict": verdict(found),
+            "notes": notes(found),
+        }
         for found in findings
     ]
     return {"files": [*map(str, files.values())], "folders": folders}

@@ -118,9 +118,7 @@ class Report(Callback):
         if findings.failure:
             return
         try:
-            self.files |= write_report(
-                [findings], self._folder.report, FILE_NAMES, self._warn, pdf=False
-            )
+            self.files |= write_report([findings], self._folder.report, FILE_NAMES, self._warn)
         except Exception as error:  # The results matter more than their report.
             self._warn(f"could not write the report ({type(error).__name__}: {error}).")
 

@@ -50,7 +50,14 @@ def build(
         given |= {p: v for p, v in ablation.rows[name].items() if p.startswith("backbone.")}
         given |= request.overrides | {"train.dev_from_test": reference.train.dev_from_test}
         controls[_BASELINE_CONTROL] = baseline_for(request, reference, given)
-    published = next((p for p in ablation.published if p.describes(request.dataset)), None)
+    published = next(
+        (
+            p
+            for p in ablation.published
+            if p.describes(request.dataset) and p.has_features_like(request.dataset)
+        ),
+        None,
+    )
     # Rows are no part of the set-up, so a new row joins the runs that exist.
     setup = request.setup(study={"base": ablation.base, "config": from_file})
     return Experiment(
@@ -186,7 +193,9 @@ def _not_inherited(
 def _unlike_the_paper(
     study: Ablation, published: Published | None, reference: RunConfig, request: Request
 ) -> Iterator[str]:
-    if study.published and not published:
+    if not published and any(table.describes(request.dataset) for table in study.published):
+        yield "The published figures are not shown, as they come from other image features."
+    elif study.published and not published:
         names = " or ".join(dict.fromkeys(p.dataset for p in study.published))
         yield f"The published figures are not shown, as this data is not {names}."
     if published and reference.train.dev_from_test:

@@ -18,6 +18,7 @@ from raygge.yaml_files import read_yaml
 
 FORMAT_VERSION = 1
 _MOST_ROWS = 1000
+_BOX_FEATURE_SIZE = 128  # of the regions that an import makes from COCO's boxes
 
 
 class Published(Spec):
@@ -26,6 +27,8 @@ class Published(Spec):
     train_questions: int
     """The count before validation is held out. With `test_questions`, it identifies the data."""
     test_questions: int
+    feature_size: int | None = None
+    """The size of a region's features in the paper."""
     metrics: list[str]
     rows: dict[str, list[float | None]]
 
@@ -37,6 +40,12 @@ class Published(Spec):
     def describes(self, dataset: Dataset) -> bool:
         sizes = dataset.sizes["train"] + dataset.sizes["val"], dataset.sizes["test"]
         return sizes == (self.train_questions, self.test_questions)
+
+    def has_features_like(self, dataset: Dataset) -> bool:
+        """Return False for grid or box features, whose scores say nothing of a paper's."""
+        size = dataset.images.features.shape[1] if dataset.images else 0
+        is_stand_in = bool(dataset.source.get("image_model")) or size == _BOX_FEATURE_SIZE
+        return not is_stand_in and self.feature_size in (None, size)
 
     def figures(self) -> dict[str, dict[str, float]]:
         return {

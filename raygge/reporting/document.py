@@ -6,6 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+ABOVE, BELOW = "*", "†"
+"""What ends the cell of a mean that differs significantly from the reference's."""
+
 
 class Cell(NamedTuple):
     """A cell in two parts, so that a format can line means up and make them bold."""
@@ -17,12 +20,14 @@ class Cell(NamedTuple):
     is_best: bool
     room: int
     """The length of the longest sd in its column, which every mean there leaves room for."""
+    mark: str = ""
+    """The sign of a significant difference from the reference."""
 
 
 @dataclass(frozen=True)
 class Table:
     key: str
-    """A short name, from which LaTeX's label is made."""
+    """A short name, from which LaTeX's label and file name are made."""
     title: str
     header: Sequence[str]
     groups: Sequence[Sequence[Sequence[str]]]
@@ -34,6 +39,16 @@ class Table:
     """The line and the column of each best score. Lines are counted through all the groups."""
     metrics: Sequence[str] = ()
     """The metrics that the table shows, which its section explains."""
+    spans: Sequence[tuple[str, int]] = ()
+    """The title of each group of columns of numbers, and how many columns it has."""
+
+    @property
+    def flat_header(self) -> list[str]:
+        """The headings in a format that cannot group columns."""
+        titles = [""] * self.labels + [title for title, count in self.spans for _ in range(count)]
+        if not self.spans:
+            return list(self.header)
+        return [f"{a}: {b}" if a else b for a, b in zip(titles, self.header, strict=True)]
 
     @property
     def full_caption(self) -> str:
@@ -41,7 +56,7 @@ class Table:
         if not self.best:
             return self.caption
         has_controls = any(line >= len(self.groups[0]) for line, _ in self.best)
-        rest = ", and any control that beats it" * has_controls
+        rest = ", and any control that beats it" if has_controls else ""
         return f"{self.caption} Bold marks the best row of a column{rest}.".strip()
 
     def cells(self) -> Iterator[list[list[Cell]]]:
@@ -56,8 +71,10 @@ class Table:
         def cell(text: str, line: int, column: int) -> Cell:
             if column < self.labels:
                 return Cell(text, "", is_number=False, is_best=False, room=0)
+            mark = text[-1] if text.endswith((ABOVE, BELOW)) else ""
+            text = text.removesuffix(mark)
             mean, space, rest = text.partition(" ± " if " ± " in text else " (")
-            return Cell(mean, space + rest, True, (line, column) in self.best, room[column])
+            return Cell(mean, space + rest, True, (line, column) in self.best, room[column], mark)
 
         start = 0
         for group in self.groups:
@@ -77,15 +94,15 @@ class Plot:
     inches: float
     """The figure's width."""
     png: bytes
-    pdf: bytes | None = None
+    pdf: bytes
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     subtitle: str
-    finding: Sequence[str]
-    """The sentences that open the section."""
+    verdict: Sequence[str]
+    """The points that open the section."""
     tables: Sequence[Table]
     notes: Sequence[str] = ()
     terms: Sequence[tuple[str, str]] = ()
@@ -93,6 +110,8 @@ class Section:
     details: Sequence[Table] = ()
     """Tables that come after the notes, and that a terminal leaves out."""
     plots: Sequence[Plot] = ()
+    labels: Collection[str] = ()
+    """The names that the user gave to rows, which LaTeX takes as they are."""
 
 
 def one_line(text: str) -> str:
@@ -110,7 +129,7 @@ def setting(value: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Return "1 seed" or "3 seeds"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def joined(texts: Sequence[str], word: str = "and") -> str:

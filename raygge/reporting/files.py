@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import urllib.parse
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -21,7 +22,7 @@ _LIST = ".raygge-report"
 """The file that lists what reports have written to a folder."""
 _PLOT = (
     r"plots/(?:\d+-[\w-]*)?"
-    r"(?:differences|val_against_test|answers|history|pareto|importance|slices)"
+    r"(?:differences|val_against_test|answers|grid|history|pareto|importance|slices)"
 )
 # The first release kept no list, so its documents are known by what they say.
 _FIRST_RELEASE = re.compile(
@@ -36,29 +37,30 @@ def write_report(
     formats: Collection[str],
     warn: Callable[[str], None],
     *,
-    pdf: bool,
     choice: Choice = EVERYTHING,
 ) -> dict[str, Path]:
     """Write the report, and return its files by their names within `directory`.
 
-    CSV alone needs no plots. Without `pdf`, PDFs are drawn only if an earlier report has them, so
-    that they still match the pictures beside them. An earlier report's plot that this one lacks is
-    deleted, and a file that no report wrote is neither deleted nor replaced.
+    CSV alone needs no plots. An earlier report's plot or table that this one lacks is deleted, and
+    a file that no report wrote is neither deleted nor replaced.
     """
     owned = Ownership(directory)
     has_plots = set(formats) != {"csv"}
-    pdf = pdf or any(name.endswith(".pdf") for name in owned.plots)
     sections = [overview(folders, choice)] if len(folders) > 1 else []
-    pictures: dict[str, bytes] = {}
+    parts: dict[str, bytes] = {}
     for number, found in enumerate(folders, start=1):
         prefix = f"{number}-" if len(folders) > 1 else ""
-        plots = _plots(found, folders, prefix, warn, pdf) if has_plots else []
+        plots = _plots(found, folders, prefix, warn) if has_plots else []
         sections.append(dataclasses.replace(tables.section(found, choice), plots=plots))
         for plot in plots:
-            pictures[f"plots/{plot.name}.png"] = plot.png
-            pictures |= {f"plots/{plot.name}.pdf": plot.pdf} if plot.pdf else {}
+            parts |= {f"plots/{plot.name}.png": plot.png, f"plots/{plot.name}.pdf": plot.pdf}
+    replaced = owned.plots if has_plots else set()
+    if "latex" in formats:
+        replaced |= owned.tables
+        for stem, text in latex.table_files(sections).items():
+            parts[f"tables/{stem}.tex"] = text.encode(errors="replace")
     present = {*owned.files, *(FILE_NAMES[name] for name in formats)}
-    links = {kind: name for kind, name in _LINKED.items() if name in present}
+    links = {kind: name for kind, name in _LINKED.items() if name in present} | _configs(directory)
     renderers: dict[str, Callable[[], str]] = {
         "md": lambda: markdown.render(sections, links),
         "csv": lambda: spreadsheet.render(folders),
@@ -66,26 +68,31 @@ def write_report(
         "html": lambda: html.render(sections, links),
     }
     texts = {FILE_NAMES[name]: renderers[name]().encode(errors="replace") for name in formats}
-    contents = texts | pictures
+    contents = texts | parts
     owned.claim(contents)
     for name, content in contents.items():
         with atomic(directory / name) as partial:
             partial.write_bytes(content)
-    if has_plots:
-        owned.delete(owned.plots - pictures.keys())
+    owned.delete(replaced - parts.keys())
     return {name: directory / name for name in contents}
 
 
+def _configs(directory: Path) -> dict[str, str]:
+    """Return links to the winners' settings, for a report that lies in its results folder."""
+    if directory.name != layout.REPORT:
+        return {}
+    folder = directory.parent
+    files = [*folder.glob("best.yaml"), *sorted(folder.glob(f"{layout.BEST_CONFIGS}/*.yaml"))]
+    names = (file.relative_to(folder).as_posix() for file in files)
+    return {name: f"../{urllib.parse.quote(name)}" for name in names}
+
+
 def _plots(
-    found: Findings,
-    folders: Sequence[Findings],
-    prefix: str,
-    warn: Callable[[str], None],
-    pdf: bool,
+    found: Findings, folders: Sequence[Findings], prefix: str, warn: Callable[[str], None]
 ) -> list[Plot]:
     from raygge.reporting.plots import Palette, draw  # loads matplotlib
 
-    return draw(found, Palette(folders), prefix, warn, pdf=pdf)
+    return draw(found, Palette(folders), prefix, warn)
 
 
 class Ownership:
@@ -99,6 +106,10 @@ class Ownership:
     @property
     def plots(self) -> set[str]:
         return {name for name in self.files if re.fullmatch(rf"{_PLOT}\.(png|pdf)", name)}
+
+    @property
+    def tables(self) -> set[str]:
+        return {name for name in self.files if re.fullmatch(r"tables/[\w-]+\.tex", name)}
 
     def claim(self, names: Collection[str]) -> None:
         """Record `names` as a report's, unless one is taken by a file of the user's."""

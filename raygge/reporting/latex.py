@@ -1,10 +1,13 @@
-"""A report's finding, tables and notes as a LaTeX document."""
+"""A report as a LaTeX document, and each of its tables as a file that a paper can input."""
 
+import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from raygge.reporting.document import Cell, Section, Table, one_line
+from raygge.reporting.document import ABOVE, BELOW, Cell, Section, Table, one_line
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2.5cm]{geometry}
@@ -15,26 +18,65 @@ _PREAMBLE = r"""\documentclass{article}
 _PAGE_LINES = 36
 """A table with more lines than this breaks across pages. Any other floats, as papers prefer."""
 # Widths are in characters, each of which is about half an em.
-_PAGE_WIDTH = 110
+_PAGE_WIDTH, _COLUMN_WIDTH = 110, 70
 _WIDEST_TEXT, _NARROWEST_TEXT = 40, 22
 _GAP = 2
+_MARKS = {ABOVE: "$^*$", BELOW: r"$^\dagger$", "": ""}
 _RAGGED = r"\rightskip0pt plus 20em\hangindent1em\relax "
 _ADVICE = re.compile(r"`--[a-z]|`raygge | --[a-z-]+\.$|Run the command")
 _SENTENCE = re.compile(r'(?:"[^"]*"|.)+?(?:\.(?= [A-Z`])|$)')
 
 
 def render(sections: Sequence[Section]) -> str:
-    blocks, labels = [_PREAMBLE], set[str]()
+    """Return a document with every section's verdict, tables and notes."""
+    blocks, tables = [_PREAMBLE], iter(table_files(sections).values())
     for section in sections:
+        text = functools.partial(_with_labels, labels=section.labels)
         blocks += [f"\\section*{{{escape(section.title)}}}\n{escape(section.subtitle)}"]
-        blocks += _list(map(escape, section.finding))
-        blocks += (_table(table, _label(section, table, labels)) for table in section.tables)
-        blocks += _list(map(escape, filter(None, map(_without_advice, section.notes))), "Notes")
-        terms = (f"\\textbf{{{escape(term)}:}} {escape(text)}" for term, text in section.terms)
+        blocks += _list(map(text, section.verdict))
+        blocks += (next(tables).strip() for _ in section.tables)
+        blocks += _list(map(text, filter(None, map(_without_advice, section.notes))), "Notes")
+        terms = (
+            f"\\textbf{{{escape(term)}:}} {escape(meaning)}" for term, meaning in section.terms
+        )
         blocks += _list(terms, "Terms")
-        blocks += (_table(table, _label(section, table, labels)) for table in section.details)
+        blocks += (next(tables).strip() for _ in section.details)
         blocks.append(r"\clearpage")
     return "\n\n".join([*blocks, r"\end{document}"]) + "\n"
+
+
+def table_files(sections: Sequence[Section]) -> dict[str, str]:
+    """Return each table alone, by the stem of its file. The first section's go by their keys."""
+    files: dict[str, str] = {}
+    labels = set[str]()
+    for section in sections:
+        for table in (*section.tables, *section.details):
+            title, key = (_slug(text) for text in (section.title, table.key))
+            stem = _unique(key if section is sections[0] else f"{title}-{key}", files, "-")
+            labels.add(label := _unique(f"tab:{title}:{key}", labels, ":"))
+            files[stem] = "\n".join(_Typesetter(table, label, section.labels).lines()) + "\n"
+    return files
+
+
+def _slug(text: str) -> str:
+    return re.sub("[^A-Za-z0-9]+", "-", text).strip("-").lower()[:60]
+
+
+def _unique(name: str, taken: Collection[str], separator: str) -> str:
+    numbered = (f"{name}{separator}{number}" for number in itertools.count(2))
+    return next(own for own in itertools.chain([name], numbered) if own not in taken)
+
+
+def _with_labels(text: str, labels: Collection[str]) -> str:
+    """Return `text` escaped, but for the user's own labels in it."""
+    if not labels:
+        return escape(text)
+    pattern = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    parts = re.split(f"({pattern})", _OPENING_QUOTE.sub("“", one_line(text)))
+    # A quote that follows a label closes it, although it starts a part.
+    return "".join(
+        part if number % 2 else escape(re.sub('^"', "”", part)) for number, part in enumerate(parts)
+    )
 
 
 def _without_advice(note: str) -> str:
@@ -45,66 +87,102 @@ def _without_advice(note: str) -> str:
 
 def _list(items: Iterable[str], title: str = "") -> list[str]:
     body = "".join(f"\\item[$\\bullet$] {item}\n" for item in items)
-    heading = f"\\subsection*{{{title}}}\n" * bool(title)
+    heading = f"\\subsection*{{{title}}}\n" if title else ""
     start = r"\begin{itemize}\raggedright\itemsep0pt"
     return [f"{heading}{start}\n{body}\\end{{itemize}}"] if body else []
 
 
-def _label(section: Section, table: Table, taken: set[str]) -> str:
-    """Return a label that no earlier table has, and add it to those `taken`."""
-    names = (re.sub("[^A-Za-z0-9]+", "-", x).strip("-").lower() for x in (section.title, table.key))
-    label = stem = ":".join(["tab", *names])
-    number = 1
-    while label in taken:
-        label = f"{stem}:{(number := number + 1)}"
-    taken.add(label)
-    return label
+class _Typesetter:
+    """Sets one table. A short one floats, across both columns of a paper if it needs them."""
 
+    def __init__(self, table: Table, label: str, labels: Collection[str]) -> None:
+        self._table, self._label = table, label
+        self._text = functools.partial(_with_labels, labels=labels)
+        self._caption = self._text(f"{table.title}. {table.full_caption}".strip())
 
-def _table(table: Table, label: str) -> str:
-    caption = escape(f"{table.title}. {table.full_caption}".strip())
-    if sum(_height(line, table.labels) for group in table.groups for line in group) > _PAGE_LINES:
-        return "\n".join([r"\clearpage", *_long_tables(table, caption, label)])
-    columns = range(len(table.header))
-    return "\n".join(
-        [
-            r"\begin{table}[!htbp]",
+    def lines(self) -> list[str]:
+        table = self._table
+        height = sum(_height(line, table.labels) for group in table.groups for line in group)
+        return [r"\clearpage", *self._long()] if height > _PAGE_LINES else self._float()
+
+    def _float(self) -> list[str]:
+        table, columns = self._table, range(len(self._table.header))
+        width = sum(min(_width(table, column), _WIDEST_TEXT) + _GAP for column in columns)
+        kind, place = ("table*", "!tp") if width > _COLUMN_WIDTH else ("table", "!htbp")
+        return [
+            f"\\begin{{{kind}}}[{place}]",
             r"\centering",
-            f"\\caption{{{caption}}}",
-            f"\\label{{{label}}}",
-            r"\smallskip",
+            f"\\caption{{{self._caption}}}",
+            f"\\label{{{self._label}}}",
+            r"\smallskip\small\setlength{\tabcolsep}{4pt}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             f"\\begin{{tabular}}{{{_alignment(table, columns, _WIDEST_TEXT)}}}",
-            *_head(table, columns),
-            *_body(table, columns, _WIDEST_TEXT),
+            r"\toprule",
+            *self._spans(),
+            *self._head(table.header, columns),
+            *self._body(columns, _WIDEST_TEXT),
             r"\bottomrule",
             r"\end{tabular}}",
-            r"\end{table}",
+            f"\\end{{{kind}}}",
         ]
-    )
 
+    def _long(self) -> Iterator[str]:
+        """A long table cannot be scaled, so columns that do not fit go on in a further one."""
+        table, title = self._table, self._text(self._table.title)
+        numbers = sum(_width(table, c) + _GAP for c in range(table.labels, len(table.header)))
+        room = (_PAGE_WIDTH - numbers) // table.labels - _GAP
+        wrap = min(max(room, _NARROWEST_TEXT), _WIDEST_TEXT)
+        caption = f"\\caption{{{self._caption}}}\\label{{{self._label}}}"
+        for columns in _blocks(replace(table, header=table.flat_header), wrap):
+            head = [r"\toprule", *self._head(table.flat_header, columns)]
+            yield from [
+                r"{\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\LTcapwidth}{\linewidth}",
+                f"\\begin{{longtable}}{{{_alignment(table, columns, wrap)}}}",
+                caption + r" \\",
+                *head,
+                r"\endfirsthead",
+                f"\\caption[]{{{title}, continued.}} \\\\",
+                *head,
+                r"\endhead",
+                r"\bottomrule",
+                r"\endfoot",
+                *self._body(columns, wrap),
+                r"\end{longtable}}",
+            ]
+            caption = f"\\caption{{{title}, further columns.}}"
 
-def _long_tables(table: Table, caption: str, label: str) -> Iterator[str]:
-    """A long table cannot be scaled, so columns that do not fit go on in a further one."""
-    numbers = sum(_width(table, c) + _GAP for c in range(table.labels, len(table.header)))
-    room = (_PAGE_WIDTH - numbers) // table.labels - _GAP
-    wrap = min(max(room, _NARROWEST_TEXT), _WIDEST_TEXT)
-    for number, columns in enumerate(_blocks(table, wrap)):
-        first = f"{escape(table.title)}, further columns." if number else caption
-        yield from [
-            r"{\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\LTcapwidth}{\linewidth}",
-            f"\\begin{{longtable}}{{{_alignment(table, columns, wrap)}}}",
-            f"\\caption{{{first}}}" + f"\\label{{{label}}}" * (not number) + r" \\",
-            *_head(table, columns),
-            r"\endfirsthead",
-            f"\\caption[]{{{escape(table.title)}, continued.}} \\\\",
-            *_head(table, columns),
-            r"\endhead",
-            r"\bottomrule",
-            r"\endfoot",
-            *_body(table, columns, wrap),
-            r"\end{longtable}}",
-        ]
+    def _spans(self) -> list[str]:
+        cells, rules, first = [""] * self._table.labels, [], self._table.labels + 1
+        for title, count in self._table.spans:
+            cells.append(f"\\multicolumn{{{count}}}{{c}}{{{escape(title)}}}")
+            rules.append(f"\\cmidrule(lr){{{first}-{first + count - 1}}}")
+            first += count
+        return [" & ".join(cells) + r" \\", " ".join(rules)] if rules else []
+
+    def _head(self, header: Sequence[str], columns: Sequence[int]) -> list[str]:
+        return [" & ".join(self._text(header[column]) for column in columns) + r" \\", r"\midrule"]
+
+    def _body(self, columns: Sequence[int], wrap: int) -> Iterator[str]:
+        wrapped, groups = _wrapped(self._table, wrap), list(self._table.cells())
+        marked = {c for group in groups for line in group for c in columns if line[c].mark}
+        for number, group in enumerate(groups):
+            if number > 0:
+                yield r"\midrule"
+            for line in group:
+                cells = (
+                    _number(line[c], c in marked)
+                    if line[c].is_number
+                    else self._name(line[c].text, c in wrapped)
+                    for c in columns
+                )
+                yield " & ".join(cells) + r" \\"
+
+    def _name(self, name: str, is_wrapped: bool) -> str:
+        text = self._text(name)
+        if is_wrapped and len(name) > _NARROWEST_TEXT:
+            return _RAGGED + re.sub(r"\\_|=", r"\g<0>\\penalty500{}", text)
+        # After the end of a line, a label's bracket or star would be read as an argument.
+        return "{}" + text if text.startswith(("[", "*", "(")) else text
 
 
 def _blocks(table: Table, wrap: int) -> list[list[int]]:
@@ -142,33 +220,22 @@ def _alignment(table: Table, columns: Sequence[int], wrap: int) -> str:
     )
 
 
-def _head(table: Table, columns: Sequence[int]) -> list[str]:
-    cells = " & ".join(escape(table.header[column]) for column in columns)
-    return [r"\toprule", cells + r" \\", r"\midrule"]
-
-
-def _body(table: Table, columns: Sequence[int], wrap: int) -> Iterator[str]:
-    wrapped = _wrapped(table, wrap)
-    for number, group in enumerate(table.cells()):
-        yield from [r"\midrule"] * (number > 0)
-        for line in group:
-            cells = (_cell(line[c], c in wrapped) for c in columns)
-            yield " & ".join(cells) + r" \\"
-
-
-def _cell(cell: Cell, is_wrapped: bool) -> str:
-    text = escape(cell.text)
-    if is_wrapped:
-        return _RAGGED + re.sub(r"\\_|=", r"\g<0>\\penalty500{}", text)
-    if not cell.is_number:
-        return text
+def _number(cell: Cell, has_marks: bool) -> str:
+    """Return a cell with a small sd. Every cell of a column leaves room for its sd and its mark."""
     # A hyphen is too short for a minus sign.
-    text = "--" if text == "-" else text.replace("-", "$-$")
+    text = "--" if cell.text == "-" else escape(cell.text).replace("-", "$-$")
     if cell.is_best:
         text = f"\\textbf{{{text}}}"
     widest = " ± " + "0" * (cell.room - 6) + ".00" if cell.room else ""
     missing = "0" * (cell.room - len(cell.spread)) if cell.spread else widest
-    return text + escape(cell.spread) + f"\\phantom{{{escape(missing)}}}" * bool(missing)
+    spread, missing = (escape(own.replace(" ± ", "±")) for own in (cell.spread, missing))
+    if missing:
+        spread += f"\\phantom{{{missing}}}"
+    if spread:
+        text += f"\\,{{\\scriptsize{{}}{spread}}}"
+    if has_marks:
+        text += f"\\makebox[0.5em][l]{{{_MARKS[cell.mark]}}}"
+    return text
 
 
 _SYMBOLS = {
@@ -184,6 +251,7 @@ _SYMBOLS = {
     "|": "$|$",
     "`": "{`}",
     "±": r"$\pm$",
+    "†": r"$\dagger$",
     "×": r"$\times$",
     "−": "$-$",
     "→": r"$\rightarrow$",
@@ -213,12 +281,13 @@ _ACCENTS = dict(
         strict=True,
     )
 )
+_OPENING_QUOTE = re.compile(r'(?<!\S)"(?=\S)')  # LaTeX prints " as a closing quote
 _LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=[!?])(?=[‘“])")
 """The gaps between characters that TeX would join into another."""
 
 
 def escape(text: str) -> str:
-    text = re.sub(r'(?<!\S)"(?=\S)', "“", one_line(text))  # LaTeX prints " as a closing quote
+    text = _OPENING_QUOTE.sub("“", one_line(text))
     parts = _LIGATURE.split(unicodedata.normalize("NFC", text))
     return "{}".join("".join(map(_character, part)) for part in parts)
 

@@ -16,18 +16,20 @@ def render(sections: Sequence[Section], links: Mapping[str, str]) -> str:
     blocks = []
     for section in sections:
         blocks += [f"# {escape(section.title)}", escape(section.subtitle)]
-        blocks.append(list_text(section.finding))
+        blocks.append(list_text(section.verdict))
         if links and section is sections[0]:
-            blocks.append(f"Also as {', '.join(f'[{k}]({name})' for k, name in links.items())}.")
+            blocks.append(
+                f"See also {', '.join(f'[{escape(k)}]({name})' for k, name in links.items())}."
+            )
         blocks += map(table_text, section.tables)
         if section.notes:
             blocks.append(notes_text(section.notes))
         if section.terms:
             blocks += ["## Terms", list_text([f"{term}: {text}" for term, text in section.terms])]
         for plot in section.plots:
-            title, pdf = escape(plot.title), f" [PDF](plots/{plot.name}.pdf)" * bool(plot.pdf)
+            title = escape(plot.title)
             blocks += [f"## {title}", f"![{title}](plots/{plot.name}.png)"]
-            blocks.append(escape(plot.caption) + pdf)
+            blocks.append(f"{escape(plot.caption)} [PDF](plots/{plot.name}.pdf)")
         blocks += map(table_text, section.details)
     return "\n\n".join(blocks) + "\n"
 
@@ -49,16 +51,17 @@ def table_text(table: Table) -> str:
         return f"| {' | '.join(cells)} |"
 
     def text(cell: Cell) -> str:
-        bold = "**" * cell.is_best
-        return f"{bold}{escape(cell.text)}{bold}{escape(cell.spread)}"
+        bold = "**" if cell.is_best else ""
+        return f"{bold}{escape(cell.text)}{bold}{escape(cell.spread + cell.mark)}"
 
     width = len(table.header)
     lines = [
-        line([*map(escape, table.header)]),
+        line([*map(escape, table.flat_header)]),
         line(["---" if column < table.labels else "---:" for column in range(width)]),
     ]
     for number, group in enumerate(table.cells()):
-        lines += [line(["———", *[""] * (width - 1)])] * (number > 0)  # Markdown has no inner rule
+        if number > 0:  # Markdown has no inner rule.
+            lines.append(line(["———", *[""] * (width - 1)]))
         lines += [line([*map(text, row)]) for row in group]
     parts = [f"## {escape(table.title)}", "\n".join(lines), escape(table.full_caption)]
     return "\n\n".join(filter(None, parts))

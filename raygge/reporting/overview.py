@@ -1,16 +1,19 @@
 """The section that opens a report of several folders: one table of methods by datasets."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from raygge.analysis.findings import Findings
+from raygge.analysis.findings import Findings, full_name
+from raygge.analysis.statistics import correct_together, difference
 from raygge.data.splits import Metric
 from raygge.reporting import terms
-from raygge.reporting.document import Section, Table, counted
-from raygge.reporting.tables import Choice, Column, full_name, papers_columns, table
+from raygge.reporting.document import Section, Table, counted, joined
+from raygge.reporting.summary import beats
+from raygge.reporting.tables import Choice, Column, mark, marks_explained, papers_columns, table
 from raygge.reporting.terms import BASELINES, mean_text, method_of
-from raygge.results.row import Row
+from raygge.results.row import Row, WithQuestions
 
 
 class _Entry(NamedTuple):
@@ -25,41 +28,83 @@ class _Line(NamedTuple):
 
 
 def overview(folders: Sequence[Findings], choice: Choice) -> Section:
-    """Return the rows of all the folders, with a column for each dataset."""
+    """Return the rows of all the folders, with a group of columns for each dataset."""
     datasets = _dataset_names(folders)
     by_data = {data: [f for f in folders if f.data == data] for data in datasets}
-    columns = [Column("", lambda line: line.name)]
-    for data, same in by_data.items():
-        split = Metric.parse(same[0].headline).split
-        metrics = list(dict.fromkeys(choice.columns)) or [same[0].headline]
-        if len(datasets) == 1 and not choice.columns:
-            metrics = papers_columns([row for found in same for row in found.rows], split)
-        for metric in metrics:
-            parts = [datasets[data]] * (len(datasets) > 1)
-            if not parts or metrics != ["test/accuracy"]:
-                parts.append(terms.heading(metric, "test" if parts else split))
-            columns.append(_column(": ".join(parts), data, metric))
     groups = [
         _lines([_Entry(f, row) for f in folders for row in rows(f)], choice)
         for rows in (lambda f: f.results, lambda f: f.controls)
     ]
-    title = (
-        "Methods by datasets" if len(datasets) > 1 else f"Methods on {datasets[folders[0].data]}"
-    )
-    is_plain = len(datasets) > 1 and any(c.heading in datasets.values() for c in columns)
-    caption = "Test accuracy under each dataset's name. " * is_plain
-    caption += "Mean ± sample sd over seeds, in percent."
-    caption += " Controls are below the rule." * all(groups)
-    main = [table("main", title, columns, groups, caption)] if any(groups) else []
+    main = [_main(groups, by_data, datasets, choice)] if any(groups) else []
     controls = [entry.row for line in groups[1] for entry in line.entries.values()]
     return Section(
         title="Overview",
         subtitle=f"{len(folders)} results folders, on {counted(len(datasets), 'dataset')}",
-        finding=[_finding(datasets[data], same) for data, same in by_data.items()],
+        verdict=[_verdict(datasets[data], same) for data, same in by_data.items()],
         tables=[*main, _folders(folders, datasets)],
         notes=_notes(folders, datasets),
         terms=terms.explain(main[0].metrics if main else [], "test", controls),
+        labels=[label for found in folders for label in found.labels.values()],
     )
+
+
+def _main(
+    groups: Sequence[Sequence[_Line]],
+    by_data: Mapping[str, Sequence[Findings]],
+    datasets: Mapping[str, str],
+    choice: Choice,
+) -> Table:
+    columns, spans = [Column("", lambda line: line.name)], []
+    references: list[str] = []
+    for data, same in by_data.items():
+        split = Metric.parse(same[0].headline).split
+        metrics = papers_columns([row for found in same for row in found.rows], split)
+        if len(datasets) > 1 and split == "test":  # A paper's page has no room for it.
+            metrics = [metric for metric in metrics if metric != terms.IN_DOMAIN]
+        metrics = list(dict.fromkeys(choice.columns)) or metrics or [same[0].headline]
+        reference = _reference(same, choice)
+        entries = [line.entries[data] for line in groups[0] if data in line.entries]
+        marks = _marks(entries, reference, metrics) if reference else {}
+        if reference and any(marks.values()):
+            references.append(_name(reference))
+        columns += [_column(terms.heading(m, split), data, m, marks) for m in metrics]
+        spans.append((datasets[data], len(metrics)))
+    caption = ["Mean ± sample sd over seeds, in percent."]
+    if references:
+        caption.append(marks_explained(joined([*dict.fromkeys(references)], "or")))
+    if all(groups):
+        caption.append("Controls are below the rule.")
+    if len(datasets) == 1:
+        return table("main", f"Methods on {spans[0][0]}", columns, groups, " ".join(caption))
+    found = table("main", "Methods by datasets", columns, groups, " ".join(caption))
+    return replace(found, spans=spans)
+
+
+def _reference(folders: Sequence[Findings], choice: Choice) -> _Entry | None:
+    """Return the chosen reference among folders on one dataset, or else the first one's own."""
+    for found in folders:
+        if (row := found.row(choice.reference or found.reference)) and row["n"]:
+            return _Entry(found, row)
+    return None
+
+
+def _marks(
+    entries: Sequence[_Entry], reference: _Entry, metrics: Sequence[str]
+) -> dict[tuple[int, str], str]:
+    """Return the sign of each row's difference from the reference, by its `id` and the metric."""
+    homes = {id(entry.row): entry.folder.evidence for entry in entries}
+
+    def by_question(row: Row, other: Row, metric: str) -> WithQuestions | None:
+        ours, theirs = homes[id(row)], reference.folder.evidence
+        return ours.compare(row, other, metric, theirs) if ours and theirs else None
+
+    rows = [entry.row for entry in entries if not _are_same(entry.row, reference.row)]
+    marks: dict[tuple[int, str], str] = {}
+    for metric in metrics:
+        gaps = [difference(row, reference.row, metric, by_question) for row in rows]
+        correct_together([gap for gap in gaps if gap])
+        marks |= {(id(row), metric): mark(gap, metric) for row, gap in zip(rows, gaps, strict=True)}
+    return marks
 
 
 def _dataset_names(folders: Sequence[Findings]) -> dict[str, str]:
@@ -68,16 +113,19 @@ def _dataset_names(folders: Sequence[Findings]) -> dict[str, str]:
     uses, names = Counter(named.values()), {}
     for found in folders:
         name = named.get(found.fingerprint) or terms.data_name(found)
-        marks = ", ".join(
-            filter(None, [found.fingerprint[:8] * (uses[name] > 1), terms.dev_share(found)])
-        )
-        names[found.data] = name + f" ({marks})" * bool(marks)
+        marks = [found.fingerprint[:8]] if uses[name] > 1 else []
+        marks += filter(None, [terms.dev_share(found)])
+        names[found.data] = f"{name} ({', '.join(marks)})" if marks else name
     return names
 
 
+def _is_oracles(entry: _Entry) -> bool:
+    return entry.folder.oracle and "search" in entry.row
+
+
 def _name(entry: _Entry) -> str:
-    is_oracles = entry.folder.oracle and "search" in entry.row
-    return full_name(entry.row) + " (ORACLE)" * is_oracles
+    name = entry.folder.labels.get(entry.row["name"]) or full_name(entry.row)
+    return f"{name} (ORACLE)" if _is_oracles(entry) else name
 
 
 def _lines(entries: Sequence[_Entry], choice: Choice) -> list[_Line]:
@@ -89,8 +137,9 @@ def _lines(entries: Sequence[_Entry], choice: Choice) -> list[_Line]:
             by_name.setdefault(_name(entry), []).append(entry)
     names = list(by_name)
     if not choice.rows:  # Baselines come first, and each method's rows stand together.
-        methods = [*BASELINES, *map(method_of, names)]
-        names.sort(key=lambda name: methods.index(method_of(name)))
+        method = {name: method_of(own[0].row["name"]) for name, own in by_name.items()}
+        methods = [*BASELINES, *method.values()]
+        names.sort(key=lambda name: methods.index(method[name]))
     return [line for name in names for line in _told_apart(name, by_name[name])]
 
 
@@ -101,14 +150,14 @@ def _told_apart(name: str, entries: Sequence[_Entry]) -> list[_Line]:
         lambda found: ", ".join(terms.recipe(found)),
         lambda found: found.name,
     ]
-    for mark in marks:
+    for describe in marks:
         lines: dict[str, dict[str, _Entry]] = {}
         for entry in entries:
-            held = lines.setdefault(mark(entry.folder), {}).setdefault(entry.folder.data, entry)
+            held = lines.setdefault(describe(entry.folder), {}).setdefault(entry.folder.data, entry)
             if held is not entry and not _are_same(entry.row, held.row):
                 break
         else:
-            return [_Line(name + f" [{key}]" * bool(key), own) for key, own in lines.items()]
+            return [_Line(f"{name} [{key}]" if key else name, own) for key, own in lines.items()]
     return [
         _Line(f"{name} [{entry.folder.name}, {number}]", {entry.folder.data: entry})
         for number, entry in enumerate(entries, start=1)
@@ -121,61 +170,68 @@ def _are_same(row: Row, other: Row) -> bool:
     return bool(shared) and all(row["values"][m] == other["values"][m] for m in shared)
 
 
-def _column(heading: str, data: str, metric: str) -> Column:
+def _column(heading: str, data: str, metric: str, marks: Mapping[tuple[int, str], str]) -> Column:
     def cell(line: _Line) -> str:
         if not (entry := line.entries.get(data)):
             return "-"
         row = entry.row
+        text = mean_text(row["metrics"].get(metric))
         planned = row["n"] + len(row["failed"]) + len(row["unfinished"])
-        short = f" ({row['n']} of {counted(planned, 'seed')})" * (planned > row["n"])
-        return mean_text(row["metrics"].get(metric)) + short
+        if "constant" in row:
+            text += " (failed)"
+        elif planned > row["n"]:
+            text += f" ({row['n']} of {counted(planned, 'seed')})"
+        return text + marks.get((id(row), metric), "")
 
     def score(line: _Line) -> float | None:
         entry = line.entries.get(data)
-        if not entry or metric not in entry.row["metrics"] or _name(entry).endswith("(ORACLE)"):
+        if not entry or metric not in entry.row["metrics"] or not _competes(entry):
             return None
-        return entry.row["metrics"][metric]["mean"]
+        return entry.folder.mean(entry.row, metric)
 
     return Column(heading, cell, metric, score)
 
 
-def _finding(dataset: str, folders: Sequence[Findings]) -> str:
-    metric = folders[0].headline
+def _competes(entry: _Entry) -> bool:
+    return not _is_oracles(entry) and "constant" not in entry.row
 
-    def best(entries: Sequence[_Entry]) -> _Entry | None:
-        scored = (e for e in entries if metric in e.row["metrics"])
-        fair = (entry for entry in scored if not _name(entry).endswith("(ORACLE)"))
-        return max(fair, key=lambda entry: entry.row["metrics"][metric]["mean"], default=None)
 
-    if not (top := best([_Entry(f, row) for f in folders for row in f.results])):
+def _verdict(dataset: str, folders: Sequence[Findings]) -> str:
+    entries = [_Entry(found, row) for found in folders for row in found.ranked]
+    if not (fair := [*filter(_competes, entries)]):
         return f"On {dataset}, no row has a held-out score."
-    ours = top.row["metrics"][metric]
-    text = (
-        f'On {dataset}, "{_name(top)}" from {top.folder.name} has the highest '
-        f"{terms.in_words(metric)}: {mean_text(ours)} over {counted(top.row['n'], 'seed')}."
-    )
-    if control := best([_Entry(f, row) for f in folders for row in f.controls]):
-        level = control.row["metrics"][metric]["mean"]
-        verb = "Its mean is above" if ours["mean"] > level else "It does not beat"
-        text += f' {verb} the best control, "{control.row["name"]}" ({level:.2f}).'
+    top = max(fair, key=lambda entry: entry.folder.mean(entry.row))
+    metric = top.folder.headline
+    score = f"{mean_text(top.row['metrics'][metric])} over {counted(top.row['n'], 'seed')}"
+    text = f'On {dataset}, "{_name(top)}" from {top.folder.name} has the highest '
+    text += f"{terms.in_words(metric)}: {score}."
+    # The table shows the controls of every folder, so the strongest may be another folder's.
+    controls = (_Entry(found, row) for found in folders if (row := found.strongest_control))
+    if control := max(controls, key=lambda entry: entry.folder.mean(entry.row), default=None):
+        standing = top.folder.standing(top.row, control.row, home=control.folder)
+        if standing:
+            text += " " + beats(standing, f'the strongest control, "{_name(control)}"')
     return text
 
 
 def _folders(folders: Sequence[Findings], datasets: dict[str, str]) -> Table:
+    def name(found: Findings) -> str:
+        marks = {" (ORACLE)": found.oracle, " (unfinished)": not found.finished}
+        return found.name + "".join(text for text, applies in marks.items() if applies)
+
     def seeds(found: Findings) -> str:
         return str(max((row["n"] for row in found.results), default=0))
 
     columns = [
-        Column(
-            "folder", lambda f: f.name + " (ORACLE)" * f.oracle + " (unfinished)" * (not f.finished)
-        ),
+        Column("folder", name),
         Column("data", lambda found: datasets[found.data]),
         Column("command", lambda found: found.kind),
         Column("preset", lambda found: ", ".join(found.presets) or "-"),
         Column("training", lambda found: terms.epochs(found) or "-"),
+        Column("objective", lambda found: ", ".join(found.objectives) or "-"),
         Column("seeds", seeds),
     ]
-    return table("folders", "Where the rows come from", columns, [folders], labels=5)
+    return table("folders", "Where the rows come from", columns, [folders], labels=6)
 
 
 def _notes(folders: Sequence[Findings], datasets: dict[str, str]) -> list[str]:

@@ -9,7 +9,7 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -17,6 +17,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FormatStrFormatter, MaxNLocator, NullLocator
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
@@ -26,9 +27,12 @@ from raygge.analysis.statistics import paired
 from raygge.reporting import terms
 from raygge.reporting.document import Plot, one_line, setting
 from raygge.reporting.terms import BASELINES, method_of
+from raygge.results.row import Row
 from raygge.results.run import sign
 
 GREY = "#767676"
+_COLUMN = 3.3  # inches: the width of a paper's column
+_WIDE_RANGE, _MOST_TICKS = 20, 7
 STYLE = {
     "text.parse_math": False,  # a name may hold dollar signs
     "text.usetex": False,
@@ -118,7 +122,7 @@ class Palette:
 
     @staticmethod
     def _searched(name: str, found: Findings) -> str:
-        if found.kind == "compare":
+        if len(found.searches) > 1:
             return method_of(name)
         return next(
             (method_of(r["name"]) for r in found.results if "search" in r), method_of(found.name)
@@ -128,26 +132,21 @@ class Palette:
 _DOTS_PER_INCH = 125
 
 
-def draw(
-    found: Findings, palette: Palette, prefix: str, warn: Callable[[str], None], *, pdf: bool
-) -> list[Plot]:
-    """A plot that fails is reported and left out. `prefix` starts each file name."""
+def draw(found: Findings, palette: Palette, prefix: str, warn: Callable[[str], None]) -> list[Plot]:
+    """Return every plot. One that fails is reported and left out. `prefix` starts each name."""
     makers: dict[str, tuple[str, Callable[[], Drawing | None]]] = {
+        "grid": ("", lambda: grid(found)),
         "differences": ("", lambda: differences(found, palette)),
         "val_against_test": ("", lambda: validation_against_test(found, palette)),
         "answers": ("", lambda: answers(found, palette)),
     }
     for number, search in enumerate(found.searches, start=1):
-        several = found.kind == "compare"
-        stem = f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', search.name)[:40]}-" * several
+        stem = owner = ""
+        if len(found.searches) > 1:
+            stem = f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', search.name)[:40]}-"
+            owner = f"{search.name}: "
         colour = palette.of_search(search.name, found).colour
-        for plot in (
-            history,
-            pareto,
-            importance,
-            slices,
-        ):
-            owner = f"{search.name}: " * several
+        for plot in (history, pareto, importance, slices):
             makers[stem + plot.__name__] = owner, functools.partial(plot, search, colour)
     plots = []
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
@@ -155,30 +154,110 @@ def draw(
         for name, (owner, make) in makers.items():
             try:
                 if drawing := make():
-                    plots.append(_save(prefix + name, owner, drawing, found.oracle, pdf))
+                    plots.append(_save(prefix + name, owner, drawing, found))
             except Exception as error:  # no picture is worth the tables
                 warn(f"could not draw the plot {name}: {type(error).__name__}: {error}")
     return plots
 
 
-def _save(name: str, owner: str, drawing: Drawing, oracle: bool, pdf: bool) -> Plot:
-    if oracle:
-        drawing.figure.text(0.995, 0.005, "ORACLE", ha="right", va="bottom", color="red")
+def _save(name: str, owner: str, drawing: Drawing, found: Findings) -> Plot:
+    figure = drawing.figure
+    if found.oracle:
+        figure.text(0.995, 0.005, "ORACLE", ha="right", va="bottom", color="red")
+    if found.labels:
+        for text in figure.findobj(Text):
+            text.set_parse_math(text.get_text() in found.labels.values())
+    figure.savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
+    figure.set_layout_engine("none")  # Laying it out again would double the PDF's cost.
+    figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    title, width = owner + drawing.title, figure.get_figwidth()
+    return Plot(name, title, drawing.caption, width, png.getvalue(), pdf.getvalue())
 
-    def content(kind: str, **options: object) -> bytes:
-        drawing.figure.savefig(buffer := io.BytesIO(), format=kind, **options)  # type: ignore[arg-type]
-        return buffer.getvalue()
 
-    png = content("png", dpi=_DOTS_PER_INCH)
-    drawing.figure.set_layout_engine("none")  # Laying it out again would double the PDF's cost.
-    return Plot(
-        name,
-        owner + drawing.title,
-        drawing.caption,
-        drawing.figure.get_figwidth(),
-        png,
-        content("pdf", metadata={"CreationDate": None}) if pdf else None,
-    )
+def _name(found: Findings, row: str, limit: int = 40) -> str:
+    """Return a row's name for a figure. The user's label stays whole, as it may hold maths."""
+    return found.labels.get(row) or label(row, limit)
+
+
+def grid(found: Findings) -> Drawing | None:
+    """Draw a study's `grid`: a curve over its only setting, or a heat map over several."""
+    rows = [row for row in found.results if found.headline in row["metrics"]]
+    if len(rows) < 2 or not (axes := _grid_axes(found, rows)):
+        return None
+    word, path = axes[-1]
+    values = list(dict.fromkeys(setting(found.settings[row["name"]][path]) for row in rows))
+    lines: dict[str, dict[int, Row]] = {}
+    for row in rows:
+        name = f", {row['name']}".rpartition(f", {word}=")[0].removeprefix(", ")
+        place = values.index(setting(found.settings[row["name"]][path]))
+        lines.setdefault(name, {})[place] = row
+    if len(axes) > 1:
+        return _heat_map(found, lines, path, values)
+    figure, axis = single(_COLUMN, 2.4)
+    exact = {
+        place: found.settings[r["name"]][path] for own in lines.values() for place, r in own.items()
+    }
+    is_numeric = all(type(value) in (int, float) for value in exact.values())
+    xs = exact if is_numeric else {place: place for place in exact}
+    handles = []
+    for own, colour in zip(lines.values(), itertools.cycle(_COLOURS)):
+        places = sorted(own, key=xs.__getitem__)
+        scores = [own[place]["metrics"][found.headline] for place in places]
+        means, sds = [s["mean"] for s in scores], [s["sd"] or 0 for s in scores]
+        style = "o-" if is_numeric else "o"
+        handles.append(
+            axis.errorbar(
+                [xs[p] for p in places], means, sds, fmt=style, color=colour, ms=4, capsize=2
+            )
+        )
+    if is_numeric and 0 < _WIDE_RANGE * min(xs.values()) <= max(xs.values()):
+        axis.set_xscale("log")
+        axis.xaxis.set_minor_locator(NullLocator())
+    if len(values) <= _MOST_TICKS or not is_numeric:
+        axis.set_xticks([xs[place] for place in exact], [label(values[p], 12) for p in exact])
+    axis.set(xlabel=label(path), ylabel=f"{terms.in_words(found.headline)} (%)")
+    axis.margins(x=0.08)
+    axis.grid(alpha=0.25)
+    if len(lines) > 1:
+        axis.legend(handles, [label(name, 24) for name in lines])
+    return Drawing("The grid", "Means over seeds, with a bar of one sd to each side.", figure)
+
+
+def _grid_axes(found: Findings, rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """Return the word and the path of each setting that the names of a grid's rows end with."""
+    axes, first = [], rows[0]["name"]
+    for word in re.findall(r"(?:^|, )([\w.]+)=", first):
+        paths = (p for p in found.settings.get(first, {}) if word in (p, p.rpartition(".")[2]))
+        for path in paths:
+            values = [found.settings[row["name"]].get(path) for row in rows]
+            is_shared = all(path in found.settings[row["name"]] for row in rows)
+            is_named = all(f", {word}=" in f", {row['name']}" for row in rows)
+            if is_shared and is_named and any(value != values[0] for value in values):
+                axes.append((word, path))
+                break
+    return axes
+
+
+def _heat_map(
+    found: Findings, lines: Mapping[str, Mapping[int, Row]], path: str, values: Sequence[str]
+) -> Drawing:
+    means = np.full((len(lines), len(values)), np.nan)
+    for line, own in enumerate(lines.values()):
+        for place, row in own.items():
+            means[line, place] = found.mean(row)
+    width = 1 + 0.075 * min(40, max(map(len, lines))) + 0.5 * len(values)
+    figure, axis = single(max(_COLUMN, min(width, 16)), min(0.8 + 0.32 * len(lines), 16))
+    axis.imshow(means, cmap="Blues", aspect="auto")
+    dark = 0.4 * np.nanmin(means) + 0.6 * np.nanmax(means)
+    for (line, place), mean in np.ndenumerate(means):
+        if not np.isnan(mean):
+            colour = "white" if mean > dark else "black"
+            axis.text(place, line, f"{mean:.1f}", ha="center", va="center", color=colour)
+    axis.set_xticks(range(len(values)), [label(value, 10) for value in values])
+    axis.set_yticks(range(len(lines)), map(label, lines))
+    axis.set(xlabel=label(path), title=f"{terms.in_words(found.headline)} (%)")
+    axis.spines[:].set_visible(False)
+    return Drawing("The grid", "Each cell is the mean over seeds.", figure)
 
 
 _CONTROL_MARKERS = {
@@ -208,7 +287,7 @@ def validation_against_test(found: Findings, palette: Palette) -> Drawing | None
         marker = _CONTROL_MARKERS.get(row["method"], "1")
         handles += axis.plot(row["values"][val], row["values"][test], marker, color="black", ms=7)
     drawn = [*results, *controls]
-    names = [label(row["name"]) for row in drawn]
+    names = [_name(found, row["name"]) for row in drawn]
     if curve := [p for p in found.prior_curve if {val, test} <= p["metrics"].keys()]:
         xs, ys = ([point["metrics"][m]["mean"] for point in curve] for m in (val, test))
         # The curve runs on far beyond the rows, to where the model answers nonsense.
@@ -221,7 +300,7 @@ def validation_against_test(found: Findings, palette: Palette) -> Drawing | None
     figure.legend(handles, names, loc="outside right upper")
     caption = "Each point is one seed, and controls are black. " + (
         "The grey curve is the baseline with ever more of the prior taken from its logits. A row's "
-        "height above it is its test/gain, and a row on it only inverts the priors."
+        "test/gain is its height above the curve's best point that lies no further left."
         if curve
         else "A method that gains on test while it falls in-domain may only invert the priors."
     )
@@ -231,9 +310,8 @@ def validation_against_test(found: Findings, palette: Palette) -> Drawing | None
 def differences(found: Findings, palette: Palette) -> Drawing | None:
     metric = found.headline
     rows = [row for row in found.results if metric in row["differences"]]
-    if not rows:
+    if not rows or not (reference := found.row(found.reference)):
         return None
-    reference = next(row for row in found.results if row["name"] == found.reference)
     figure, axis = single(height=1 + 0.3 * len(rows))
     axis.axvline(0, color=GREY, linewidth=1)
     shown = [terms.shown_interval(row["differences"][metric]) for row in rows]
@@ -245,12 +323,15 @@ def differences(found: Findings, palette: Palette) -> Drawing | None:
         mean = row["differences"][metric]["mean"]
         axis.plot(mean, place, look.marker, color=look.colour, markerfacecolor=look.face)
         axis.plot(seeds, [place + 0.25] * len(seeds), ".", color=GREY, markersize=4)
-    axis.set_yticks(range(len(rows)), [label(row["name"]) for row in rows])
+    axis.set_yticks(range(len(rows)), [_name(found, row["name"]) for row in rows])
     axis.set_ylim(len(rows) - 0.4, -0.6)
-    axis.set_xlabel(f"{terms.in_words(metric)} minus {label(reference['name'], 30)} (points)")
+    axis.set_xlabel(f"difference in {terms.in_words(metric)} (points)")
+    name = _name(found, reference["name"])
+    axis.text(0, 1.01, name, ha="center", va="bottom", transform=axis.get_xaxis_transform())
     axis.grid(axis="x", alpha=0.25)
     caption = f"Means with 95% intervals. Grey dots are single seeds. {terms.coverage(shown)}"
-    caption += " The mark is a dotted line." * any(terms.is_marked(i, shown) for i in shown)
+    if any(terms.is_marked(interval, shown) for interval in shown):
+        caption += " The mark is a dotted line."
     return Drawing("Differences from the reference", caption, figure)
 
 
@@ -270,7 +351,9 @@ def answers(found: Findings, palette: Palette) -> Drawing | None:
         look = palette.of_row(name)
         # Beyond ten methods, two rows may share a colour.
         is_hollow = look.is_hollow or (look.colour, False) in [s[2:] for s in series]
-        series.append((name, found.predicted_answers[name], look.colour, is_hollow))
+        series.append(
+            (_name(found, name, 22), found.predicted_answers[name], look.colour, is_hollow)
+        )
     kinds = found.true_answers["test"]
     figure, axes = panels(len(kinds), height=1.4, below=0.95, above=0.75)
     width = 0.84 / len(series)
@@ -283,7 +366,7 @@ def answers(found: Findings, palette: Palette) -> Drawing | None:
                 width,
                 color="white" if is_hollow else colour,
                 edgecolor=colour,
-                linewidth=0.8 * is_hollow,
+                linewidth=0.8 if is_hollow else 0,
             )
             for number, (_, shares, colour, is_hollow) in enumerate(series)
         ]
@@ -295,7 +378,7 @@ def answers(found: Findings, palette: Palette) -> Drawing | None:
     columns = len(series) if len(kinds) > 3 else 3
     figure.legend(
         [group[0] for group in bars],
-        [label(s[0], 22) for s in series],
+        [own[0] for own in series],
         loc="upper center",
         ncols=columns,
     )
@@ -303,9 +386,6 @@ def answers(found: Findings, palette: Palette) -> Drawing | None:
     caption += "are predictions on test, averaged over seeds"
     caption += ": the reference and the best rows." if len(found.results) > _SHOWN_ROWS else "."
     return Drawing("Predicted against true answers", caption, figure)
-
-
-_ENOUGH_TRIALS = 30
 
 
 def history(search: SearchOutcome, colour: str) -> Drawing | None:
@@ -346,8 +426,10 @@ def importance(search: SearchOutcome, colour: str) -> Drawing | None:
     axis.bar_label(bars, fmt="%.0f", padding=2)
     axis.set_yticks(range(len(shares)), map(label, shares))
     axis.set(xlabel=f"importance for {search.objectives[0]} (%)", ylim=(len(shares) - 0.4, -0.6))
-    caption = f"Optuna's PED-ANOVA, from {len(search.complete)} complete trials."
-    caption += " So few give only a hint." * (len(search.complete) < _ENOUGH_TRIALS)
+    caption = (
+        f"Optuna's PED-ANOVA, from {len(search.complete)} complete trials. Most random halves of "
+        "them give the same leader, and like shares."
+    )
     return Drawing("Parameter importance", caption, figure)
 
 
@@ -384,7 +466,8 @@ def slices(search: SearchOutcome, colour: str) -> Drawing | None:
         axis.yaxis.set_major_locator(MaxNLocator(4))
     figure.supylabel(f"{search.objectives[0]} (%)", fontsize=9, x=0.01)
     caption = "Each point is a complete trial, and the best is ringed. Other settings vary too."
-    caption += " Crosses are failed trials, which have no score." * bool(failed)
+    if failed:
+        caption += " Crosses are failed trials, which have no score."
     return Drawing("A slice for each parameter", caption, figure)
 
 
@@ -411,7 +494,7 @@ def _numeric_axis(axis: Axes, found: FloatDistribution | IntDistribution) -> Non
     if found.log:
         axis.set_xscale("log")
         middle = float(f"{(found.low * found.high) ** 0.5:.1g}")
-        inside = [middle] * (found.high > 3 * found.low)
+        inside = [middle] if found.high > 3 * found.low else []
         axis.xaxis.set_major_locator(FixedLocator([found.low, *inside, found.high]))
         axis.xaxis.set_major_formatter(FormatStrFormatter("%g"))
         axis.xaxis.set_minor_locator(NullLocator())

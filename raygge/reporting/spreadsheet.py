@@ -2,16 +2,15 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from raygge.analysis.findings import Findings
 from raygge.reporting import terms
 from raygge.reporting.document import one_line
-from raygge.results.row import Row
+from raygge.results.row import Difference, Row
 
 _FIRST = ("name", "method", "role", "folder", "fingerprint", "oracle", "n", "failed", "unfinished")
-_WIDER = " with_questions"
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -23,7 +22,6 @@ def render(folders: Sequence[Findings]) -> str:
         for row in rows
     ]
     columns = list(dict.fromkeys([*_FIRST, *(key for record in records for key in record)]))
-    columns.sort(key=_is_later)  # Older columns keep their places.
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_inert, columns))
@@ -43,31 +41,29 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
         "n": row["n"],
         "failed": len(row["failed"]),
         "unfinished": len(row["unfinished"]),
+        "constant": len(row.get("constant", ())),
+        "label": found.label(row),
         "seconds": row["seconds"],
         "selection": found.selection,
         **{f"search_{key}": value for key, value in row.get("search", {}).items()},
     }
     for metric, summary in row["metrics"].items():
         record |= {metric: summary["mean"], f"{metric} sd": summary["sd"]}
-    metric = found.headline
-    if difference := row.get("differences", {}).get(metric):
-        low, high = difference["interval"] or (None, None)
-        record |= {
-            f"{metric} difference": difference["mean"],
-            f"{metric} low": low,
-            f"{metric} high": high,
-            f"{metric} p_holm": difference["p_holm"],
-        }
-        figures: Mapping[str, Any] = difference
-        if wider := figures.get("with_questions"):
-            low, high = wider["interval"] or (None, None)
-            figures = {"low": low, "high": high, "p_holm": wider["p_holm"]}
-            record |= {f"{metric} {key}{_WIDER}": value for key, value in figures.items()}
+    if difference := row.get("differences", {}).get(found.headline):
+        record[f"{found.headline} difference"] = difference["mean"]
+        record |= _interval(found.headline, difference)
+        record[f"{found.headline} p_holm"] = terms.shown_interval(difference).p_holm
+    for metric, own in row.get("intervals", {}).items():
+        record |= _interval(metric, own)
     return record | {f"{m} published": value for m, value in row.get("published", {}).items()}
 
 
-def _is_later(column: str) -> bool:
-    return column == "data" or column.endswith(_WIDER)
+def _interval(metric: str, difference: Difference) -> dict[str, Any]:
+    """Return the interval that the report's pages show."""
+    interval = terms.shown_interval(difference)
+    low, high = interval.ends or (None, None)
+    figures = {"low": low, "high": high, "covers": interval.covers if interval.ends else None}
+    return {f"{metric} {name}": value for name, value in figures.items()}
 
 
 def _inert(value: Any) -> Any:

@@ -1,177 +1,228 @@
-"""What a folder found, in the few sentences that open its report."""
+"""The verdict: the five points that open a folder's results in a terminal, a report and MLflow.
 
-from collections.abc import Iterator
+They say what won, what that cost in-domain, whether it beats the strongest control, whether it
+uses the image, and whether tuning helped. Each claim is worded from a `Standing`, as tables are.
+"""
 
-from raygge.analysis.caveats import beats_curve
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
-from raygge.config import Settings
+from raygge.analysis.statistics import Standing, own_standing
 from raygge.errors import some
 from raygge.reporting import terms
-from raygge.reporting.document import counted, joined, setting
-from raygge.reporting.terms import in_words, mean_text
-from raygge.results.failures import causes
+from raygge.reporting.document import counted, joined
 from raygge.results.row import Row
 
-_SHOWN_SETTINGS = 24
-_SHOWN_CAUSES = 3
+_DROP, _GAIN, _UNSEEN = "test/shuffled_drop", "test/gain", "test/unseen_accuracy"
 
 
-def finding(found: Findings) -> list[str]:
-    """Return plain sentences on the data, the winner, its settings, the controls and failures.
-
-    Each item is one point, of a sentence or two. Names are as the user gave them, unescaped.
-    """
-    winner = leading_row(found)
-    points = [*_standing(found), _headline(found, winner)]
-    if winner:
-        points += [_against_reference(found, winner), _against_controls(found, winner)]
-    points += [*(_failed_trials(search, found) for search in found.searches), _failed_runs(found)]
-    return [*filter(None, [*points, *_settings(found, winner)])]
-
-
-def leading_row(found: Findings) -> Row | None:
-    """Return a sweep's tuned row, and for other work the row that scores highest."""
-    rows = [row for row in found.results if found.headline in row["metrics"]]
-    if found.kind == "tune":
-        return next((row for row in rows if "search" in row), None)
-    return max(rows, key=lambda row: _mean(row, found), default=None)
+def verdict(found: Findings) -> list[str]:
+    """Return the five points, or fewer where no row has a score. Names are not escaped."""
+    winner = found.winner
+    if winner is None:
+        return [*filter(None, [_sentences(*_doubts(found), _no_winner(found)), _search(found)])]
+    return [
+        _sentences(*_doubts(found), *_what_won(found, winner)),
+        _in_domain(found, winner),
+        _sentences(_against_control(found, winner), _against_curve(winner)),
+        _use_of_image(found, winner),
+        _sentences(_against_defaults(found, winner), _search(found, winner)),
+    ]
 
 
-def _mean(row: Row, found: Findings) -> float:
-    return row["metrics"][found.headline]["mean"]
+def _against_control(found: Findings, row: Row) -> str:
+    control = found.strongest_control
+    if not control or not (standing := found.standing(row, control)):
+        return "There is no control to compare it with."
+    return beats(standing, f'the strongest control, "{found.label(control)}"')
 
 
-def _standing(found: Findings) -> Iterator[str]:
+def _sentences(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _gap(standing: Standing) -> str:
+    """Return a difference with its uncertainty, as in "+2.00, 95% interval +1.00 to +3.00"."""
+    seeds, text = standing.difference["n"], f"{standing.difference['mean']:+z.2f}"
+    if not standing.is_on_all_seeds:
+        text += f" on the {counted(seeds, 'seed')} that both finished"
+    if standing.interval:
+        low, high = standing.interval
+        return f"{text}, 95% interval {low:+z.2f} to {high:+z.2f}"
+    return f"{text}, with no interval from {'one seed' if seeds == 1 else 'equal seeds'}"
+
+
+def beats(standing: Standing, other: str) -> str:
+    """Return the sentence that says whether a row beats `other`, and by how much."""
+    other = f"{other} ({standing.theirs:.2f})"
+    if standing.side == "ahead":
+        claim = f"It beats {other}"
+    elif standing.ours > standing.theirs:
+        claim = f"It is above {other}, but not clearly"
+    else:
+        claim = f"It does not beat {other}"
+    return f"{claim}: {_gap(standing)}."
+
+
+def _doubts(found: Findings) -> list[str]:
+    doubts = []
     if found.oracle:
-        yield "ORACLE: the search could see the test split, so no test score here is held out."
+        doubts.append("ORACLE: the test split took part in the choice, so no score is held out.")
     if not found.finished:
-        yield "This work has not finished, so these are its results so far."
+        doubts.append("This work has not finished, so these are its results so far.")
+    return doubts
 
 
-def _headline(found: Findings, winner: Row | None) -> str:
-    share, recipe = terms.dev_share(found), terms.recipe(found)
-    start = f"On {terms.data_name(found)}{f' ({share})' * bool(share)}"
-    start += f", with {joined(recipe)}" * bool(recipe)
-    if not winner:
-        if unmet := next((search.unmet for search in found.searches if search.unmet), None):
-            return f"{start}, {unmet}"
-        if found.kind == "tune" and any(search.best for search in found.searches):
-            return f"{start}, the best trial has no score on fresh seeds."
-        return f"{start}, no run has finished{' yet' * (not found.finished)}."
-    metric = in_words(found.headline)
-    score = f"{mean_text(winner['metrics'][found.headline])} over {counted(winner['n'], 'seed')}"
-    rivals = [row for row in found.results if found.headline in row["metrics"]]
-    if found.kind == "tune" or len(rivals) == 1:
-        return f'{start}, "{winner["name"]}" has a {metric} of {score}.'
-    second = max((row for row in rivals if row is not winner), key=lambda r: _mean(r, found))
-    verb = "shares" if _mean(second, found) == _mean(winner, found) else "has"
+def _place(found: Findings) -> str:
+    shifts = {True: "shifted priors", False: "unshifted priors", None: ""}
+    about = ", ".join(filter(None, [shifts[found.is_shifted], terms.dev_share(found)]))
+    return f"On {terms.data_name(found)} ({about})" if about else f"On {terms.data_name(found)}"
+
+
+def _no_winner(found: Findings) -> str:
+    if unmet := next((search.unmet for search in found.searches if search.unmet), None):
+        return f"{_place(found)}, {unmet}"
+    if any(search.best for search in found.searches):
+        return f"{_place(found)}, the best trial has no score on fresh seeds."
+    return f"{_place(found)}, no run has finished{'' if found.finished else ' yet'}."
+
+
+def _what_won(found: Findings, winner: Row) -> list[str]:
+    metric, rivals = found.headline, found.ranked
+    score = f"{terms.mean_text(winner['metrics'][metric])} over {counted(winner['n'], 'seed')}"
+    start = f'{_place(found)}, "{found.label(winner)}" has a {terms.in_words(metric)} of {score}'
+    if len(found.searches) != 1 and len(rivals) > 1:
+        if all(found.mean(row) <= found.mean(winner) for row in rivals):
+            start += f", which none of the other {len(rivals) - 1} exceeds"
+        else:
+            start += ", the highest of the rows that did not fail"
+    sentences = [f"{start}."]
+    if constant := winner.get("constant"):
+        sentences.append(f"It failed on {counted(len(constant), 'seed')}, by answering constants.")
+    if failed := winner["failed"]:
+        sentences.append(f"That leaves out {counted(len(failed), 'seed')} that failed.")
+    if "test" in winner.get("overlap", {}):
+        seen, size = winner["overlap"]["test"]
+        overlap = f"{seen:,} of the {size:,} test questions are also in train"
+        if _UNSEEN in winner["metrics"]:
+            overlap += f", and it scores {found.mean(winner, _UNSEEN):.2f} on the others"
+        sentences.append(f"{overlap}.")
+    other = _rival(found, winner)
+    if other and (standing := found.standing(winner, other)):
+        sentences.append(beats(standing, f'"{found.label(other)}"'))
+        is_reference = other["name"] == found.reference
+        stored = winner.get("differences", {}).get(metric) if is_reference else None
+        p = terms.shown_interval(stored).p_holm if stored else None
+        if standing.side == "ahead" and p is not None and p >= terms.SIGNIFICANT:
+            sentences.append(f"Among so many rows that may still be chance (Holm p {p:.3f}).")
+    return sentences
+
+
+def _rival(found: Findings, winner: Row) -> Row | None:
+    """Return the reference, or the best other row if the reference is what won."""
+    rows = (found.row(found.reference), *found.ranked)
+    return next((row for row in rows if row and row["n"] and row is not winner), None)
+
+
+def _plain(found: Findings, winner: Row) -> Row | None:
+    """Return the baseline, unless that is what won or it has no score."""
+    baseline = found.row(found.baseline)
+    if baseline and baseline["n"] and baseline is not winner:
+        return baseline
+    return _rival(found, winner)
+
+
+def _in_domain(found: Findings, winner: Row) -> str:
+    metric = terms.IN_DOMAIN
+    if found.headline == metric:
+        return "The test questions have no answers, so that is an in-domain score."
+    if metric not in winner["metrics"]:
+        return "Its in-domain cost is unknown, as no validation questions were held out."
+    other = _plain(found, winner)
+    if not other or not (standing := found.standing(winner, other, metric)):
+        return f"In-domain it scores {terms.mean_text(winner['metrics'][metric])}."
+    change = {"ahead": "gains", "behind": "loses", "unclear": "shows no clear change"}
     return (
-        f'{start}, "{winner["name"]}" {verb} the highest {metric} of {len(rivals)} rows: {score}. '
-        f'Next is "{second["name"]}", with {_mean(second, found):.2f}.'
+        f"In-domain it {change[standing.side]}: {standing.ours:.2f} against "
+        f'{standing.theirs:.2f} for "{found.label(other)}" ({_gap(standing)}).'
     )
 
 
-def _against_reference(found: Findings, winner: Row) -> str:
-    if not (difference := winner.get("differences", {}).get(found.headline)):
+def _against_curve(winner: Row) -> str:
+    if winner["method"] == "baseline" or not (standing := own_standing(winner, _GAIN)):
         return ""
-    mean, interval = difference["mean"], terms.shown_interval(difference)
-    side = f"{abs(mean):.2f} points {'below' if mean < 0 else 'above'}" if mean else "level with"
-    start = f'"{winner["name"]}" is {side} the reference, "{found.reference}"'
-    if not interval.ends:
-        return f"{start}, with no interval to say whether that is chance."
-    low, high = interval.ends
-    doubt = " That may be chance." * (low <= 0 <= high)
-    return f"{start} (95% interval {low:+.2f} to {high:+.2f}, over {interval.covers}).{doubt}"
+    if standing.side == "ahead":
+        claim = "It beats the prior curve"
+    elif standing.ours > 0:
+        claim = "It is above the prior curve, but not clearly"
+    else:
+        claim = "It does not beat the prior curve"
+    return f"{claim}: {_gap(standing)}."
 
 
-def _against_controls(found: Findings, winner: Row) -> str:
-    beaten, unclear, unbeaten = [], [], []
-    for control in (row for row in found.controls if found.headline in row["metrics"]):
-        text = f'"{control["name"]}" ({_mean(control, found):.2f})'
-        if _mean(winner, found) <= _mean(control, found):
-            unbeaten.append(text)
-        elif found.lead_is_unclear(winner, control):
-            unclear.append(text)
-        else:
-            beaten.append(text)
-
-    def controls(names: list[str], word: str = "and") -> str:
-        return f"the control{'s' * (len(names) > 1)} {joined(names, word)}"
-
-    sentences = [
-        f"It does not beat {controls(unbeaten, 'or')}." * bool(unbeaten),
-        f"It is above {controls(unclear)}, but not clearly." * bool(unclear),
-    ]
-    if beaten:
-        start = "It beats" if winner["n"] > 1 else "It is, on one seed, above"
-        sentences.append(f"{start}{' every control:' * (not unbeaten + unclear)} {joined(beaten)}.")
-    text = " ".join(filter(None, [*sentences, _against_curve(found, winner)]))
-    return text and f'"{winner["name"]}"{text.removeprefix("It")}'
-
-
-def _against_curve(found: Findings, winner: Row) -> str:
-    if "test/gain" not in winner["metrics"] or winner["method"] in ("baseline", "question_only"):
-        return ""
-    if not beats_curve(found, winner["metrics"]):
-        return (
-            "It does not beat the prior curve: taking enough of the answer prior from the "
-            "baseline's logits does as well on test, with no less in-domain accuracy."
-        )
-    gain = winner["metrics"]["test/gain"]["mean"]
-    return f"It is {gain:.2f} points above the prior curve, at equal in-domain accuracy."
-
-
-def _failed_trials(search: SearchOutcome, found: Findings) -> str:
-    if not (reasons := causes(search.runs)):
-        return ""
-    owner = f' of "{search.name}"' * (found.kind == "compare")
-    count = sum(len(cause.runs) for cause in reasons)
-    start = f"{count} of {counted(len(search.trials), 'trial')}{owner} failed"
-    if len(reasons) == 1:
-        return f'{start}, with the error "{reasons[0].text}".'
-    texts = [f'{len(cause.runs)} with "{cause.text}"' for cause in reasons[:_SHOWN_CAUSES]]
-    if rest := sum(len(cause.runs) for cause in reasons[_SHOWN_CAUSES:]):
-        texts.append(f"{rest} with other errors")
-    return f"{start}: {joined(texts)}."
-
-
-def _failed_runs(found: Findings) -> str:
-    if not (rows := [row for row in found.results if row["failed"]]):
-        return ""
-    count = sum(len(row["failed"]) for row in rows)
-    total = sum(row["n"] + len(row["failed"]) + len(row["unfinished"]) for row in found.results)
-    names = some(f'"{row["name"]}"' for row in rows)
-    return f"{count} of the rows' {counted(total, 'run')} failed, in {names}."
-
-
-def _settings(found: Findings, winner: Row | None) -> Iterator[str]:
-    """A search's winner is told by what was searched, and another row by how it differs."""
-    for search in found.searches:
-        is_wanted = found.kind == "tune" or not winner or search.name == winner["name"]
-        if is_wanted and (best := search.best):
-            owner = f' for "{search.name}"' * (found.kind == "compare")
-            objective, chosen = search.objectives[0], best["params"] | best["inference"]
-            score = f"{objective} {best['metrics'][objective]:.2f}"
-            if finalists := search.finalists:
-                seeds = counted(len(finalists[0].scores), "seed")
-                score = f"a mean {objective} of {finalists[0].mean(objective):.2f} over {seeds}"
-                score += f", among {len(finalists)} finalists"
-            yield (
-                f"Of {counted(len(search.trials), 'trial')}{owner}, trial {best['number']} "
-                f"{'won' if found.finished else 'leads'} with {score}."
-            ) + f" Its settings are {_listed(chosen)}." * bool(chosen)
-    if found.searches or not winner or not (own := found.settings.get(winner["name"])):
-        return
-    others = [found.settings.get(row["name"], {}) for row in found.results if row is not winner]
-    varied = {
-        path: value
-        for path, value in own.items()
-        if path in ("method.name", "backbone.name")
-        or (path != "seed" and any(other.get(path, value) != value for other in others))
+def _use_of_image(found: Findings, winner: Row) -> str:
+    if not (own := own_standing(winner, _DROP)):
+        return "Its use of the image is unknown, as it was not tested with shuffled images."
+    if not any(winner["values"][_DROP]):
+        return "It makes no use of the image: shuffling the images leaves its score as it is."
+    other = _plain(found, winner)
+    if not other or not (standing := found.standing(winner, other, _DROP)):
+        claim = "uses the image" if own.side == "ahead" else "does not clearly use the image"
+        return f"It {claim}: its drop with shuffled images is {_gap(own)}."
+    claims = {
+        "ahead": "uses the image more",
+        "behind": "uses the image less",
+        "unclear": "does not clearly use the image more",
     }
-    yield f'"{winner["name"]}" has {_listed(varied)}.'
+    return (
+        f'It {claims[standing.side]} than "{found.label(other)}": shuffling the images costs it '
+        f"{standing.ours:z.2f} against {standing.theirs:z.2f} ({_gap(standing)})."
+    )
 
 
-def _listed(settings: Settings) -> str:
-    return some((f"{path}={setting(value)}" for path, value in settings.items()), _SHOWN_SETTINGS)
+def _against_defaults(found: Findings, winner: Row) -> str:
+    if "search" not in winner:
+        return "Nothing was tuned here."
+    defaults = next((row for row in found.results if row["name"].endswith(" (defaults)")), None)
+    if not defaults or not (standing := found.standing(winner, defaults)):
+        return (
+            _kept_defaults(found) or "Whether tuning helped is unknown, as no defaults were tested."
+        )
+    if winner.get("keys") and winner["keys"] == defaults.get("keys"):
+        return "Tuning did not help: the defaults won, so both rows are the same runs."
+    claims = {"ahead": "helped", "behind": "did harm", "unclear": "made no clear difference"}
+    return (
+        f"Tuning {claims[standing.side]}: {standing.ours:.2f} against {standing.theirs:.2f} for "
+        f"the defaults ({_gap(standing)})."
+    )
+
+
+def _kept_defaults(found: Findings) -> str:
+    """Return which rows of a comparison are untuned after all."""
+    names = [search.name for search in found.searches if search.defaults_won]
+    rows = [f'"{found.label(row)}"' for name in names if (row := found.row(name))]
+    if not rows:
+        return ""
+    listed = joined(rows) if len(rows) < 5 else some(rows)
+    return f"Tuning did not help {listed}, where the defaults won."
+
+
+def _search(found: Findings, winner: Row | None = None) -> str:
+    """Return how the search behind `winner` chose, or without one how the first search did."""
+    searches: list[SearchOutcome] = found.searches
+    if winner and len(searches) > 1:
+        searches = [search for search in searches if search.name == winner["name"]]
+    if not searches or not (best := searches[0].best):
+        return ""
+    search = searches[0]
+    objective = search.objectives[0]
+    score = f"{objective} {best['metrics'][objective]:.2f}"
+    if finalists := search.finalists:
+        seeds = counted(len(finalists[0].scores), "seed")
+        score = f"a mean {objective} of {finalists[0].mean(objective):.2f} over {seeds}"
+        score += f", among {len(finalists)} finalists"
+    trials = counted(len(search.trials), "trial")
+    if len(found.searches) > 1:
+        trials += f' for "{found.labels.get(search.name, search.name)}"'
+    return (
+        f"Of {trials}, trial {best['number']} {'won' if found.finished else 'leads'} with {score}."
+    )

@@ -1,42 +1,71 @@
 """A folder's section of a report, with the tables of its rows and of its trials."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from raygge.analysis.caveats import notes
-from raygge.analysis.findings import Findings
+from raygge.analysis.findings import Findings, full_name
 from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.statistics import own_standing
 from raygge.data.splits import Metric
 from raygge.errors import InputError, some, unknown
 from raygge.reporting import terms
-from raygge.reporting.document import Section, Table, counted, duration, joined, setting
-from raygge.reporting.summary import finding
+from raygge.reporting.document import (
+    ABOVE,
+    BELOW,
+    Section,
+    Table,
+    counted,
+    duration,
+    joined,
+    one_line,
+    setting,
+)
+from raygge.reporting.summary import verdict
 from raygge.reporting.terms import mean_text
 from raygge.results.failures import causes
-from raygge.results.row import Row, TrialSummary
+from raygge.results.row import Difference, Row, TrialSummary
 from raygge.results.run import sign
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Each is in the order given, and an empty one means the usual rows or columns."""
+    """What a user wants in the tables, in the order given. An empty one means the usual."""
 
     rows: Sequence[str] = ()
     """The names of rows and controls."""
     columns: Sequence[str] = ()
     """The main table's metrics."""
+    reference: str | None = None
+    """The row or control with which the others are compared."""
+    labels: Sequence[str] = ()
+    """Each is ROW=TEXT, and gives a row its printed name."""
 
-    def check(self, folders: Sequence[Findings]) -> None:
-        """Refuse a name that none of the folders has."""
+    def applied(self, folders: Sequence[Findings]) -> list[Findings]:
+        """Return the findings under this reference and these labels. Unknown names are refused."""
         rows = [row for found in folders for row in found.rows]
         names = {name for row in rows for name in (row["name"], full_name(row))}
         metrics = {metric for row in rows for metric in row["metrics"]}
-        for kind, given, known in (("row", self.rows, names), ("column", self.columns, metrics)):
+        labels = dict(_split_label(label, names) for label in self.labels)
+        for flag, kind, given, known in (
+            ("row", "row", self.rows, names),
+            ("column", "column", self.columns, metrics),
+            ("reference", "row", [*filter(None, [self.reference])], names),
+            ("label", "row", labels, names),
+        ):
             for name in (name for name in given if name not in known):
                 if not known:
-                    raise InputError(f"--{kind} {name}: no row has a score yet. Leave it out.")
+                    raise InputError(f"--{flag} {name}: no row has a score yet. Leave it out.")
                 raise unknown(kind, name, known)
+
+        def labels_in(found: Findings) -> dict[str, str]:
+            own = (
+                (row["name"], name) for row in found.rows for name in (row["name"], full_name(row))
+            )
+            return {row: labels[name] for row, name in own if name in labels}
+
+        return [replace(f.against(self.reference), labels=labels_in(f)) for f in folders]
 
     def pick(self, rows: Sequence[Row]) -> list[Row]:
         """Return those of `rows` that are wanted."""
@@ -49,10 +78,13 @@ class Choice:
 EVERYTHING = Choice()
 
 
-def full_name(row: Row) -> str:
-    """Return a name that says whether the row was tuned, which a comparison's own names do not."""
-    is_unmarked = "search" in row and not row["name"].endswith(" (tuned)")
-    return row["name"] + " (tuned)" * is_unmarked
+def _split_label(label: str, names: Collection[str]) -> tuple[str, str]:
+    """Return the row and the text of ROW=TEXT. Either may hold "=", as a grid's names do."""
+    fitting = [name for name in names if label.startswith(f"{name}=")]
+    name = max(fitting, key=len, default=label.partition("=")[0])
+    if not (text := one_line(label[len(name) + 1 :]).strip()):
+        raise InputError(f'--label {label!r}: write "ROW=TEXT", as in "gge=GGE-DQ".')
+    return name, text
 
 
 ORACLE = "ORACLE (the search could see the test split): "
@@ -95,7 +127,7 @@ def mean_column(metric: str, heading: str | None = None, *, competes: bool = Tru
         return mean_text(line["metrics"].get(metric))
 
     def score(line: Mapping[str, Any]) -> float | None:
-        return line["metrics"].get(metric, {}).get("mean")
+        return None if "constant" in line else line["metrics"].get(metric, {}).get("mean")
 
     return Column(heading or metric, cell, metric, score if competes else None)
 
@@ -122,17 +154,25 @@ def _best(column: Column, groups: Sequence[Sequence[Any]]) -> list[int]:
     ]
 
 
-_NAME = Column("", lambda row: row["name"])
-_ROWS = {
-    "tune": "The tuned row is the search's winner, trained again on fresh seeds.",
-    "compare": "Each row is the winner of its own search, trained again on fresh seeds.",
-}
+def mark(difference: Difference | None, metric: str) -> str:
+    """Return the sign of a difference from the reference that is significant after Holm's rule."""
+    p = terms.shown_interval(difference).p_holm if difference else None
+    if not difference or p is None or p >= terms.SIGNIFICANT:
+        return ""
+    return ABOVE if sign(metric) * difference["mean"] > 0 else BELOW
+
+
+def marks_explained(reference: str) -> str:
+    return (
+        f"{ABOVE} is better and {BELOW} worse than {reference}, at a Holm p under "
+        f"{terms.SIGNIFICANT}."
+    )
 
 
 def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
     """Return a folder's part of a report, without its plots.
 
-    The choice narrows the tables. The finding and the notes are about every row.
+    The choice narrows the tables. The verdict and the notes are about every row.
     """
     shown = replace(found, results=choice.pick(found.results), controls=choice.pick(found.controls))
     split = Metric.parse(found.headline).split
@@ -140,23 +180,32 @@ def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
         *_scores(shown, split, choice.columns),
         *_test_sets(shown),
         *_differences(shown),
-        *_beside_accuracy(shown),
+        *_checks(shown),
         *_published(shown, split),
         *(table for search in found.searches for table in failed(search, found)),
         *(table for search in found.searches for table in front(search, found)),
     ]
-    details = [*_grounding(shown, split), *trial_tables(found), *_curve(found)]
+    details = [
+        *_changes(found, shown.results),
+        *_selection_and_cost(shown),
+        *_grounding(shown, split),
+        *trial_tables(found),
+        *_curve(found),
+    ]
     metrics = [metric for table in (*tables, *details) for metric in table.metrics]
+    explained = terms.explain(metrics, split, shown.controls if found.results else [])
+    if any(table.key == "differences" for table in tables):
+        explained += terms.STATISTICS
     name = f"{found.data_name}, " if found.data_name else "the data "
     return Section(
         title=found.name,
         subtitle=f"raygge {found.kind}, on {name}with fingerprint {found.data}",
-        finding=finding(found),
+        verdict=verdict(found),
         tables=tables,
         notes=notes(found),
-        terms=terms.explain(metrics, split, shown.controls if found.results else [])
-        + terms.STATISTICS * any(table.key == "differences" for table in tables),
+        terms=explained,
         details=details,
+        labels=list(found.labels.values()),
     )
 
 
@@ -182,6 +231,14 @@ def _present(rows: Sequence[Row], metrics: Sequence[str]) -> list[str]:
     return [m for m in dict.fromkeys(metrics) if any(m in row["metrics"] for row in rows)]
 
 
+def _titled(found: Findings, title: str) -> str:
+    return ORACLE + title if found.oracle else title
+
+
+def _names_column(found: Findings) -> Column:
+    return Column("", found.label)
+
+
 def _of_rows(
     found: Findings, key: str, title: str, columns: Sequence[Column], *sentences: str
 ) -> list[Table]:
@@ -189,42 +246,65 @@ def _of_rows(
     if not columns or not found.rows:
         return []
     trained = [row for row in found.rows if row["seeds"] or row["failed"] or row["unfinished"]]
-    counts = {_count(row) for row in trained}
-    if len(counts) > 1 or any(row["failed"] or row["unfinished"] for row in trained):
+    if len({row["n"] for row in trained}) > 1 or any(map(shortfall, trained)):
         columns, start = [Column("n", _count), *columns], "Mean ± sample sd over n seeds, in"
     elif trained and (seeds := trained[0]["n"]) > 1:
         start = f"Mean ± sample sd over {counted(seeds, 'seed')}, in"
     else:
         start = "One seed, in" if trained else "In"
-    rule = "Controls are below the rule." * bool(found.controls and found.results)
-    caption = " ".join(filter(None, [f"{start} percent.", *sentences, rule]))
-    groups = [found.results, found.controls]
-    return [table(key, ORACLE * found.oracle + title, [_NAME, *columns], groups, caption)]
+    caption = [f"{start} percent.", *filter(None, sentences)]
+    if found.controls and found.results:
+        caption.append("Controls are below the rule.")
+    columns, groups = [_names_column(found), *columns], [found.results, found.controls]
+    return [table(key, _titled(found, title), columns, groups, " ".join(caption))]
+
+
+def shortfall(row: Row) -> str:
+    """Return how many of a row's seeds failed or are unfinished, or nothing if none is."""
+    parts = [f"{len(row[key])} {key}" for key in ("failed", "unfinished") if row[key]]
+    if "constant" in row:
+        parts.append(f"{len(row['constant'])} failed: constant answers")
+    return ", ".join(parts)
 
 
 def _count(row: Row) -> str:
-    others = [f"{len(row[key])} {key}" for key in ("failed", "unfinished") if row[key]]
-    return f"{row['n']} ({', '.join(others)})" if others else str(row["n"])
+    return f"{row['n']} ({shortfall(row)})" if shortfall(row) else str(row["n"])
 
 
 def _means(metrics: Sequence[str], split: str) -> list[Column]:
     return [mean_column(metric, terms.heading(metric, split)) for metric in metrics]
 
 
+def _marked(column: Column) -> Column:
+    """Return a column of means with the signs of significant differences."""
+    metric = str(column.metric)
+    return column._replace(
+        cell=lambda row: column.cell(row) + mark(row.get("differences", {}).get(metric), metric)
+    )
+
+
 def _scores(found: Findings, split: str, chosen: Sequence[str]) -> list[Table]:
     if not any(row["seeds"] or row["failed"] or row["unfinished"] for row in found.rows):
         return []
     metrics = _present(found.rows, chosen) if chosen else papers_columns(found.rows, split)
+    columns = [*map(_marked, _means(metrics or [found.headline], split))]
     title = f"{terms.in_words(found.headline).capitalize()} on {terms.data_name(found)}"
-    recipe = [*terms.recipe(found), *filter(None, [terms.dev_share(found)])]
-    return _of_rows(
-        found,
-        "main",
-        title,
-        _means(metrics or [found.headline], split),
-        f"With {joined(recipe)}." * bool(recipe),
-        _ROWS.get(found.kind, "") * any("search" in row for row in found.results),
-    )
+    sentences = []
+    if recipe := [*terms.recipe(found), *filter(None, [terms.dev_share(found)])]:
+        sentences.append(f"With {joined(recipe)}.")
+    if any("search" in row for row in found.results):
+        rows = "Each row" if all("search" in row for row in found.results) else "The tuned row"
+        objective = f" for {found.objectives[0]}" if found.objectives else ""
+        sentences.append(f"{rows} won a search{objective}, and trained again on fresh seeds.")
+    if any(
+        column.cell(row).endswith((ABOVE, BELOW)) for column in columns for row in found.results
+    ):
+        sentences.append(marks_explained(_reference(found)))
+    return _of_rows(found, "main", title, columns, *sentences)
+
+
+def _reference(found: Findings) -> str:
+    return found.labels.get(str(found.reference), str(found.reference))
 
 
 def _test_sets(found: Findings) -> list[Table]:
@@ -232,53 +312,103 @@ def _test_sets(found: Findings) -> list[Table]:
     tables = []
     for split in dict.fromkeys(m.split for m in metrics if m.is_test and m.split != "test"):
         own = [m for m in papers_columns(found.rows, split) if m != terms.IN_DOMAIN]
-        more = _present(found.rows, [f"{split}/gain", *terms.grounding(split)])
-        tables += _of_rows(found, split, f"Scores on {split}", _means([*own, *more], split))
+        more = [f"{split}/gain", f"{split}/shuffled_accuracy", *terms.grounding(split)]
+        columns = _means([*own, *_present(found.rows, more)], split)
+        tables += _of_rows(found, split, f"Scores on {split}", columns)
     return tables
+
+
+def _interval(difference: Difference | None, among: Sequence[terms.Interval]) -> str:
+    interval = terms.shown_interval(difference) if difference else None
+    if not interval or not interval.ends:
+        return "-"
+    low, high = interval.ends
+    text = f"[{low:+z.2f}, {high:+z.2f}]"
+    return f"{text} (seeds only)" if terms.is_marked(interval, among) else text
 
 
 def _differences(found: Findings) -> list[Table]:
     metric = found.headline
-    rows = [row for row in found.results if metric in row["differences"]]
-    shown = {row["name"]: terms.shown_interval(row["differences"][metric]) for row in rows}
-    every = list(shown.values())
+    if not (rows := [row for row in found.results if metric in row["differences"]]):
+        return []
 
-    def ends(row: Row) -> str:
-        interval = shown[row["name"]]
-        text = "[{:+.2f}, {:+.2f}]".format(*interval.ends) if interval.ends else "-"
-        return text + " (seeds only)" * terms.is_marked(interval, every)
+    def gap(row: Row) -> Difference:
+        return row["differences"][metric]
 
+    every = [terms.shown_interval(gap(row)) for row in rows]
     columns = [
-        _NAME,
-        Column("pairs", lambda row: str(row["differences"][metric]["n"])),
-        Column("difference", lambda row: f"{row['differences'][metric]['mean']:+z.2f}"),
-        Column("95% interval", ends),
-        Column("Holm p", lambda row: _p(shown[row["name"]].p_holm)),
+        _names_column(found),
+        Column("pairs", lambda row: str(gap(row)["n"])),
+        Column("difference", lambda row: f"{gap(row)['mean']:+z.2f}"),
+        Column("95% interval", lambda row: _interval(gap(row), every)),
+        Column("Holm p", lambda row: _p(terms.shown_interval(gap(row)).p_holm)),
     ]
-    title = f"{terms.in_words(metric).capitalize()} against {found.reference}"
+    title = f"{terms.in_words(metric).capitalize()} against {_reference(found)}"
     caption = (
         f"In points, paired by seed. {terms.coverage(every)} Only p is corrected for the "
         "number of rows that were trained."
     )
-    title = ORACLE * found.oracle + title
-    return [table("differences", title, columns, [rows], caption)] if rows else []
+    return [table("differences", _titled(found, title), columns, [rows], caption)]
 
 
-def _beside_accuracy(found: Findings) -> list[Table]:
-    """Return the figures that the papers' table has no place for."""
+def _checks(found: Findings) -> list[Table]:
+    """Return each row's gain over the prior curve, and its loss with shuffled images."""
+    metrics = _present(found.results, ["test/gain", "test/shuffled_accuracy", "test/shuffled_drop"])
+
+    def gap(row: Row, metric: str) -> Difference | None:
+        standing = own_standing(row, metric)
+        return standing and standing.difference
+
+    bounded = [metric for metric in metrics if metric != "test/shuffled_accuracy"]
+    gaps = (gap(row, metric) for row in found.rows for metric in bounded)
+    every = [terms.shown_interval(own) for own in gaps if own]
+
+    def intervals(metric: str) -> Column:
+        return Column("95% interval", lambda row: _interval(gap(row, metric), every))
+
+    columns = []
+    for metric in metrics:
+        columns.append(mean_column(metric, terms.heading(metric, "test"), competes=False))
+        if metric in bounded and any(interval.ends for interval in every):
+            columns.append(intervals(metric))
+    topics = {"test/gain": "gain over the prior curve", "test/shuffled_drop": "use of the image"}
+    title = joined([topic for metric, topic in topics.items() if metric in metrics]).capitalize()
+    return _of_rows(found, "gain", title, columns, terms.coverage(every))
+
+
+def _changes(found: Findings, rows: Sequence[Row]) -> list[Table]:
+    """Return the settings in which each row of an ablation differs from the reference."""
+    base = found.settings.get(str(found.reference))
+    rows = [row for row in rows if row["name"] != found.reference and row["name"] in found.settings]
+    if found.searches or not base or not rows:
+        return []
+
+    def changes(row: Row) -> str:
+        own = found.settings[row["name"]]
+        changed = {path: value for path, value in own.items() if base.get(path, value) != value}
+        changed.pop("seed", None)
+        if not changed:
+            return "nothing"
+        return ", ".join(f"{path}={setting(value)}" for path, value in changed.items())
+
+    columns = [_names_column(found), Column(f"unlike {_reference(found)}", changes)]
+    caption = "Settings that only one of the two methods has are left out."
+    return [table("changes", "What each row changes", columns, [rows], caption, labels=2)]
+
+
+def _selection_and_cost(found: Findings) -> list[Table]:
     others = [m for m in found.objectives if m not in (found.headline, terms.IN_DOMAIN)]
-    metrics = _present(found.results, ["test/gain", *others, "dev/accuracy"])
+    metrics = _present(found.results, [*others, "dev/accuracy"])
     columns, caption = [mean_column(metric, competes=False) for metric in metrics], ""
-    topics = ["gain over the prior curve"] * ("test/gain" in metrics)
-    topics += ["scores for selection"] * any(metric != "test/gain" for metric in metrics)
-    if found.kind == "compare" and found.results:
+    topics = ["scores for selection"] if metrics else []
+    if len(found.searches) > 1 and found.results:
         columns += [
             Column("trials", lambda row: str(row["search"]["trials"]) if "search" in row else ""),
             Column("compute", _compute),
         ]
         topics.append("cost")
         caption = "Compute is the training time of a row's trials and seeds, added up."
-    return _of_rows(found, "gain", joined(topics).capitalize(), columns, caption)
+    return _of_rows(found, "selection", joined(topics).capitalize(), columns, caption)
 
 
 def _compute(row: Row) -> str:
@@ -298,7 +428,10 @@ def _published(found: Findings, split: str) -> list[Table]:
         return Column(terms.heading(metric, split), cell, metric)
 
     metrics = dict.fromkeys(metric for row in rows for metric in row["published"])
-    columns, caption = [_NAME, *map(beside, metrics)], f"Source: {found.published_source}."
+    columns, caption = (
+        [_names_column(found), *map(beside, metrics)],
+        f"Source: {found.published_source}.",
+    )
     return [table("published", "Ours (published)", columns, [rows], caption)]
 
 
@@ -330,7 +463,8 @@ def trials_and_winner(search: SearchOutcome, found: Findings) -> list[Table]:
     """Return the best trials, and the settings of the very best."""
     trials, best, tables = _ranked(search), search.best, []
     if trials:
-        caption = f"The best {_SHOWN_TRIALS} of {len(trials)}." * (len(trials) > _SHOWN_TRIALS)
+        is_cut = len(trials) > _SHOWN_TRIALS
+        caption = f"The best {_SHOWN_TRIALS} of {len(trials)}." if is_cut else ""
         if search.finalists:
             caption = f"The finalists come first, by their mean. {caption}".strip()
         names = _names(search, found, "trials", "Trials, best first")
@@ -371,9 +505,9 @@ def failed(search: SearchOutcome, found: Findings) -> list[Table]:
 
 def _names(search: SearchOutcome, found: Findings, key: str, title: str) -> tuple[str, str]:
     """Return a table's key and title. In a comparison, both name the search."""
-    if found.kind == "compare":
+    if len(found.searches) > 1:
         key, title = f"{key}-{search.name}", f"{search.name}: {title}"
-    return key, ORACLE * found.oracle + title
+    return key, _titled(found, title)
 
 
 def _columns(search: SearchOutcome) -> list[Column]:
@@ -390,7 +524,7 @@ def _columns(search: SearchOutcome) -> list[Column]:
         Column("trial", lambda trial: str(trial["number"])),
         Column("state", lambda trial: "infeasible" if trial["unmet"] else trial["state"]),
         Column("epochs", lambda trial: str(trial["epochs"])),
-        *[mean] * bool(means),
+        *([mean] if means else []),
         *map(score, dict.fromkeys([*search.objectives, *required, "val/accuracy"])),
         Column("seconds", lambda trial: f"{trial['seconds']:.0f}"),
     ]

@@ -10,6 +10,7 @@ from raygge.reporting.document import counted, joined
 from raygge.results.row import Difference, MeanAndSd, Row
 
 IN_DOMAIN = "val/accuracy"
+SIGNIFICANT = 0.05
 BASELINES = ("baseline", "Baseline", "plain baseline")
 STATISTICS = [
     ("pairs", "The seeds that both a row and the reference finished."),
@@ -139,13 +140,18 @@ def epochs(found: Findings) -> str:
     runs = runs or [search.winner.settings for search in found.searches if search.winner]
     if not (counts := sorted({run["train.epochs"] for run in runs if "train.epochs" in run})):
         return ""
-    return f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], "epoch")
+    longest = counted(counts[-1], "epoch")
+    return f"{counts[0]} to {longest}" if len(counts) > 1 else longest
 
 
 def recipe(found: Findings) -> list[str]:
     """Return whichever are known of the presets and the epochs."""
-    presets = f"preset{'s' * (len(found.presets) > 1)} {joined(found.presets)}"
-    return [text for text in (presets * bool(found.presets), epochs(found)) if text]
+    parts = [epochs(found)]
+    if found.presets:
+        parts.insert(
+            0, f"{'presets' if len(found.presets) > 1 else 'preset'} {joined(found.presets)}"
+        )
+    return [*filter(None, parts)]
 
 
 class Interval(NamedTuple):

@@ -18,12 +18,12 @@ STOPPED = ("This work stopped before its end. Run the same command again to resu
 
 
 def of_findings(found: Findings) -> tuple[str, ...]:
-    """Return the finding, tables and notes of work that has ended, as paragraphs of Markdown."""
+    """Return the verdict, tables and notes of work that has ended, as paragraphs of Markdown."""
     section = tables.section(found)
     # MLflow puts no space between columns, so neighbouring numbers would run together.
     spaced = (re.sub(r" \| (?!---)", f" | {_GAP}", markdown.table_text(t)) for t in section.tables)
     pointer = "Open `report.html` under Artifacts for the plots."
-    return markdown.list_text(section.finding), pointer, *spaced, markdown.notes_text(section.notes)
+    return markdown.list_text(section.verdict), pointer, *spaced, markdown.notes_text(section.notes)
 
 
 def merged_tags(stored: Mapping[str, str], wanted: Sequence[str]) -> dict[str, str]:

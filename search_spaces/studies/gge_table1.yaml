@@ -30,6 +30,7 @@ published:
     dataset: VQA-CP v2
     train_questions: 438183
     test_questions: 219928
+    feature_size: 2048
     metrics: [test/accuracy]
     rows:
       UpDn: [39.89]
@@ -50,6 +51,7 @@ published:
     dataset: VQA v2
     train_questions: 443757
     test_questions: 214354
+    feature_size: 2048
     metrics: [test/accuracy]
     rows:
       UpDn: [63.79]

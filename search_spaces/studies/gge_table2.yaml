@@ -34,6 +34,7 @@ published:
     dataset: VQA-CP v2
     train_questions: 438183
     test_questions: 219928
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other, test/cgd_mass]
     rows:
       UpDn: [39.89, 43.01, 12.07, 45.82, 3.91]
@@ -60,6 +61,7 @@ published:
     dataset: VQA v2
     train_questions: 443757
     test_questions: 214354
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other]
     rows:
       UpDn: [63.79, 80.94, 42.51, 55.78]

@@ -23,6 +23,7 @@ published:
     dataset: VQA-CP v2
     train_questions: 438183
     test_questions: 219928
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other]
     rows:
       UpDn: [39.89, 43.01, 11.88, 45.80]

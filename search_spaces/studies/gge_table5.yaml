@@ -17,6 +17,7 @@ published:
     dataset: VQA-CP v2
     train_questions: 438183
     test_questions: 219928
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other, test/cgr_mass, test/cgw_mass, test/cgd_mass]
     rows:
       S-MRL: [37.90, 43.68, 12.04, 41.97, 41.94, 27.32, 14.62]

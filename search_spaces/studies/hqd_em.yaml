@@ -50,6 +50,7 @@ published:
     dataset: VQA-CP v2
     train_questions: 438183
     test_questions: 219928
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other]
     rows:
       HQD-EM: [62.53, 89.18, 55.67, 50.44]
@@ -59,6 +60,7 @@ published:
     dataset: VQA-CP v1
     train_questions: 244547
     test_questions: 125314
+    feature_size: 2048
     metrics: [test/accuracy, test/yes_no, test/number, test/other]
     rows:
       HQD-EM: [66.12, 91.06, 53.58, 46.45]

@@ -2,8 +2,12 @@
 
 import json
 
+import optuna
+
 from raygge.analysis.findings import Findings
-from raygge.analysis.statistics import summarize, with_differences
+from raygge.analysis.searches import SearchOutcome
+from raygge.analysis.statistics import scored, summarize, with_differences
+from raygge.results.ranking import Rule
 from raygge.results.run import Run
 
 AWKWARD = r'=1+1 <b>50% & $x_1$</b> | \input{a} *"β"* [é] 中文'
@@ -64,3 +68,43 @@ def findings(rows, controls=(), **more):
     return Findings(
         results=with_differences(rows, reference), controls=list(controls), **fields | more
     )
+
+
+SEARCHED = {"search": {"trials": 4, "epochs": 8, "seconds": 1.0}}
+
+
+def control(name, score, method="inverted_prior"):
+    return scored(name, method, [{"test/accuracy": score, "val/accuracy": 10.0}])
+
+
+def search(*outcomes):
+    """A number is a trial's score, and a text is the error that it failed with."""
+    runs = [
+        Run(
+            f"trial-{number}",
+            "search",
+            {"train.epochs": 4},
+            "never",
+            state="failed" if isinstance(outcome, str) else "complete",
+            metrics={} if isinstance(outcome, str) else {"val/accuracy": outcome},
+            error=outcome if isinstance(outcome, str) else None,
+            search="search",
+            number=number,
+            params={"method.knob": number / 2},
+        )
+        for number, outcome in enumerate(outcomes)
+    ]
+    study, by_key = optuna.create_study(study_name="search"), {run.key: run for run in runs}
+    return SearchOutcome(study, by_key, ["val/accuracy"], Rule("val/accuracy"), {})
+
+
+def sweep(*trials, **more):
+    rows = [row("baseline", [20, 21, 22]), row("gge (tuned)", [50, 52, 54]) | SEARCHED]
+    rows.append(row("gge (defaults)", [60, 61, 62]))
+    settings = {found["name"]: {"train.epochs": 4} for found in rows}
+    about = {"kind": "tune", "data_name": "slake-cp", "presets": ["small"], "settings": settings}
+    return findings(rows, searches=[search(*trials or [70])], **about | more)
+
+
+def lines(table):
+    return [list(line) for group in table.groups for line in group]

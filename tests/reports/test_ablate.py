@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from raygge.cli import run
+from raygge.reporting import markdown
 from tests.commands import mlflow_client, raygge_here, small
 from tests.reports.samples import AWKWARD, study_text
 
@@ -78,6 +79,10 @@ def test_the_same_command_trains_nothing_and_prints_the_table(ablation, ablate_c
     assert "Starting Ray" not in err
     assert f"{score['mean']:.2f} ± {score['sd']:.2f} (12.34)" in out
     assert AWKWARD in out
+    points = [line.removeprefix("- ") for line in out.strip().splitlines()[:5]]
+    assert points == ablation["verdict"]
+    described = mlflow_client(ablation["tracking_uri"]).get_run(ablation["run_id"]).data.tags
+    assert described["mlflow.note.content"].startswith(markdown.list_text(points))
 
 
 def test_a_new_row_and_a_new_seed_train_only_what_is_missing(ablation, tiny, tmp_path):

@@ -98,4 +98,4 @@ def test_a_lead_that_every_seed_shows_and_the_questions_do_not_is_no_win(tmp_pat
     assert twin["with_questions"] == {"interval": None, "p": None, "p_holm": None}
     assert "with_questions" not in found.results[1]["differences"]["val/accuracy"]
     (doubt,) = (note for note in notes(found) if "not clearly" in note)
-    assert doubt.startswith('"lucky" is above the control "prior"')
+    assert doubt.startswith('"lucky" is above the strongest control, "prior"')

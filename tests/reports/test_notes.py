@@ -1,11 +1,14 @@
 """What a table says about how its winner was chosen."""
 
+import random
+
 import optuna
 import pytest
 
 from raygge.analysis.caveats import notes
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
+from raygge.analysis.statistics import mean_and_sd
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row
@@ -49,21 +52,29 @@ def test_a_winner_at_the_edge_of_a_range_is_noted(rate, noise, expected):
     assert expected in text if expected else "edge" not in text
 
 
-def test_a_sweep_says_what_tuning_changed():
-    scores = {"gge (tuned)": [41, 43], "baseline": [20, 21], "gge (defaults)": [42, 45]}
-    rows = [row(name, own) | {"keys": [name]} for name, own in scores.items()]
-    assert "Tuning changed test/accuracy by -1.50" in " ".join(notes(findings(rows, kind="tune")))
+def test_a_gain_whose_interval_reaches_zero_does_not_beat_the_curve():
+    gains = {"above": [3, 3.1, 3.2], "noisy": [-5, 0.06, 5], "below": [-1, -2, -1]}
+    rows = [row(name, [1, 2, 3]) for name in gains]
+    for found, values in zip(rows, gains.values(), strict=True):
+        found["values"]["test/gain"], found["metrics"]["test/gain"] = values, mean_and_sd(values)
+    assert [note for note in notes(findings(rows)) if "curve" in note] == [
+        '"below" does not beat the prior curve.',
+        '"noisy" is above the prior curve, but not clearly.',
+    ]
 
 
-def test_a_row_that_an_earlier_point_of_the_curve_beats_is_noted_despite_its_gain():
-    def point(val, test, **more):
-        scores = {"val/accuracy": val, "test/accuracy": test} | more
-        return {"metrics": {name: {"mean": value} for name, value in scores.items()}}
-
-    scores = {"above": (45, 42, 3), "collapsed": (20, 35, 5), "below": (45, 38, -1)}
-    rows = [row(n, [t]) | point(v, t, **{"test/gain": g}) for n, (v, t, g) in scores.items()]
-    found = findings(rows, prior_curve=[point(50, 30), point(40, 48), point(20, 30)])
-    assert '"collapsed" and "below" do not beat the prior curve' in " ".join(notes(found))
+@pytest.mark.parametrize(
+    ("trials", "weight", "leaders"), [(60, 20, ["rate"]), (12, 20, []), (60, 0, [])]
+)
+def test_importance_is_given_only_where_it_is_stable(trials, weight, leaders):
+    ranges = dict.fromkeys(("noise", "rate", "depth"), RANGES["noise"])
+    study, rng = optuna.create_study(direction="maximize"), random.Random(0)
+    for _ in range(trials):
+        params = {name: rng.random() for name in ranges}
+        value = weight * params["rate"] + rng.random()
+        study.add_trial(optuna.create_trial(params=params, distributions=ranges, value=value))
+    found = SearchOutcome(study, {}, ["dev/accuracy"], Rule("dev/accuracy"), {})
+    assert list(found.importances())[:1] == leaders
 
 
 BY_EPOCH = {"train.checkpoint_selection": "best_val", "train.selection_metric": "dev/accuracy"}

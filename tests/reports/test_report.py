@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from raygge.reporting.tables import section
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
 from tests.commands import require
-from tests.reports.samples import AWKWARD, findings, row
+from tests.reports.samples import AWKWARD, findings, row, search
 
 NAMES = st.text(st.sampled_from([*"ab1 _*`[]()<>&|\\~$#!=+-.:/@\"'\n\té中"]), min_size=1).filter(
     str.strip
@@ -82,7 +83,7 @@ def test_names_and_answers_stay_text_in_plots():
         true_answers={"train": shares, "test": shares},
         predicted_answers={name: shares},
     )
-    assert len(plots.draw(found, Palette([found]), "", pytest.fail, pdf=True)) == 3
+    assert len(plots.draw(found, Palette([found]), "", pytest.fail)) == 3
     legend = plots.validation_against_test(found, Palette([found])).figure.legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["base", name]
 
@@ -95,8 +96,8 @@ def test_a_plot_that_fails_costs_no_table(tmp_path):
         predicted_answers={"base": shares},
     )
     warnings = []
-    files = write_report([found], tmp_path, ["md"], warnings.append, pdf=False)
-    assert list(files) == ["report.md", "plots/val_against_test.png"]
+    files = write_report([found], tmp_path, ["md"], warnings.append)
+    assert list(files) == ["report.md", "plots/val_against_test.png", "plots/val_against_test.pdf"]
     assert "58.00 ± 1.00" in files["report.md"].read_text(encoding="utf-8")
     assert [warning.split(":")[0] for warning in warnings] == ["could not draw the plot answers"]
 
@@ -107,18 +108,31 @@ def test_a_report_has_every_format_and_each_plot_as_png_and_pdf(comparison, tmp_
     assert not err
     assert json.loads(out)["folders"][0]["results"] == comparison["results"]
     names = ["answers", "differences", "val_against_test"]
-    for search in ("1-baseline", "2-mine"):
-        names += [f"{search}-{plot}" for plot in ("history", "importance", "slices", "pareto")]
+    for stem in ("1-baseline", "2-mine"):
+        names += [f"{stem}-{plot}" for plot in ("history", "slices", "pareto")]
     for name in names:
         assert (tmp_path / f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (tmp_path / f"plots/{name}.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert re.findall('src="(.{10})', page) == ["data:image"] * len(names)
     linked = {"report.tex", "report.csv", *(f"plots/{name}.pdf" for name in names)}
-    assert set(re.findall('href="(.*?)"', page)) == linked
+    assert set(re.findall('href="([^#].*?)"', page)) == linked
     score = comparison["results"][1]["metrics"]["test/accuracy"]
     for suffix in ("md", "tex", "html"):
         assert f"{score['mean']:.2f}" in (tmp_path / f"report.{suffix}").read_text(encoding="utf-8")
+
+
+def test_the_first_report_links_its_figures_and_the_winners_settings(comparison):
+    report = Path(comparison["directory"], "report")
+    links = re.findall('href="([^#].*?)"', (report / "report.html").read_text(encoding="utf-8"))
+    assert {"../best/mine.yaml", "plots/differences.pdf"} <= set(links)
+    assert all((report / link).is_file() for link in links)
+
+
+def test_notebooks_get_each_rows_settings(ablation):
+    frame = api.load_results(ablation["directory"]).set_index("name")
+    assert frame.loc[AWKWARD, "method.biases"].tolist() == ["d", "d"]
+    assert frame.loc[AWKWARD, "seed"].tolist() == [1, 2]
 
 
 def test_running_work_is_reported_as_unfinished(ablation, tmp_path, capsys):
@@ -140,7 +154,10 @@ def test_other_data_is_never_mixed_in_nor_counted_as_a_look(ablation, tmp_path, 
     out = capsys.readouterr().out
     assert "2 different datasets" in out
     heading = next(line for line in out.splitlines() if line.startswith("|"))
-    assert re.findall(r"\((\w+)\)", heading) == [ablation["fingerprint"][:8], "f00d"]
+    assert [*dict.fromkeys(re.findall(r"\((\w+)\)", heading))] == [
+        ablation["fingerprint"][:8],
+        "f00d",
+    ]
 
 
 def test_rows_and_columns_are_chosen_by_flag_or_keyword(ablation, tmp_path, capsys):
@@ -198,7 +215,7 @@ def test_latex_shows_every_cell_of_200_rows(tmp_path, types):
         found["metrics"] |= {f"test/t{n}": {"mean": 700 + n, "sd": 1} for n in range(types)}
     text = typeset([section(findings(rows))], tmp_path)
     assert "Overfull" not in (tmp_path / "report.log").read_text(errors="replace")
-    assert all(re.search(rf"^ *r{n}, .* {n}\.50 ", text, re.MULTILINE) for n in range(200))
+    assert all(re.search(rf"^ *r{n}, .* {n}\.50\b", text, re.MULTILINE) for n in range(200))
     assert [text.count(f"{700 + n}.00") for n in range(types)] == [200] * types
     assert ("further columns" in text) == (types > 3)
 
@@ -209,10 +226,11 @@ def test_latex_has_distinct_labels_and_the_best_in_bold_but_no_advice():
         "The paper trained on all of train, and these runs did not: see --reproduce.",
         '"a. B `--x`" is a name.',
     ]
-    found = findings([row("a", [1, 3]), row("b", [5, 7])], kind="tune", remarks=remarks)
+    found = findings([row("a", [1, 3]), row("b", [5, 7])], remarks=remarks)
+    found = replace(found, baseline="a", searches=[search(70)])
     text = latex.render([section(found), section(found)])
     labels = re.findall(r"\\label{(.*)}", text)
-    assert len(set(labels)) == len(labels) == text.count(r"\begin{table}")
+    assert len(set(labels)) == len(labels) == text.count(r"\begin{table")
     assert labels[0] == "tab:example:main"
     assert re.findall(r"\\textbf{([\d.]+)}", text) == ["6.00"] * 2
     for kept in (

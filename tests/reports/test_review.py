@@ -106,5 +106,6 @@ def test_a_sweep_without_seeds_never_reads_the_test_split(tiny, tmp_path):
     done = raygge_here("tune", "--space", space, "--seeds", 0, *flags)
     assert "Warning" not in done.stderr
     assert "Pareto front" in done.stdout
-    assert "The test split has not been looked at here." in done.stdout
+    (page,) = tmp_path.glob("runs/*/report/report.md")
+    assert "The test split has not been looked at here." in page.read_text(encoding="utf-8")
     assert "not finished" not in done.stdout

@@ -77,7 +77,9 @@ def test_words_say_which_rows_do_not_beat_a_control():
     control = scored("inverted prior", "inverted_prior", [{"test/accuracy": 50.0}])
     said = [note for note in notes(findings(rows, [control])) if "control" in note]
     assert len(said) == 2
-    assert said[0] == '"low" does not beat the control "inverted prior" (test/accuracy 50.00).'
-    assert said[1].startswith('"noisy" is above the control "inverted prior"')
+    assert said[0].startswith('"low" does not beat the strongest control, "inverted prior"')
+    assert said[1].startswith('"noisy" is above the strongest control, "inverted prior"')
     control = scored("prior", "prior", [{"test/accuracy": 70.0}])
-    assert notes(findings(rows, [control]))[0].startswith('No row beats the control "prior"')
+    assert notes(findings(rows, [control]))[0].startswith(
+        'No row beats the strongest control, "prior"'
+    )

@@ -59,6 +59,22 @@ def test_published_figures_name_real_metrics_and_only_the_papers_data(tiny, name
         assert set(table.metrics) <= set(metric_names(tiny, "test"))
 
 
+@pytest.mark.parametrize(
+    ("size", "image_model", "is_shown"),
+    [
+        (2048, None, True),
+        (2048, "microsoft/resnet-50", False),
+        (128, None, False),
+        (768, None, False),
+    ],
+)
+def test_published_figures_stand_only_beside_features_like_the_papers(size, image_model, is_shown):
+    images = SimpleNamespace(features=SimpleNamespace(shape=(1, size)))
+    data = SimpleNamespace(images=images, source={"image_model": image_model})
+    tables = [own for path in shipped("studies").values() for own in read_ablation(path).published]
+    assert {table.has_features_like(data) for table in tables} == {is_shown}
+
+
 def test_a_grid_multiplies_the_rows(rows_of):
     grid = "grid: {method.schedule: [iter, tog], train: {epochs: [1, 2]}}\n"
     rows = rows_of(BASE + grid + "rows: {DQ: , 2: {method.biases: q}}")
