@@ -29,7 +29,7 @@ def test_a_phone_hides_no_cell_and_says_when_a_plot_goes_on():
         for found in rows:
             found["metrics"] |= {f"test/type_{n}": {"mean": 100, "sd": 12} for n in range(types)}
         folders.append(findings(rows, fingerprint=str(types), data_name=f"vqa_cp_sample_{types}"))
-    wide = Section("plots", "", [], [], plots=[Plot("answers", "Answers", "", 10, b"")])
+    wide = Section("plots", "", [], [], plots=[Plot("answers", "Answers", "", 10, b"", b"")])
     text = html.render([overview(folders, EVERYTHING), *map(section, folders), wide], {})
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
