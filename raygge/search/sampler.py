@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState
 
 from raygge.config import Settings
 from raygge.errors import InputError
 from raygge.files import digest
+from raygge.search.lessons import safety, with_failures_scored
 from raygge.search.ranges import Range
 from raygge.search.space import Params, Space
 
 _ATTEMPTS = {"guided": 3, "random": 200}
+_CAUTIOUS_ATTEMPTS, _SAFE = 8, 3
+"""TPE draws up to this often, for a point that has this `safety`."""
 _MOST_FOR_GP = 200
 """A Gaussian process slows with the cube of the trials, so TPE takes over after this many."""
 
@@ -64,7 +67,7 @@ class FreshSampler(optuna.samplers.BaseSampler):
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         for params in self._candidates(study, trial):
-            stored = {p: self._space.ranges[p].encode(value) for p, value in params.items()}
+            stored = self._stored(params)
             # A driver that died while storing this trial may have left some of its values.
             if trial.params.items() <= stored.items() and self._is_fresh(params):
                 return stored
@@ -87,13 +90,34 @@ class FreshSampler(optuna.samplers.BaseSampler):
             # Seeded by trial number, so that a resumed sweep does not replay its first draws.
             seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
             if search.sampler != "random":
-                guide = self._guide(seed, trial.number)
-                yield from (self._draw(guide, study, trial) for _ in range(_ATTEMPTS["guided"]))
+                yield from self._guided(self._guide(seed, trial.number), study, trial)
             uniform = optuna.samplers.RandomSampler(seed + 1 & 0xFFFFFFFF)
-            yield from (self._draw(uniform, study, trial) for _ in range(_ATTEMPTS["random"]))
+            yield from (
+                self._draw(uniform, study, trial, trial.params) for _ in range(_ATTEMPTS["random"])
+            )
         if not self.exhausted() and self._next_in_grid is not None:
             yield self._next_in_grid
             yield from (params for params in self._space.grid() if params is not None)
+
+    def _guided(
+        self, guide: optuna.samplers.BaseSampler, study: optuna.Study, trial: FrozenTrial
+    ) -> Iterator[Params]:
+        is_gp = isinstance(guide, optuna.samplers.GPSampler)
+        unscored = [TrialState.FAIL, TrialState.PRUNED] if is_gp else [TrialState.FAIL]
+        taught, in_taught = with_failures_scored(study, trial, unscored)
+        is_blind = trial.number < self._space.search.startup_trials
+        for _ in range(_ATTEMPTS["guided"]):
+            if is_gp or is_blind or taught is study:
+                yield self._draw(guide, taught, in_taught, trial.params)
+                continue
+            # TPE draws all around the best trials, which often lie at the edge of the failures.
+            draws: dict[float, Params] = {}
+            for _ in range(_CAUTIOUS_ATTEMPTS):
+                params = self._draw(guide, taught, in_taught, trial.params)
+                draws[safety(self._stored(params), study.get_trials(False))] = params
+                if max(draws) >= _SAFE:
+                    break
+            yield draws[max(draws)]
 
     def _guide(self, seed: int, number: int) -> optuna.samplers.BaseSampler:
         """Return the sampler that learns from earlier trials."""
@@ -110,10 +134,14 @@ class FreshSampler(optuna.samplers.BaseSampler):
         )
 
     def _draw(
-        self, sampler: optuna.samplers.BaseSampler, study: optuna.Study, trial: FrozenTrial
+        self,
+        sampler: optuna.samplers.BaseSampler,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        kept: dict[str, Any],
     ) -> Params:
         joint = sampler.infer_relative_search_space(study, trial)
-        drawn = sampler.sample_relative(study, trial, joint) | trial.params
+        drawn = sampler.sample_relative(study, trial, joint) | kept
 
         def choose(path: str, found: Range) -> Any:
             if path not in drawn:
@@ -121,6 +149,9 @@ class FreshSampler(optuna.samplers.BaseSampler):
             return found.decode(drawn[path])
 
         return self._space.draw(choose)
+
+    def _stored(self, params: Params) -> dict[str, Any]:
+        return {path: self._space.ranges[path].encode(value) for path, value in params.items()}
 
     def _is_fresh(self, params: Params) -> bool:
         try:
