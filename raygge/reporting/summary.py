@@ -33,7 +33,10 @@ def _against_control(found: Findings, row: Row) -> str:
     control = found.strongest_control
     if not control or not (standing := found.standing(row, control)):
         return "There is no control to compare it with."
-    return beats(standing, f'the strongest control, "{found.label(control)}"')
+    sentence = beats(standing, f'the strongest control, "{found.label(control)}"')
+    if found.headline == "test/accuracy" and _DROP not in control["metrics"]:
+        sentence += " These are an earlier release's weaker controls."
+    return sentence
 
 
 def _sentences(*sentences: str) -> str:
@@ -92,7 +95,7 @@ def _what_won(found: Findings, winner: Row) -> list[str]:
     start = f'{_place(found)}, "{found.label(winner)}" has a {terms.in_words(metric)} of {score}'
     if len(found.searches) != 1 and len(rivals) > 1:
         if all(found.mean(row) <= found.mean(winner) for row in rivals):
-            start += f", which none of the other {len(rivals) - 1} exceeds"
+            start += f", the highest of {len(rivals)} rows"
         else:
             start += ", the highest of the rows that did not fail"
     sentences = [f"{start}."]

@@ -385,14 +385,20 @@ def _changes(found: Findings, rows: Sequence[Row]) -> list[Table]:
 
     def changes(row: Row) -> str:
         own = found.settings[row["name"]]
-        changed = {path: value for path, value in own.items() if base.get(path, value) != value}
-        changed.pop("seed", None)
+        every = [found.settings.get(other["name"], {}) for other in found.results]
+        kin = [other for other in every if other.get("method.name") == own.get("method.name")]
+        changed = {
+            path: value
+            for path, value in own.items()
+            if path != "seed"
+            if any(other.get(path, value) != value for other in ([base] if path in base else kin))
+        }
         if not changed:
             return "nothing"
         return ", ".join(f"{path}={setting(value)}" for path, value in changed.items())
 
     columns = [_names_column(found), Column(f"unlike {_reference(found)}", changes)]
-    caption = "Settings that only one of the two methods has are left out."
+    caption = "A setting that the reference lacks is shown if rows of its method differ in it."
     return [table("changes", "What each row changes", columns, [rows], caption, labels=2)]
 
 

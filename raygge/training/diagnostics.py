@@ -73,7 +73,7 @@ class Diagnosis:
     seen: dict[str, np.ndarray]
     """Which questions of each test set are also in train."""
     summary: dict[str, Any] = field(default_factory=dict)
-    """What the run's record keeps, as docs/formats.md describes."""
+    """What the run's record keeps: shares of answers, overlap, and a plain model's controls."""
     metrics: dict[str, float] = field(default_factory=dict)
     """The model's `Marker.checks`, and its scores on the further test sets."""
     answers: dict[str | None, dict[str, Answers]] = field(default_factory=dict)

@@ -74,7 +74,9 @@ SEARCHED = {"search": {"trials": 4, "epochs": 8, "seconds": 1.0}}
 
 
 def control(name, score, method="inverted_prior"):
-    return scored(name, method, [{"test/accuracy": score, "val/accuracy": 10.0}])
+    return scored(
+        name, method, [{"test/accuracy": score, "val/accuracy": 10.0, "test/shuffled_drop": 0}]
+    )
 
 
 def search(*outcomes):

@@ -100,3 +100,11 @@ def test_an_ablation_shows_what_each_row_changed():
     (table,) = section(study(loss=["bce", "sxce"], weight=[0, 1])).details
     changed = ["method.weight=1", "method.loss=sxce", "method.loss=sxce, method.weight=1"]
     assert [line[1] for line in lines(table)] == changed
+
+
+def test_two_forms_of_another_method_are_told_apart():
+    gge = {"method.name": "gge", "method.biases": "dq"}
+    settings = {"base": {"method.name": "baseline"}}
+    settings |= {form: gge | {"method.schedule": form} for form in ("iter", "tog")}
+    (table,) = section(findings([row(name, [1]) for name in settings], settings=settings)).details
+    assert lines(table)[1] == ["tog", "method.name=gge, method.schedule=tog"]

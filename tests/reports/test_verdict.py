@@ -142,6 +142,11 @@ def test_an_ablation_opens_with_its_best_row_and_one_seed_proves_nothing():
     assert "but not clearly" in overview([found, found], EVERYTHING).verdict[0]
 
 
+def test_the_weak_controls_of_an_earlier_release_are_called_so():
+    old = scored("inverted prior", "inverted_prior", [{"test/accuracy": 21.7}])
+    assert "weaker controls" in verdict(findings([row("a", [45, 46])], [old]))[2]
+
+
 def test_a_row_of_constants_has_failed_and_does_not_win():
     rows = [row("a", [40, 41]), row("b", [70, 71]) | {"constant": [1, 2]}]
     part = section(findings(rows))
