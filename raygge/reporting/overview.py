@@ -55,7 +55,8 @@ def _main(
     choice: Choice,
 ) -> Table:
     columns, spans = [Column("", lambda line: line.name)], []
-    references: list[str] = []
+    has_marks = False
+    references: dict[str, str | None] = {}
     for data, same in by_data.items():
         split = Metric.parse(same[0].headline).split
         metrics = papers_columns([row for found in same for row in found.rows], split)
@@ -65,19 +66,34 @@ def _main(
         reference = _reference(same, choice)
         entries = [line.entries[data] for line in groups[0] if data in line.entries]
         marks = _marks(entries, reference, metrics) if reference else {}
-        if reference and any(marks.values()):
-            references.append(_name(reference))
+        references[datasets[data]] = reference and _name(reference)
+        has_marks |= any(marks.values())
         columns += [_column(terms.heading(m, split), data, m, marks) for m in metrics]
         spans.append((datasets[data], len(metrics)))
-    caption = ["Mean ± sample sd over seeds, in percent."]
-    if references:
-        caption.append(marks_explained(joined([*dict.fromkeys(references)], "or")))
+    rows = [entry.row for line in groups[0] for entry in line.entries.values()]
+    counts = {row["n"] + len(row["failed"]) + len(row["unfinished"]) for row in rows}
+    seeds = counted(counts.pop(), "seed") if len(counts) == 1 else "seeds"
+    caption = [f"Mean ± sample sd over {seeds}, in percent."]
+    if has_marks:
+        caption.append(_marks_explained(references))
     if all(groups):
         caption.append("Controls are below the rule.")
     if len(datasets) == 1:
         return table("main", f"Methods on {spans[0][0]}", columns, groups, " ".join(caption))
     found = table("main", "Methods by datasets", columns, groups, " ".join(caption))
     return replace(found, spans=spans)
+
+
+def _marks_explained(references: Mapping[str, str | None]) -> str:
+    """Return what the marks mean, given each dataset's reference, if it has one."""
+    named = {data: name for data, name in references.items() if name}
+    if len(set(named.values())) == 1:
+        text = marks_explained(next(iter(named.values())))
+    else:
+        text = marks_explained(joined([f"{name} on {data}" for data, name in named.items()]))
+    if lacking := [data for data in references if data not in named]:
+        text += f" Nothing is marked on {joined(lacking)}, which has no such row."
+    return text
 
 
 def _reference(folders: Sequence[Findings], choice: Choice) -> _Entry | None:

@@ -143,7 +143,10 @@ def _in_domain(found: Findings, winner: Row) -> str:
     other = _plain(found, winner)
     if not other or not (standing := found.standing(winner, other, metric)):
         return f"In-domain it scores {terms.mean_text(winner['metrics'][metric])}."
-    change = {"ahead": "gains", "behind": "loses", "unclear": "shows no clear change"}
+    change = {"ahead": "gains", "behind": "loses", "unclear": "is level"}
+    if standing.ours != standing.theirs:
+        side = "higher" if standing.ours > standing.theirs else "lower"
+        change["unclear"] = f"is {side}, but not clearly"
     return (
         f"In-domain it {change[standing.side]}: {standing.ours:.2f} against "
         f'{standing.theirs:.2f} for "{found.label(other)}" ({_gap(standing)}).'

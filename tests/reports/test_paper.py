@@ -10,6 +10,7 @@ import pytest
 from raygge.errors import InputError
 from raygge.reporting import plots
 from raygge.reporting.files import write_report
+from raygge.reporting.overview import overview
 from raygge.reporting.tables import Choice, section
 from tests.commands import require
 from tests.reports.samples import AWKWARD, control, findings, lines, row
@@ -108,3 +109,10 @@ def test_two_forms_of_another_method_are_told_apart():
     settings |= {form: gge | {"method.schedule": form} for form in ("iter", "tog")}
     (table,) = section(findings([row(name, [1]) for name in settings], settings=settings)).details
     assert lines(table)[1] == ["tog", "method.name=gge, method.schedule=tog"]
+
+
+def test_the_caption_names_a_dataset_that_lacks_the_reference():
+    other = findings([row("lmh", [1, 2, 3])], fingerprint="f", data_name="slake")
+    (main, _) = overview([folder("vqa"), other], Choice(reference="gge")).tables
+    assert "over 3 seeds" in main.caption
+    assert "worse than gge, at a Holm p under 0.05. Nothing is marked on slake" in main.caption
