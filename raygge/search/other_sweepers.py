@@ -63,5 +63,12 @@ def _range(spec: dict[str, Any]) -> dict[str, Any] | None:
     name = str(spec.get("distribution", usual)).removeprefix("q_")
     if name == "log_uniform" and max(bounds) < 700:  # its bounds are natural logarithms
         return {"log": [float(f"{math.exp(bound):.6g}") for bound in bounds]}
+    # W&B rounds to a multiple of `q`, which is 1 by default.
+    is_rounded = str(spec.get("distribution")).startswith("q_")
+    if is_rounded and all(isinstance(x, int) for x in (*bounds, spec.get("q", 1))):
+        if name == "log_uniform_values":
+            return {"int": bounds, "log": True}
+        if name == "uniform":
+            return {"int": bounds}
     kind = {"int_uniform": "int", "uniform": "uniform", "log_uniform_values": "log"}.get(name)
     return {kind: bounds} if kind else None

@@ -7,13 +7,23 @@ from typing import Any, Self
 
 import optuna
 from optuna import distributions
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from raygge.config import Spec, flatten
 
+_BOUNDS = TypeAdapter(tuple[FiniteFloat, FiniteFloat])
+
 
 class Range(Spec):
-    log: tuple[float, float] | None = None
+    log: tuple[float, float] | bool | None = None
+    """The bounds, or beside `int`, whether its whole numbers are uniform in the logarithm."""
     uniform: tuple[float, float] | None = None
     integers: tuple[int, int] | None = Field(None, alias="int")
     choice: list[Any] | None = None
@@ -22,9 +32,13 @@ class Range(Spec):
 
     @field_validator("log", "uniform", "integers", mode="before")
     @classmethod
-    def _two_bounds(cls, value: Any) -> Any:
+    def _two_bounds(cls, value: Any, field: ValidationInfo) -> Any:
+        if field.field_name == "log" and isinstance(value, bool):
+            return value or None
         if value is not None and not (isinstance(value, list | tuple) and len(value) == 2):
             raise ValueError("should be [lowest, highest]")
+        if field.field_name == "log" and value is not None:
+            return _BOUNDS.validate_python(value)  # so that an error names no member of the union
         return value
 
     @field_validator("when", mode="before")
@@ -36,10 +50,10 @@ class Range(Spec):
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        if (
-            sum(kind is not None for kind in (self.log, self.uniform, self.integers, self.choice))
-            != 1
-        ):
+        if self.log is True and not self.integers:
+            raise ValueError("`log: true` goes beside `int`; otherwise write log: [low, high]")
+        kinds = (None if self.log is True else self.log, self.uniform, self.integers, self.choice)
+        if sum(kind is not None for kind in kinds) != 1:
             raise ValueError("give exactly one of log, uniform, int and choice")
         if self.choice is not None:
             if not self.choice:
@@ -48,14 +62,14 @@ class Range(Spec):
                 raise ValueError("a choice is repeated")
         elif self.bounds[0] > self.bounds[1]:
             raise ValueError(f"the range {list(self.bounds)} is empty: put the lowest value first")
-        elif self.log and self.log[0] <= 0:
+        elif self.log and self.bounds[0] <= 0:
             raise ValueError("a log range must start above 0; use `uniform` to include 0")
         return self
 
     @property
     def bounds(self) -> tuple[float, float]:
-        bounds = self.log or self.uniform or self.integers
-        assert bounds
+        bounds = self.integers or self.uniform or self.log
+        assert isinstance(bounds, tuple)
         return bounds
 
     @property
@@ -88,7 +102,7 @@ class Range(Spec):
         if self.choice:
             return distributions.CategoricalDistribution([self.encode(x) for x in self.choice])
         if self.integers:
-            return distributions.IntDistribution(*self.integers)
+            return distributions.IntDistribution(*self.integers, log=bool(self.log))
         return distributions.FloatDistribution(*self.bounds, log=bool(self.log))
 
     def suggest(self, trial: optuna.Trial, path: str) -> Any:
@@ -97,7 +111,7 @@ class Range(Spec):
                 trial.suggest_categorical(path, [self.encode(x) for x in self.choice])
             )
         if self.integers:
-            return trial.suggest_int(path, *self.integers)
+            return trial.suggest_int(path, *self.integers, log=bool(self.log))
         return trial.suggest_float(path, *self.bounds, log=bool(self.log))
 
     def encode(self, value: Any) -> Any:

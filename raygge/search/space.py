@@ -27,6 +27,9 @@ from raygge.yaml_files import read_yaml
 
 Params = dict[str, Any]
 """The values of the searched settings that apply to one trial, by path."""
+_WHOLE_NUMBERS = (
+    " Use `int` or `choice` for a whole number, or {int: [low, high], log: true} for a log scale."
+)
 _FILE_PATHS = ("backbone.text_encoder", "train.init_from")
 
 
@@ -206,7 +209,7 @@ class Space:
                         self.config(context | {path: value})
                     except InputError as error:
                         whole = isinstance(error, WholeNumberError)
-                        hint = " Use `int` or `choice` for a whole number." if whole else ""
+                        hint = _WHOLE_NUMBERS if whole else ""
                         raise reworded(error, f"under params, {error}{hint}") from error.__cause__
                 if self.search.sampler == "grid" and found.values is None:
                     raise InputError(f"params.{path}: a grid needs `choice` or `int` ranges.")

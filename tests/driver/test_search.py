@@ -143,3 +143,16 @@ search: {sampler: gp, startup_trials: 4}
     trials = lab.run(lab.sweep(text, 12, epochs=1), concurrency=2)
     assert max(trial.metrics["val/robust"] for trial in trials) > 97
     assert len({str(trial.params) for trial in trials}) == 12
+
+
+def test_whole_numbers_on_a_log_scale(lab):
+    text = """
+params:
+  train.learning_rate: {log: [1e-4, 1]}
+  train.batch_size: {int: [16, 2048], log: true}
+search: {sampler: random}
+"""
+    with lab.scheduler(lab.sweep(text, 41)) as scheduler:
+        sizes = sorted(run.settings["train.batch_size"] for run in iter(scheduler.suggest, None))
+    assert {type(size) for size in sizes} == {int}
+    assert 16 <= sizes[0] < 90 < sizes[20] < 360 < sizes[-1] <= 2048

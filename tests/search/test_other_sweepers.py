@@ -19,6 +19,7 @@ parameters:
     parameters:
       learning_rate: {distribution: log_uniform_values, min: 0.0002, max: 0.004}
       grad_clip_norm: {distribution: log_uniform, min: -9.21034037, max: -4.60517019}
+      batch_size: {distribution: q_log_uniform_values, q: 16, min: 16, max: 2048}
       epochs: {min: 1, max: 3}
       lr_decay_fraction: {min: 0.1, max: 0.5}
       seed: {distribution: normal, mu: 0, sigma: 1}
@@ -41,6 +42,7 @@ def test_it_is_named_and_printed_as_a_space_that_loads(message, tiny, tmp_path):
         "method.biases": {"choice": ["d", "q"]},
         "train.learning_rate": {"log": [0.0002, 0.004]},
         "train.grad_clip_norm": {"log": [0.0001, 0.01]},
+        "train.batch_size": {"int": [16, 2048], "log": True},
         "train.epochs": {"int": [1, 3]},
         "train.lr_decay_fraction": {"uniform": [0.1, 0.5]},
     }
