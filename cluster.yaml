@@ -62,8 +62,7 @@ available_node_types:
     labels: {image: *image}
   gpu:
     # Change these with InstanceType. raygge reads them to know how many trials fit before any node
-    # is up. For runs with `--workers 4`, take g5.12xlarge and {CPU: 48, GPU: 4}: gradients summed
-    # between machines cost more time than the extra cards save.
+    # is up. A g5.12xlarge has {CPU: 48, GPU: 4}, and trains four trials at once.
     resources: {CPU: 16, GPU: 1}
     min_workers: 0
     max_workers: *most

@@ -57,6 +57,10 @@ class OwnCodeError(RunError):
     """The user's method or backbone raised what would otherwise pass for a fault of the machine."""
 
 
+class CaptureError(RunError):
+    """A step could not become a CUDA graph. Its process may be unfit for CUDA afterwards."""
+
+
 class UnusableGpuError(RunError):
     """A worker was given a GPU that its torch cannot use. That is no fault of its run."""
 

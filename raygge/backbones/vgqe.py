@@ -10,6 +10,8 @@ A bidirectional GRU then reads g_t in place of e_t. These equations are reconstr
 checked against the paper or any code. BLOCK's sizes are ours.
 """
 
+import contextlib
+
 import torch
 from torch import Tensor, nn
 
@@ -51,6 +53,9 @@ class VGQE(WordEncoder):
         fused = block(self.block_image(seen), self.block_word(self.word(words.flatten(0, 1))))
         grounded = self.block_out(fused).unflatten(0, inputs.tokens.shape)
         grounded = grounded * (inputs.tokens != pad)[..., None]
-        forward, backward = self.gru(grounded)[0].chunk(2, 2)
+        # cuDNN's GRU has no second derivative, which methods that probe the regions need.
+        is_probed = inputs.features.requires_grad
+        with torch.backends.cudnn.flags(enabled=False) if is_probed else contextlib.nullcontext():
+            forward, backward = self.gru(grounded)[0].chunk(2, 2)
         # Flipped, so that the last state has both directions' reading of the whole question.
         return torch.cat([forward, backward.flip(1)], 2)[..., : self.hidden_size]

@@ -94,11 +94,25 @@ def print_plan(plan: dict[str, Any]) -> None:
         f"\nMLflow    {plan['tracking_uri']}"
         f"\nRuns      up to {plan['runs']}, {resources['concurrency']} at once; each has "
         f"{resources['workers']} x ({resources['cpus']:g} CPU, {resources['gpus']:g} GPU)"
-        f"\nTime      about {duration(estimate['seconds'])}, estimated from a few steps on "
-        f"{estimate['measured_on']}, without start-up or pruning"
+        f"{_cost(estimate, resources['workers'])}"
         f"\nDisk      up to {estimate['disk_bytes'] / 1e6:,.0f} MB of checkpoints"
         "\n\nThis was a dry run: nothing was started."
     )
+
+
+def _cost(estimate: dict[str, Any], workers: int) -> str:
+    basis = f"from a few steps on {estimate['measured_on']}"
+    if card := estimate["counted_for"]:
+        basis = f"by arithmetic for {card} cards, since none was at hand to time"
+    text = f"\nTime      about {duration(estimate['seconds'])}, estimated {basis}"
+    text += ", without start-up or pruning"
+    if workers > 1:
+        text += ", and with no gain from several workers"
+    if hours := estimate["gpu_hours"]:
+        text += f"\nCost      about {hours:,.1f} GPU hours"
+    if usd := estimate["usd"]:
+        text += f", or ${usd:,.2f} for the workers at AWS's on-demand list price"
+    return text
 
 
 def print_outcome(result: dict[str, Any], *lines: str) -> None:

@@ -1,21 +1,24 @@
 """What runs will cost in disk and time."""
 
 import contextlib
-import itertools
-import math
 import random
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
+from raygge.backbones.base import compile_backbones
+from raygge.cluster.cards import Card
 from raygge.cluster.resources import Allocation
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
+from raygge.data.resident import keep_on_card
 from raygge.errors import DivergedError
 from raygge.files import digest
 from raygge.methods.inverse_supervision import learn
@@ -24,7 +27,11 @@ from raygge.training.config import RunConfig
 from raygge.training.loop import stage_batches, threads_for
 from raygge.training.step import Stepper
 
-_TIMED_STEPS = 4
+if TYPE_CHECKING:
+    from torch.utils.flop_counter import FlopCounterMode
+
+_TIMED_STEPS = {"cpu": 4, "cuda": 20}
+_COUNTED_QUESTIONS = 24
 _MOST_TIMED = 24
 """A study with more kinds of run than this is estimated from a sample of them."""
 
@@ -48,55 +55,109 @@ class Footprint:
         return self.model_bytes * (self.kept_models + concurrency * (KEPT_EPOCHS + 1) * 3)
 
 
-def time_workload(
-    workload: Sequence[tuple[Settings, int]], dataset: Dataset, allocation: Allocation
-) -> tuple[float, str]:
-    """Return the mean seconds of a run on one worker, and the device on which that was measured.
+Workload = Sequence[tuple[Settings, int]]
+"""The settings of typical runs, each with the number of runs like it."""
 
-    `workload` has the settings of typical runs, each with the number of runs like it.
-    """
+
+def time_workload(
+    workload: Workload, dataset: Dataset, allocation: Allocation
+) -> tuple[float, str]:
+    """Return the mean seconds of a run on one worker, and the device on which that was measured."""
     device = torch.device("cuda" if allocation.gpus and torch.cuda.is_available() else "cpu")
+    keep_on_card(dataset, device, allocation.gpus)
+    seconds = _mean(workload, lambda config: _time_run(config, dataset, device, allocation.threads))
+    return seconds, torch.cuda.get_device_name() if device.type == "cuda" else "a CPU"
+
+
+def count_workload(workload: Workload, dataset: Dataset, card: Card) -> float:
+    """Return the mean seconds of a run on a card that is not at hand, from its arithmetic."""
+    return _mean(workload, lambda config: _count_run(config, dataset, card))
+
+
+def _mean(workload: Workload, seconds_of: Callable[[RunConfig], float]) -> float:
     kinds: dict[str, tuple[Settings, int]] = {}
     for settings, count in workload:
         # Runs that differ only in rates and weights take the same time, unless a weight is 0.
         kind = digest({p: bool(v) if isinstance(v, float) else v for p, v in settings.items()})
         kinds[kind] = settings, count + kinds.get(kind, ({}, 0))[1]
     sample = random.Random(0).sample(list(kinds.values()), min(len(kinds), _MOST_TIMED))
-    seconds = [
-        _time_run(RunConfig.from_settings(settings), dataset, device, allocation.threads)
-        for settings, _ in sample
-    ]
-    name = torch.cuda.get_device_name() if device.type == "cuda" else "a CPU"
-    return statistics.fmean(seconds, [count for _, count in sample]), name
+    seconds = [seconds_of(RunConfig.from_settings(settings)) for settings, _ in sample]
+    return statistics.fmean(seconds, [count for _, count in sample])
+
+
+class _Probe:
+    """A run's model, on which a few steps of each stage are tried."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset, device: torch.device) -> None:
+        self._config, self._device, dataset = config, device, config.train.view(dataset)
+        self.method = config.build(DataInfo.of(dataset)).to(device)
+        self._stepper = Stepper(self.method, config.train, config.seed, device)
+        self._loader = Loader(dataset, "train", device, config.train.dtype)
+        self.scored = config.epochs * sum(dataset.sizes.get(split, 0) for split in ("val", "dev"))
+        """How many questions the run scores after its epochs, in all."""
+
+    def stages(self) -> Iterator[tuple[list[np.ndarray], int]]:
+        """Begin each stage in turn, and yield an epoch's batches and the number of its epochs."""
+        config, first = self._config, 0
+        for epochs in config.stage_epochs:
+            self._stepper.start_epoch(first)
+            yield stage_batches(self._stepper, self._loader, config, first), epochs
+            first += epochs
+
+    def take_steps(self, parts: Sequence[np.ndarray]) -> None:
+        for index, batch in enumerate(self._loader.batches(parts)):
+            self._stepper.start_batch(index, len(parts), len(parts[index]))
+            with contextlib.suppress(DivergedError):  # That is for the run itself to report.
+                learn(self.method, batch, self._stepper)
+        if self._device.type == "cuda":
+            torch.cuda.synchronize()
+
+    @torch.no_grad()
+    def predict(self, rows: np.ndarray) -> None:
+        self.method.eval().predict(self._loader.inputs(rows)).scores.cpu()
 
 
 def _time_run(config: RunConfig, dataset: Dataset, device: torch.device, threads: int) -> float:
     """Return the seconds for a whole run, from a few real steps of each stage."""
-    dataset = config.train.view(dataset)
-    method = config.build(DataInfo.of(dataset)).to(device)
-    stepper = Stepper(method, config.train, config.seed, device)
-    loader, total = Loader(dataset, "train", device, config.train.dtype), 0.0
-    with threads_for(method, threads):
-        for first_epoch, epochs in zip(
-            itertools.accumulate([0, *config.stage_epochs]), config.stage_epochs, strict=False
-        ):
-            stepper.start_epoch(first_epoch)
-            batches, seconds = stage_batches(stepper, loader, config, first_epoch), []
-            for index in (step % len(batches) for step in range(1 + _TIMED_STEPS)):
-                started, rows = time.perf_counter(), batches[index]
-                stepper.start_batch(index, len(batches), len(rows))
-                with contextlib.suppress(DivergedError):  # That is for the run itself to report.
-                    learn(method, loader.batch(rows), stepper)
-                if device.type == "cuda":
-                    torch.cuda.synchronize()
-                seconds.append(time.perf_counter() - started)
-            total += statistics.fmean(seconds[1:]) * len(batches) * epochs  # The first allocates.
+    probe, total, steps = _Probe(config, dataset, device), 0.0, _TIMED_STEPS[device.type]
+    if config.train.compile and device.type == "cuda":
+        compile_backbones(probe.method)
+    with threads_for(probe.method, threads):
+        for batches, epochs in probe.stages():
+            probe.take_steps(batches[:1])  # The first allocates.
+            started = time.perf_counter()
+            probe.take_steps([batches[step % len(batches)] for step in range(steps)])
+            total += (time.perf_counter() - started) / steps * len(batches) * epochs
         started = time.perf_counter()
-        with torch.no_grad():
-            method.eval().predict(loader.inputs(batches[0])).scores.cpu()
-        predicting = time.perf_counter() - started
-    watched = sum(dataset.sizes.get(split, 0) for split in ("val", "dev"))
-    return total + predicting * math.ceil(watched / len(batches[0])) * config.epochs
+        probe.predict(batches[0])
+        return total + (time.perf_counter() - started) * probe.scored / len(batches[0])
+
+
+def _count_run(config: RunConfig, dataset: Dataset, card: Card) -> float:
+    """Return the seconds for a whole run, from the matrix products of a few questions.
+
+    So few share little but their padding, which a GPU also computes once.
+    """
+    probe, total = _Probe(config, dataset, torch.device("cpu")), 0.0
+    for batches, epochs in probe.stages():
+        rows = batches[0][:_COUNTED_QUESTIONS]
+        with flop_counter() as counter:
+            probe.take_steps([rows, rows])  # A method may have two steps that alternate.
+        flops = counter.get_total_flops() / 2 / len(rows) * len(batches[0])
+        total += card.step_seconds(flops) * len(batches) * epochs
+    with flop_counter() as counter:
+        probe.predict(rows)
+    return total + card.step_seconds(counter.get_total_flops() / len(rows) * probe.scored)
+
+
+def flop_counter() -> "FlopCounterMode":
+    """Return torch's counter of matrix products, which by itself misses those made in place."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def in_place(_: object, left: Any, right: Any, **rest: Any) -> int:
+        return 2 * left[0] * left[1] * right[1]
+
+    return FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place})
 
 
 def in_units(size: float) -> str:

@@ -6,6 +6,7 @@ import socket
 import torch
 
 from raygge.errors import UnusableGpuError
+from raygge.training.devices import gpu_error
 
 
 def training_device(gpus: float) -> torch.device:
@@ -31,12 +32,8 @@ def gpu_problem() -> str | None:
 
 
 def _product_problem() -> str | None:
-    try:
-        ones = torch.ones(8, 8, device="cuda")
-        (ones @ ones).cpu()
-    except RuntimeError as error:
-        return _explained(str(error))
-    return None
+    error = gpu_error()
+    return error and _explained(error)
 
 
 def _explained(cause: str) -> str:

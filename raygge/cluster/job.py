@@ -77,6 +77,7 @@ def execute(
     device: torch.device,
     send: Callable[[Started | Paced | Progress], None],
     gpus: float = 1,
+    may_capture: bool = True,
 ) -> Completed:
     """Train from the run's newest checkpoint, and pass each epoch to `send` once it is saved."""
     if job.marker.size() is None:
@@ -114,6 +115,7 @@ def execute(
             paced=lambda seconds: send(Paced(seconds)),
             test=run.test,
             device=device,
+            may_capture=may_capture,
         )
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size

@@ -22,6 +22,7 @@ from raygge.transfers import free_bytes
 from raygge.versions import versions
 
 _RECENT_SECONDS = 600
+_CACHED_SHARE = 0.8
 
 
 class Preflight:
@@ -40,6 +41,7 @@ class Preflight:
         self._driver = survey.this_node()
         self._config = survey.launch_config(self.nodes) if joined else {}
         self.machines = survey.reachable_machines(self.nodes, self._config)
+        self.gpu_node_type = survey.gpu_node_type(self._config)
         self._can_grow = len(self.machines) > len(self.nodes)
         self.allocation: Allocation | None = None
         self.statuses: dict[survey.Node, NodeStatus] = {}
@@ -48,7 +50,7 @@ class Preflight:
         self.checks += [*self._probe(start_worker)]
         if self.statuses:
             self.checks += [self._check_versions(), *self._check_gpus(), self._check_storage()]
-            self.checks += [self._check_data(), self._check_disk(footprint)]
+            self.checks += [self._check_data(), *self._check_memory(), self._check_disk(footprint)]
 
     def require(self) -> Allocation:
         """Raise the first failure, if there is one."""
@@ -220,6 +222,30 @@ class Preflight:
         return Check(
             "data", "ok", detail + "; it is shared through the storage" * self.needs_upload
         )
+
+    def _check_memory(self) -> Iterator[Check]:
+        """Each epoch reads all features several times, at random, so they should stay cached."""
+        if not (images := self._request.dataset.images) or not self.allocation:
+            return
+        memories: dict[str, float] = {
+            node.name: found.memory_bytes
+            for node, found in self.statuses.items()
+            if node.cpus and node.gpus >= self.allocation.gpus
+        }
+        if (kind := self.gpu_node_type) and kind.memory_bytes and self.allocation.gpus:
+            memories[f"a {kind.instance_type}"] = kind.memory_bytes
+        size = images.features.nbytes
+        for name, memory in memories.items():
+            if size > _CACHED_SHARE * memory:
+                cure = "Use nodes with more memory"
+                if images.features.dtype != "float16":
+                    cure += ", or import with --dtype float16, which halves them"
+                detail = (
+                    f"the features take {in_units(size)}, and {name} has {in_units(memory)} of "
+                    f"memory, so each epoch will wait for the disk. {cure}."
+                )
+                yield Check("memory", "warning", detail)
+                return
 
     def _check_disk(self, footprint: Footprint) -> Check:
         need = footprint.total(self.allocation.concurrency if self.allocation else 1)

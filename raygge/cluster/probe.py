@@ -3,6 +3,8 @@
 import uuid
 from dataclasses import dataclass
 
+import psutil
+
 from raygge.data.staging import partial_bytes
 from raygge.files import cache_directory
 from raygge.storage import Location
@@ -18,6 +20,7 @@ class NodeStatus:
     sees_data: bool
     has_cached_data: bool
     free_cache_bytes: int
+    memory_bytes: int
 
 
 def probe(
@@ -34,6 +37,7 @@ def probe(
         sees_data=any(map(_is_readable, data)),
         has_cached_data=any(cache.glob(f"datasets/{fingerprint}/*.h5")),
         free_cache_bytes=free_bytes(cache) + partial_bytes(fingerprint),
+        memory_bytes=psutil.virtual_memory().total,
     )
 
 

@@ -83,6 +83,8 @@ class Launch:
 
     allocation: Allocation
     embedded: bool
+    may_capture: bool = True
+    """False once a worker has failed to capture a CUDA graph."""
 
 
 def spans_nodes(allocation: Allocation, cluster: Sequence[Machines]) -> bool:

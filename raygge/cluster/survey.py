@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from raygge.cluster.cards import GpuNodeType
 from raygge.cluster.resources import Machines
 
 T = TypeVar("T")
@@ -77,6 +78,7 @@ def launch_config(running: list[Node]) -> dict[str, Any]:
             "max_workers": config.get("max_workers"),
             "available_node_types": {
                 name: {key: kind[key] for key in wanted if key in kind}
+                | {"node_config": {"InstanceType": kind.get("node_config", {}).get("InstanceType")}}
                 for name, kind in config.get("available_node_types", {}).items()
             },
         }
@@ -100,6 +102,15 @@ def reachable_machines(running: list[Node], config: dict[str, Any]) -> list[Mach
             machines.append(Machines(cpus, gpus, count))
             room -= count
     return machines
+
+
+def gpu_node_type(config: dict[str, Any]) -> GpuNodeType | None:
+    """Return the first kind of GPU worker in the cluster file."""
+    for kind in config.get("available_node_types", {}).values():
+        if gpus := (resources := kind.get("resources", {})).get("GPU"):
+            instance_type = kind.get("node_config", {}).get("InstanceType") or ""
+            return GpuNodeType(instance_type, resources.get("CPU", 0), gpus)
+    return None
 
 
 def promised_nodes(config: dict[str, Any]) -> int:

@@ -13,7 +13,8 @@ from raygge.cluster.job import Job, crash, execute, explain
 from raygge.cluster.resources import Launch
 from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.driver.run_results import RunResult, WorkerUnfit
-from raygge.errors import UnusableGpuError
+from raygge.errors import CaptureError, UnusableGpuError
+from raygge.training.devices import gpu_error
 
 # Tune and Train flatten, copy and print the dictionaries that they carry, so ours travel as bytes.
 PAYLOAD = "payload"
@@ -34,17 +35,36 @@ def plain_trial(config: dict[str, Any]) -> None:
     job, launch = unpack(config)
     allocation = launch.allocation
     torch.set_num_threads(allocation.threads)
+
+    def send(result: RunResult) -> None:
+        tune.report(pack(result))
+
     final: RunResult
     try:
         device = training_device(allocation.gpus)
-        final = execute(
-            job, this_node(), device, lambda result: tune.report(pack(result)), allocation.gpus
-        )
-    except torch.AcceleratorError:
-        raise  # CUDA is unusable in this process now, so let Tune replace it
+        final = execute(job, this_node(), device, send, allocation.gpus, launch.may_capture)
+    except UnusableGpuError as error:
+        final = WorkerUnfit(str(error))
     except Exception as error:
+        if _needs_new_process(error, allocation.gpus):
+            if _is_own_assertion(error):
+                send(crash(error))
+            raise  # Tune replaces the worker, and a run that has not failed goes on in the new one.
         final = explain(error) or crash(error)
-    tune.report(pack(final))
+    send(final)
+
+
+def _needs_new_process(error: Exception, gpus: float) -> bool:
+    """A lasting fault of CUDA may first show as any error, such as one of cuBLAS or cuDNN."""
+    if isinstance(error, torch.AcceleratorError | CaptureError):
+        return True
+    is_explained = explain(error) is not None
+    return bool(gpus) and not is_explained and gpu_error() is not None
+
+
+def _is_own_assertion(error: Exception) -> bool:
+    """An index that is out of range on a GPU would be so on any other."""
+    return any("device-side assert" in text for text in (str(error), gpu_error() or ""))
 
 
 def distributed_trial(config: dict[str, Any]) -> None:
@@ -109,8 +129,9 @@ def _worker(config: dict[str, Any]) -> RunResult:
         return execute(job, this_node(), device, lambda result: send(pack(result)))
     except Exception as error:
         # gloo reports a dead peer as a plain RuntimeError.
-        lost = isinstance(error, torch.distributed.DistError | torch.AcceleratorError)
-        if lost or "gloo" in str(error).lower():
+        if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower():
+            raise
+        if _needs_new_process(error, allocation.gpus) and not _is_own_assertion(error):
             raise
         raise _WorkerError(explain(error) or crash(error)) from None
 

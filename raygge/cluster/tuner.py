@@ -5,9 +5,11 @@ Each start makes a new Tuner, whose searcher and trial scheduler only ask ours.
 """
 
 import contextlib
+import logging
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,10 @@ from raygge.cluster.resources import Launch
 from raygge.cluster.trial import distributed_trial, pack, plain_trial, unpack
 from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost
 from raygge.driver.scheduler import Scheduler
+from raygge.errors import CaptureError
 from raygge.results.run import Run
+
+logger = logging.getLogger(__name__)
 
 _TRIALS_PER_TUNER = 250
 """Tune keeps and scans every trial it has seen, so a long sweep takes several Tuners in turn."""
@@ -117,7 +122,12 @@ class _Adapter(tune.Callback):
             for trial in (trial for trial in active if trial.is_finished()):
                 key = self._keys.pop(trial.trial_id)
                 if trial.trial_id not in self._ending:
-                    self._scheduler.on_result(key, _death_of(trial))
+                    error = _error_of(trial)
+                    # Ray may have left only the error's text.
+                    if CaptureError.__name__ in str(error) and self._launch.may_capture:
+                        logger.warning("A CUDA graph failed, so runs now take ordinary steps.")
+                        self._launch = replace(self._launch, may_capture=False)
+                    self._scheduler.on_result(key, _death_by(error))
             hung = self._scheduler.fail_hung_runs()
             for trial in (trial for trial in active if self._keys.get(trial.trial_id) in hung):
                 self._ending.add(trial.trial_id)
@@ -161,13 +171,18 @@ class _TrialScheduler(FIFOScheduler):
         return self._adapter.decide(trial.trial_id, unpack(result))
 
 
-def _death_of(trial: Trial) -> RunResult:
-    """Return the result for a trial that ended without sending its last one."""
+def _error_of(trial: Trial) -> object:
+    """Return the error that ended a trial, or its text."""
     error: object = Path(trial.error_file).read_text() if trial.error_file else None
     # Trial.get_pickled_error looks in the storage folder, which Tune fills only now and then.
     if trial.pickled_error_file:
         with contextlib.suppress(Exception):
             error = pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return error
+
+
+def _death_by(error: object) -> RunResult:
+    """Return the result for a trial that ended without sending its last one."""
     # When Ray Train wraps Ray's error, only the text is left of it.
     if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
         return out_of_memory("Ray stopped it, as the node was running low.")

@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from raygge import plugins
+from raygge.cluster.cards import GpuNodeType
 from raygge.cluster.connection import connect, find_cluster
-from raygge.cluster.estimate import Footprint, time_workload
+from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.resources import ResourceRequest, allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
 from raygge.commands.doctor import survey_cluster
@@ -25,7 +26,7 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
         found.check_same_work(experiment.kind, experiment.setup, folder.path)
     workload = [(config.settings(), count) for config, count in experiment.workload if count]
     footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
-    timed = None
+    timed = node_type = None
     if address := None if runs_in_process(experiment, options) else find_cluster(options.address):
         with connect(address), from_workers():
             preflight = survey_cluster(request, footprint, joined=True)
@@ -39,9 +40,16 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
 
             for result in on_nodes(with_gpu, time_on):
                 timed = None if isinstance(result, Exception) else result
+            if allocation.gpus:
+                node_type = preflight.gpu_node_type or GpuNodeType("", 0, 1)
     else:
         allocation = allocate(ResourceRequest.of(options), [this_machine()])
-    seconds, device = timed or time_workload(workload, request.dataset, allocation)
+    if node_type and not timed:
+        seconds, device = count_workload(workload, request.dataset, node_type.card), None
+    else:
+        seconds, device = timed or time_workload(workload, request.dataset, allocation)
+    gpu_hours = seconds * runs * allocation.workers * allocation.gpus / 3600
+    price = node_type and node_type.usd_per_gpu_hour
     concurrency = min(allocation.concurrency, runs)
     return {
         "dry_run": True,
@@ -54,9 +62,12 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
         "resources": vars(allocation) | {"concurrency": concurrency},
         "estimate": {
             "measured_on": device,
+            "counted_for": node_type.card.name if node_type and not timed else None,
             "seconds_per_run": seconds,
-            # This supposes that several workers divide a run's time evenly, and nothing is pruned.
-            "seconds": seconds / allocation.workers * math.ceil(runs / concurrency),
+            # Several workers may spend all that they save on summing their gradients.
+            "seconds": seconds * math.ceil(runs / concurrency),
+            "gpu_hours": gpu_hours,
+            "usd": price and price * gpu_hours,
             "disk_bytes": footprint.total(concurrency),
         },
         **_what_varies(experiment),

@@ -27,12 +27,15 @@ def learn(method: Method, batch: Batch, step: Step) -> None:
 
 def prefixed(step: Step, prefix: str) -> Step:
     """`step` with its logged names prefixed, to keep a second update's losses apart."""
+    return cast(Step, _Prefixed(step, prefix))
 
-    class Prefixed:
-        def __getattr__(self, name: str) -> Any:
-            return getattr(step, name)
 
-        def log(self, **values: Tensor | float) -> None:
-            step.log(**{prefix + name: value for name, value in values.items()})
+class _Prefixed:
+    def __init__(self, step: Step, prefix: str) -> None:
+        self._step, self._prefix = step, prefix
 
-    return cast(Step, Prefixed())
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._step, name)
+
+    def log(self, **values: Tensor | float) -> None:
+        self._step.log(**{self._prefix + name: value for name, value in values.items()})

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from raygge.data.batch import Batch, tensors_of
+from raygge.errors import CaptureError
 from raygge.methods import Method, Step
 from raygge.methods.inverse_supervision import learn
 from raygge.training.step import Stepper
@@ -64,7 +65,12 @@ class _Replayer:
             self._can_capture = _learn_watched(self._method, batch, self._stepper)
             return self._stepper.log(captured=0)
         if self._can_capture and index == _ORDINARY_STEPS:
-            self._capture(batch)
+            try:
+                self._capture(batch)
+            except RuntimeError as error:
+                raise CaptureError(
+                    f"a step could not be captured, so set train.cuda_graph=false: {error}"
+                ) from error
         given = tensors_of(batch)
         if not self._graph or [x.shape for x in given] != [x.shape for x in self._inputs]:
             learn(self._method, batch, self._stepper)

@@ -45,6 +45,7 @@ def fit(
     paced: Callable[[float], None] = lambda seconds: None,
     test: TestAccess = "never",
     device: torch.device = _CPU,
+    may_capture: bool = True,
 ) -> Checkpoint:
     """Train, or go on from the newest checkpoint in `directory`, and return the final model.
 
@@ -57,6 +58,7 @@ def fit(
         paced: Called on every worker after the first few steps, with an estimate of the seconds of
             an epoch.
         test: When the test split is scored. With "never" it is not even loaded.
+        may_capture: False takes ordinary steps, whatever `train.cuda_graph` says.
     """
     config = config.with_selection_metric(dataset)
     directory = directory if distributed.rank() == 0 else None
@@ -64,6 +66,7 @@ def fit(
     if saved and saved.metrics is not None:
         return saved
     training = Training(config, dataset, directory, saved, test, device)
+    training.stepper.is_capturable &= may_capture
     if saved:
         publish(len(saved.history))
         report(saved.history)  # The driver may not have heard of this epoch, and may prune on it.
@@ -125,8 +128,6 @@ class Training:
         self.config, self._directory, self._test = config, directory, test
         self._dataset = dataset = config.train.view(dataset)
         self.data = DataInfo.of(dataset)
-        if device.type == "cuda":
-            torch.set_float32_matmul_precision("high")  # TF32, which cuDNN's GRU uses already
         self.method = config.build(self.data).to(device)
         if config.train.compile:
             compile_backbones(self.method)

@@ -19,6 +19,7 @@ from raygge import distributed
 from raygge.errors import DivergedError, InputError, unknown
 from raygge.methods import Method
 from raygge.methods.base import checked_stages
+from raygge.training import devices
 from raygge.training.config import TrainConfig
 from raygge.training.optimizers import Optimizer, own_rates
 
@@ -46,6 +47,7 @@ class Stepper:
     hinted_only: bool
 
     def __init__(self, method: Method, train: TrainConfig, seed: int, device: torch.device) -> None:
+        devices.prepare(device, train.precision)
         self._seed, self._device = seed, device
         is_plain = train.accumulate == 1 and distributed.world_size() == 1
         self.is_capturable = train.cuda_graph and is_plain and _has_graphs(device)

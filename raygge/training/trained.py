@@ -16,6 +16,7 @@ from raygge.data.text import tokenize
 from raygge.data.views import Reencoded, Retyped, WholeTrain, held_out
 from raygge.errors import InputError, unknown
 from raygge.training import checkpoint
+from raygge.training.devices import move_for_scoring
 from raygge.training.evaluation import Predictions, predict_split
 from raygge.training.overlap import question_hashes, train_hashes
 
@@ -43,8 +44,8 @@ class TrainedModel:
         self.data, self.fingerprint = saved.data, saved.fingerprint
         self.settings, self._trained_on = saved.settings, saved.trained_on
         self._spellings = saved.spellings
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.method = saved.method(code).to(self._device)
+        self.method = saved.method(code)
+        self._device = move_for_scoring(self.method)
         self.needs_images = self.method.needs_images
         backbone = self.method.backbone
         self._needs_boxes = self.needs_images and backbone.needs_boxes(backbone.config)

@@ -11,6 +11,7 @@ import transformers
 
 from raygge import api, pinned, testing
 from raygge.backbones import pretrained_text
+from raygge.backbones.vgqe import VGQE
 from raygge.data.batch import Inputs
 from raygge.data.encoding import encode_text
 from raygge.data.info import DataInfo
@@ -272,3 +273,20 @@ def test_a_backbone_with_a_setting_of_the_same_name_keeps_it(tmp_path):
     )
     assert ours.backbone.text_encoder == "my-lstm"
     torch.testing.assert_close(*(fit(config, toy_dataset()).weights for config in (ours, plain)))
+
+
+@pytest.mark.parametrize("method", ["hint", "scr", "mfe"])
+def test_vgqe_leaves_cudnn_out_where_a_second_derivative_follows(monkeypatch, method):
+    seen, forward = set(), VGQE.forward
+
+    def watched(encoder, inputs):
+        def note(*_):
+            seen.add((inputs.features.requires_grad, torch.backends.cudnn.enabled))
+
+        with encoder.gru.register_forward_pre_hook(note):
+            return forward(encoder, inputs)
+
+    monkeypatch.setattr(VGQE, "forward", watched)
+    fit(configure("vgqe", method), toy_dataset())
+    assert (True, True) not in seen
+    assert {(True, False), (False, True)} <= seen

@@ -1,12 +1,16 @@
 """A worker never trains on the CPU in place of its GPU. `tests/faults` shows that on real Ray."""
 
+import contextlib
+
 import pytest
 import torch
 
 from raygge.cluster import executors
 from raygge.cluster.gpus import gpu_problem, training_device
-from raygge.cluster.resources import Machines
-from raygge.errors import UnusableGpuError
+from raygge.cluster.resources import Allocation, Launch, Machines
+from raygge.driver.run_results import Failed
+from raygge.errors import CaptureError, UnusableGpuError
+from raygge.training import devices
 from tests.commands import raygge_here, result_here, small
 
 OLD_DRIVER = (
@@ -61,3 +65,44 @@ def test_training_in_this_process_stops_too_unless_cpus_are_asked_for(monkeypatc
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_sound_gpu_passes():
     assert training_device(1).type == "cuda"
+
+
+@pytest.mark.parametrize(
+    ("error", "afterwards", "told", "is_replaced"),
+    [
+        (RuntimeError("CUBLAS_STATUS_EXECUTION_FAILED"), "uncorrectable ECC error", [], True),
+        (RuntimeError("CUDNN_STATUS_EXECUTION_FAILED"), "device-side assert", [Failed], True),
+        (CaptureError("a step could not be captured"), None, [], True),
+        (RuntimeError("shapes cannot be multiplied"), None, [Failed], False),
+    ],
+)
+def test_a_worker_whose_cuda_is_broken_is_not_reused(
+    monkeypatch, error, afterwards, told, is_replaced
+):
+    from raygge.cluster import trial
+
+    def execute(*arguments):
+        raise error
+
+    sent = []
+    monkeypatch.setattr(trial, "training_device", lambda gpus: None)
+    monkeypatch.setattr(trial, "this_node", lambda: "here")
+    monkeypatch.setattr(trial, "execute", execute)
+    monkeypatch.setattr(trial, "gpu_error", lambda: afterwards)
+    monkeypatch.setattr(trial.tune, "report", lambda message: sent.append(trial.unpack(message)))
+    with pytest.raises(type(error)) if is_replaced else contextlib.nullcontext():
+        trial.plain_trial(trial.pack((None, Launch(Allocation(1, 1, 1, 1), embedded=True))))
+    assert [type(result) for result in sent] == told
+
+
+def test_a_model_is_scored_on_the_cpu_when_the_gpu_fails(monkeypatch):
+    cuda_build(monkeypatch, "CUDA error: no kernel image is available", is_available=True)
+    assert devices.move_for_scoring(torch.nn.Linear(1, 1)).type == "cpu"
+
+
+def test_work_on_a_gpu_uses_tf32_and_needs_no_compiler(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", chosen.append)
+    devices.prepare(torch.device("cuda"))
+    assert chosen == ["high"]
+    assert torch.backends.python_native.is_operation_disabled("bmm")

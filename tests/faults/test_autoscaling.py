@@ -51,7 +51,11 @@ def cluster_file(port):
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "gpu": {"resources": worker, "node_config": {}, "max_workers": 2},
+            "gpu": {
+                "resources": worker,
+                "node_config": {"InstanceType": "g5.xlarge"},
+                "max_workers": 2,
+            },
         },
         "auth": {},
         "file_mounts": {},
@@ -136,6 +140,15 @@ def test_two_workers_a_trial_get_their_nodes_and_stop_at_a_bad_gpu(cloud, tiny, 
     with start(command, tmp_path) as driver:
         assert_stops_at_the_bad_gpu(driver, tmp_path)
     assert "Warning: runs of 2 workers will span nodes" in driver.stderr
+
+
+def test_a_dry_run_estimates_for_the_cards_that_would_come(cloud, tiny, tmp_path):
+    plan = result_of(*arguments(tiny, tmp_path, "--trials", 4, "--dry-run", space=SPACE))
+    estimate = plan["estimate"]
+    assert (estimate["measured_on"], estimate["counted_for"]) == (None, "A10G")
+    assert estimate["seconds"] == 2 * estimate["seconds_per_run"]
+    assert estimate["usd"] == pytest.approx(4 * estimate["seconds_per_run"] / 3600 * 1.006)
+    assert cloud.is_empty()
 
 
 def doctor(tiny, folder, *flags, status):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from raygge.errors import DivergedError
+from raygge.errors import CaptureError, DivergedError
 from raygge.methods import METHODS
 from raygge.methods.baseline import Baseline
 from raygge.testing.toy import toy_config, toy_dataset
@@ -137,3 +137,13 @@ def test_a_gradient_that_is_not_finite_in_a_replay_stops_the_run(monkeypatch, tm
     with pytest.raises(DivergedError, match="the gradient of model"):
         train({"method.name": "baseline"}, device, directory=tmp_path)
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_capture_that_fails_says_so_and_the_run_goes_on_without(monkeypatch, tmp_path, device):
+    def capture(replayer, batch):
+        raise RuntimeError("operation failed due to a previous error during capture")
+
+    monkeypatch.setattr(cuda_graph._Replayer, "_capture", capture)
+    with pytest.raises(CaptureError, match=r"train\.cuda_graph=false"):
+        train({"method.name": "gge"}, device, directory=tmp_path)
+    assert train({"method.name": "gge"}, device, directory=tmp_path, may_capture=False).metrics

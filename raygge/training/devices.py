@@ -1,0 +1,65 @@
+"""How a process computes on its device, alike for training, scoring and estimates."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(device: torch.device, precision: str = "float32") -> None:
+    """Set the process up for work on a GPU. A CPU needs nothing."""
+    if device.type != "cuda":
+        return
+    torch.set_float32_matmul_precision("high")  # TF32, which cuDNN's GRU uses already
+    # torch sends some of attention's products to Triton, which fails without a C compiler.
+    if native := getattr(torch.backends, "python_native", None):
+        native.disable_operations("bmm")
+    if precision == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        logger.warning("This GPU only emulates bfloat16, so train.precision=float32 is faster.")
+
+
+def gpu_error() -> str | None:
+    """Return the error of a small product on this process's GPU, if it has one."""
+    if not (torch.version.cuda or torch.version.hip):
+        return None
+    try:
+        ones = torch.ones(8, 8, device="cuda")
+        (ones @ ones).cpu()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def move_for_scoring(model: nn.Module) -> torch.device:
+    """Put a model on the GPU if one works and has room, and return the device that it is on."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if (problem := gpu_error()) is None:
+        try:
+            model.to(device := torch.device("cuda"))
+            prepare(device)
+            return device
+        except torch.OutOfMemoryError as error:
+            problem = str(error)
+            model.cpu()
+    logger.warning("Scoring on the CPU, because the GPU failed: %s", problem.partition("\n")[0])
+    return torch.device("cpu")
+
+
+@contextlib.contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """Treat subnormal numbers as 0, in this thread and in those that it starts.
+
+    The moments of weights that get no gradient decay to such numbers, on which a CPU is very slow.
+    """
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
