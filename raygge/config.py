@@ -266,13 +266,13 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def anchor_classes(settings: Settings, folder: Path | None = None) -> Settings:
-    """`settings`, with absolute paths to the user's files. `folder` is tried before this one."""
+def identify_classes(settings: Settings, folder: Path | None = None) -> Settings:
+    """Return `settings` with the user's files named by their text. `folder` is tried first."""
     names = {path: settings[path] for path in CLASS_PATHS if path in settings}
     for path, name in names.items():
         if isinstance(name, str) and not plugins.is_outside(name):
             names[path] = _plain(name)
-    return settings | {path: plugins.anchored(name, folder) for path, name in names.items()}
+    return settings | {path: plugins.identified(name, folder) for path, name in names.items()}
 
 
 def same_value(first: Any, second: Any) -> bool:
@@ -295,7 +295,9 @@ def lookup(kind: str, name: object, built_in: Mapping[str, str], base: type[T]) 
         own = plugins.load(name)
         if not (isinstance(own, type) and issubclass(own, base)):
             package = base.__module__.rpartition(".")[0]
-            raise InputError(f"{name} is not a {kind}. Subclass {package}.{base.__name__}.")
+            raise InputError(
+                f"{plugins.short_name(name)} is not a {kind}. Subclass {package}.{base.__name__}."
+            )
         spec, inherited = own.Config, base.Config  # type: ignore[attr-defined]
         if not (isinstance(spec, type) and issubclass(spec, inherited)):
             raise InputError(f"{name}: its Config should subclass {base.__name__}.Config.")

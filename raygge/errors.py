@@ -5,7 +5,9 @@ import difflib
 import errno
 from collections.abc import Container, Iterable
 
-RESUME_ADVICE = "Finished runs are intact: fix that, and run the same command again to resume."
+RESUME_ADVICE = (
+    "Finished runs are intact: fix that, and resume with `raygge resume` or the same command."
+)
 
 
 class InputError(ValueError):

@@ -1,7 +1,7 @@
-"""This module loads users' own classes, named `FILE.py:Class` or `package.module:Class`.
+"""Loads users' own classes, which are named `FILE.py:Class` or `package.module:Class`.
 
-Settings hold a file's absolute path, so they are valid in any folder. A process that lacks the
-files, such as a remote worker, is given their text. Nothing is pickled.
+A file is known by its text and never by its path, so settings name it as `sha-HASH/FILE.py:Class`.
+A process that lacks the files, such as a remote worker, is given their text. Nothing is pickled.
 """
 
 import contextlib
@@ -10,23 +10,40 @@ import importlib.util
 import itertools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import tempfile
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from raygge.errors import InputError, unknown
 from raygge.files import digest, read_text, write_text
 
-Sources = dict[str, str]
-"""The key of a text is a lone file's absolute path, or a module's path from its top package."""
 
+class MissingCodeError(InputError):
+    """A file of the user's code is not where it was said to be."""
+
+
+class Source(NamedTuple):
+    """One file of the user's code."""
+
+    text: str
+    path: str = ""
+    """Where a lone file was read, which is what `__file__` and tracebacks show."""
+
+
+Sources = dict[str, Source]
+"""The key is a lone file's name in the settings, or a module's path from its top package."""
+
+_VERSIONED = re.compile(r"sha-[0-9a-f]{12}/[^/]+\.py")
+_read: Sources = {}  # each version of a lone file that this process has read
 _provided: Sources = {}
-_known_as: dict[str, str] = {}  # the path that settings hold for each file that has moved
+_stand_ins: dict[str, str] = {}  # the path to read for a missing file, by its name
 _imported: dict[str, Sources] = {}  # the source behind each top package in `sys.modules`
 
 
@@ -35,20 +52,58 @@ def is_outside(name: object) -> bool:
     return isinstance(name, str) and (":" in name or name.endswith(".py"))
 
 
-def anchored(name: Any, folder: Path | None = None) -> Any:
-    """Make the path in `name` absolute, looking in `folder` and then in the current one."""
+def is_lone_file(key: str) -> bool:
+    """Return whether a key of `Sources` stands for a file by itself, and not for a module."""
+    return os.path.isabs(key) or bool(_VERSIONED.fullmatch(key))
+
+
+def identified(name: Any, folder: Path | None = None) -> Any:
+    """Read the file in `name`, from `folder` or else the current one, and name it by its text."""
     if not is_outside(name):
         return name
     where, attribute = split(name)
-    if not where.endswith(".py") or where in _provided:
+    if not where.endswith(".py") or where in _provided or _VERSIONED.fullmatch(where):
         return name
-    path = Path(where).expanduser()
+    path = locate(where, folder)
+    if not path.exists():
+        raise MissingCodeError(f"cannot read {path}: there is no such file.")
+    text = read_code(path)
+    key = versioned(path.name, text)
+    _read[key] = Source(text, str(path))
+    return f"{key}:{attribute}"
+
+
+def versioned(file_name: str, text: str) -> str:
+    """Return the name by which settings know one version of a lone file."""
+    unix_text = text.replace("\r\n", "\n")
+    return f"sha-{digest(unix_text, 12)}/{file_name}"
+
+
+def locate(file: str, folder: Path | None = None) -> Path:
+    """Return the absolute path of a file that the user names. `folder` is tried first."""
+    path = Path(file).expanduser()
     if folder and (folder / path).is_file():
         path = folder / path
-    where = os.path.abspath(path)
-    if not os.path.exists(where):
-        where = _known_as.get(path.name, where)
-    return f"{_known_as.get(where, where)}:{attribute}"
+    if not path.exists():
+        path = Path(_stand_ins.get(path.name, path))
+    return Path(os.path.abspath(path))
+
+
+def read_code(path: Path) -> str:
+    """Return a file's text, which is the same with any editor's line ends."""
+    return read_text(path).replace("\r\n", "\n")
+
+
+def vouched(name: str, code: Sequence[str]) -> str | None:
+    """Return `name` with the file or module of that name which the user gave as `--code`."""
+    where, attribute = split(name)
+    matches = [given for given in code if Path(given).name == Path(where).name]
+    return f"{where if where in matches else matches[0]}:{attribute}" if matches else None
+
+
+def short_name(name: str) -> str:
+    """Return a class's name without the version or the folder of its file."""
+    return name.rpartition("/")[2] if is_outside(name) else name
 
 
 def split(name: str) -> tuple[str, str]:
@@ -77,8 +132,8 @@ def _not_in_a_file(name: str) -> InputError:
 
 def load(name: str) -> object:
     """Run the user's code, once for each version of it, and return what `name` refers to."""
-    where, attribute = split(anchored(name))
-    with explained(f"{where} failed as it was imported"):
+    where, attribute = split(identified(name))
+    with explained(f"{short_name(where)} failed as it was imported"):
         module = _import_file(where) if where.endswith(".py") else _import_module(where)
     if not hasattr(module, attribute):
         own = [
@@ -86,9 +141,8 @@ def load(name: str) -> object:
             for key, value in vars(module).items()
             if isinstance(value, type) and value.__module__ == module.__name__
         ]
-        raise InputError(
-            f"{where}: {unknown('class', attribute, own) if own else 'it has no class.'}"
-        )
+        problem = unknown("class", attribute, own) if own else "it has no class."
+        raise InputError(f"{short_name(where)}: {problem}")
     return getattr(module, attribute)
 
 
@@ -99,77 +153,72 @@ def sources(names: Iterable[str]) -> Sources:
     """
     found: Sources = {}
     for where, _ in map(split, filter(is_outside, names)):
-        found |= {where: _text(where)} if where.endswith(".py") else _package(where.split(".")[0])
+        if where.endswith(".py"):
+            found[where] = _lone_file(where)
+        else:
+            found |= _package(where.partition(".")[0])
     return found
 
 
-def as_tree(texts: Sources) -> dict[str, str]:
-    """Give `texts` relative paths. Lone files keep only the folders that tell them apart."""
-    folders = [os.path.dirname(name) for name in texts if os.path.isabs(name)]
-    root = os.path.commonpath(folders) if folders else ""
-    return {
-        os.path.relpath(name, root) if os.path.isabs(name) else name: text
-        for name, text in texts.items()
-    }
+def version(code: Sources) -> str | None:
+    """Return a hash that tells versions of the user's code apart, or None if there is no code."""
+    return digest({key: source.text for key, source in code.items()}, 12) if code else None
+
+
+def file_names(code: Sources) -> dict[str, str]:
+    """Return the relative path of each source's copy. Files of one name get a folder each."""
+    lone = {key: Path(key).name for key in code if is_lone_file(key)}
+    texts_by_name = Counter(name for name, _ in {(n, code[key].text) for key, n in lone.items()})
+    names = {key: lone.get(key, key) for key in code}
+    for key, name in lone.items():
+        if texts_by_name[name] > 1:
+            names[key] = versioned(name, code[key].text)
+    return names
+
+
+def same_files(old: Sources, new: Sources) -> dict[str, str]:
+    """Return the key in `new` of each source in `old` that has the same file name and text."""
+
+    def content(key: str, source: Source) -> tuple[str, str]:
+        return Path(key).name if is_lone_file(key) else key, source.text.replace("\r\n", "\n")
+
+    keys = {content(key, source): key for key, source in new.items()}
+    found = {key: keys.get(content(key, source)) for key, source in old.items()}
+    return {key: same for key, same in found.items() if same}
+
+
+def as_tree(code: Sources) -> dict[str, str]:
+    """Return the text of each source, by the relative path of its copy."""
+    return {name: code[key].text for key, name in file_names(code).items()}
 
 
 @contextlib.contextmanager
-def provided(texts: Mapping[str, str]) -> Iterator[None]:
+def provided(code: Mapping[str, Source]) -> Iterator[None]:
     """Import from these `sources`, whatever the disk holds."""
     before = dict(_provided)
     try:
         with contextlib.ExitStack() as stack:
-            for top in {_top(name) for name in texts if not os.path.isabs(name)}:
-                wanted = {name: text for name, text in texts.items() if _top(name) == top}
+            for top in {_top(key) for key in code if not is_lone_file(key)}:
+                wanted = {key: source for key, source in code.items() if _top(key) == top}
                 if _imported.get(top, wanted) != wanted:
                     _forget(top)
                 if _package(top) != wanted:
                     stack.enter_context(_temporary_copy(top, wanted))
-            _provided.update(texts)
+            _provided.update(code)
             yield
     finally:
         _provided.clear()
         _provided.update(before)
 
 
-class _Moved(str):
-    """The text of a file that is no longer at the path by which settings know it."""
-
-    path: str
-
-
-def whereabouts(name: str, text: str) -> Path:
-    """Return where one of `sources` is now."""
-    return Path(text.path if isinstance(text, _Moved) else name)
-
-
 @contextlib.contextmanager
-def known_as(earlier: Sources, now: Sources | None) -> Iterator[None]:
-    """Give each lone file of `now` the path that it had in `earlier`, if only its folder differs.
-
-    So a project may move without becoming other work. Without `now`, a file that is missing is
-    taken from `earlier` by its name.
-    """
-    texts = {old: text for old, text in earlier.items() if os.path.isabs(old)}
-    if now is None:
-        paths = {Path(old).name: old for old in texts}
-    else:
-        olds = {(Path(old).name, text): old for old, text in texts.items()}
-        found = ((new, olds.get((Path(new).name, text))) for new, text in now.items())
-        paths, texts = {new: old for new, old in found if old and new not in earlier}, {}
-        for new, old in paths.items():
-            texts[old] = moved = _Moved(now[new])
-            moved.path = new
-    _known_as.update(paths)
+def standing_in(paths: Iterable[Path]) -> Iterator[None]:
+    """Read these files in place of missing ones that have their names."""
+    _stand_ins.update({path.name: str(path) for path in paths})
     try:
-        with provided(texts if now is not None else _without_existing(texts)):
-            yield
+        yield
     finally:
-        _known_as.clear()
-
-
-def _without_existing(texts: Sources) -> Sources:
-    return {path: text for path, text in texts.items() if not os.path.exists(path)}
+        _stand_ins.clear()
 
 
 @contextlib.contextmanager
@@ -201,22 +250,27 @@ def _is_installed(file: str) -> bool:
     )
 
 
-def _text(path: str) -> str:
-    return _provided[path] if path in _provided else read_text(Path(path))
+def _lone_file(key: str) -> Source:
+    if found := _provided.get(key) or _read.get(key):
+        return found
+    raise InputError(
+        f"{key} stands for one version of {short_name(key)}, which this command has not been "
+        "given. Name the file by its path."
+    )
 
 
-def _import_file(path: str) -> ModuleType:
+def _import_file(key: str) -> ModuleType:
     """Run a lone file's text under the file's own path, which `__file__` and tracebacks show."""
-    text = _text(path)
-    file = str(whereabouts(path, text))
+    source = _lone_file(key)
+    text, file = source.text, source.path or key
     name = f"raygge_plugin_{digest([file, text], 16)}"
-    _keep_lines(path, text)
+    _keep_lines(file, text)
     if name not in sys.modules:
         # pydantic and dataclasses look a class's module up by name while the module runs.
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = file
         try:
-            exec(compile(text, path, "exec"), vars(module))
+            exec(compile(text, file, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
@@ -258,8 +312,8 @@ def _roots(top: str) -> list[Path]:
 
 
 def _package(top: str) -> Sources:
-    return {name: text for name, text in _provided.items() if _top(name) == top} or {
-        path.relative_to(root.parent).as_posix(): read_text(path)
+    return {key: source for key, source in _provided.items() if _top(key) == top} or {
+        path.relative_to(root.parent).as_posix(): Source(read_code(path))
         for root in _roots(top)
         for path in (sorted(root.rglob("*.py")) if root.is_dir() else [root])
         if all(part.isidentifier() for part in path.relative_to(root.parent).with_suffix("").parts)
@@ -267,13 +321,13 @@ def _package(top: str) -> Sources:
 
 
 @contextlib.contextmanager
-def _temporary_copy(top: str, texts: Sources) -> Iterator[None]:
-    """Make the package `top` import from a temporary folder that holds `texts`."""
+def _temporary_copy(top: str, code: Sources) -> Iterator[None]:
+    """Make the package `top` import from a temporary folder that holds `code`."""
     with tempfile.TemporaryDirectory(prefix="raygge-") as folder:
-        for name, text in texts.items():
-            write_text(Path(folder, name), text)
+        for name, source in code.items():
+            write_text(Path(folder, name), source.text)
         # Links lead to the package's data files, if this machine has them.
-        inner = {parent for name in texts for parent in Path(name).parents[:-1]}
+        inner = {parent for name in code for parent in Path(name).parents[:-1]}
         for root, parent in itertools.product(_roots(top), inner):
             for entry in (root.parent / parent).glob("*"):
                 link = Path(folder, parent, entry.name)
@@ -284,8 +338,8 @@ def _temporary_copy(top: str, texts: Sources) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            for name, text in texts.items():
-                _keep_lines(os.path.join(folder, name), text)
+            for name, source in code.items():
+                _keep_lines(os.path.join(folder, name), source.text)
             raise
         finally:
             sys.path.remove(folder)

@@ -6,7 +6,7 @@ import errno
 import functools
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from raygge.errors import InputError
 from raygge.files import atomic
 
 _BLOCK_BYTES = 8 << 20
+_READ_ATTEMPTS = 10
 _UPLOAD_BYTES = 30 << 20
 """How much of an upload is on its way at once. pyarrow sends this as three parts side by side."""
 
@@ -73,6 +74,13 @@ class Location:
         """The last part of the path."""
         return self.path.name if self.path else self._resolve()[1].rpartition("/")[2]
 
+    @property
+    def parent(self) -> "Location":
+        if self.path:
+            return Location(str(self.path.parent))
+        parts = urlsplit(self.uri)
+        return Location(parts._replace(path=parts.path.rstrip("/").rpartition("/")[0]).geturl())
+
     def size(self) -> int | None:
         """Return the bytes of a file, or None if there is no file."""
         system, path = self._resolve()
@@ -92,12 +100,24 @@ class Location:
         system, path = self._resolve()
         return system.open_input_file(path)
 
-    def read(self) -> bytes | None:
-        try:
-            with self.open() as stream:
-                return bytes(stream.read())
-        except FileNotFoundError:
-            return None
+    def read(self, is_whole: Callable[[bytes], bool] = lambda content: False) -> bytes | None:
+        """Return a file's content, or None if there is no file.
+
+        A bucket is asked for the size and then for that many bytes, so an object that is replaced
+        in between comes cut short. It is read again, unless `is_whole` accepts the content.
+        """
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                with self.open() as stream:
+                    version, content = _version(stream), bytes(stream.read())
+                if self.path or is_whole(content):
+                    return content
+                with self.open() as stream:
+                    if _version(stream) == version:
+                        return content
+            except FileNotFoundError:
+                return None
+        raise OSError(f"{self} was replaced each time that it was read")
 
     def write(self, content: bytes) -> None:
         starts = range(0, len(content), _UPLOAD_BYTES)
@@ -153,6 +173,11 @@ class Location:
         parts = urlsplit(self.uri)
         bucket = parts._replace(path="").geturl()
         return _file_system(bucket), parts.netloc + unquote(parts.path).rstrip("/")
+
+
+def _version(stream: Any) -> list[object]:
+    about = stream.metadata()
+    return [stream.size(), about.get("ETag"), about.get("generation")]  # S3's, and Google's
 
 
 def _blocks(file: BinaryIO) -> Iterator[bytes]:

@@ -156,9 +156,9 @@ def dump_yaml(value: Any) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def parse_yaml(text: str, source: object) -> Any:
-    if len(text) > MAX_CHARACTERS:
-        raise _too_long(source)
+def parse_yaml(text: str, source: object, limit: int = MAX_CHARACTERS) -> Any:
+    if len(text) > limit:
+        raise _too_long(source, limit)
     try:
         documents = list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
@@ -178,21 +178,19 @@ def parse_yaml(text: str, source: object) -> Any:
     return documents[0] if documents else None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, limit: int = MAX_CHARACTERS) -> dict[str, Any]:
     # No encoding takes more than four bytes for a character.
-    if path.is_file() and path.stat().st_size > 4 * MAX_CHARACTERS:
-        raise _too_long(path)
-    content = parse_yaml(read_text(path), path)
+    if path.is_file() and path.stat().st_size > 4 * limit:
+        raise _too_long(path, limit)
+    content = parse_yaml(read_text(path), path, limit)
     if not isinstance(content, dict):
         found = "nothing" if content is None else "a single value or a list"
         raise InputError(f"{path}: expected `key: value` lines, but found {found}.")
     return content
 
 
-def _too_long(source: object) -> InputError:
-    return InputError(
-        f"{source} is longer than {MAX_CHARACTERS:,} characters. Is it the right file?"
-    )
+def _too_long(source: object, limit: int) -> InputError:
+    return InputError(f"{source} is longer than {limit:,} characters. Is it the right file?")
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
+from raygge.messages import handled_by
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -29,6 +30,20 @@ def _private_environment(tmp_path_factory):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ["RAY_TMPDIR"] = folder
         yield
+
+
+@pytest.fixture
+def said():
+    """The messages that raygge logs during the test."""
+    messages = []
+    with handled_by(messages.append):
+        yield messages
+
+
+@pytest.fixture
+def without_plots(monkeypatch):
+    """They take most of a small report's time."""
+    monkeypatch.setattr("raygge.reporting.files._plots", lambda *arguments: [])
 
 
 @pytest.fixture

@@ -49,13 +49,13 @@ def write(tmp_path, monkeypatch):
 def test_each_job_runs_its_own_code_and_leaves_nothing(write, tmp_path, name, on_disk):
     path = write(name, version(0))
     assert plugins.load(name).value == 0
-    (key,) = plugins.sources([plugins.anchored(name)])
+    (key,) = sources = plugins.sources([known := plugins.identified(name)])
     search_path = sys.path.copy()
     for number in (1, 2, 1):
         write(name, version(number if on_disk else 0))
-        with plugins.provided({key: version(number)}):
-            assert plugins.load(name).value == number
-            assert plugins.load(name) is plugins.load(name)
+        with plugins.provided({key: plugins.Source(version(number), sources[key].path)}):
+            assert plugins.load(known).value == number
+            assert plugins.load(known) is plugins.load(known)
     assert plugins.load(name).value == (1 if on_disk else 0)
     assert sys.path == search_path
     assert not [key for key in sys.path_importer_cache if str(tmp_path / "temporary") in key]
@@ -66,7 +66,7 @@ def test_each_job_runs_its_own_code_and_leaves_nothing(write, tmp_path, name, on
 @pytest.mark.parametrize("name", NAMES)
 def test_a_traceback_shows_the_shipped_lines_after_the_job_has_ended(write, name):
     path = write(name, version(7))
-    sources = plugins.sources([plugins.anchored(name)])
+    sources = plugins.sources([name := plugins.identified(name)])
     path.unlink()
     with pytest.raises(KeyError) as raised, plugins.provided(sources):
         plugins.load(name).fail()
@@ -86,7 +86,7 @@ def test_a_traceback_shows_the_shipped_lines_after_the_job_has_ended(write, name
 def test_code_finds_the_files_beside_it(write, name, data, edited):
     path = write(name, READS.format(data))
     (path.parent / data).write_text("kept")
-    sources = plugins.sources([plugins.anchored(name)])
+    sources = plugins.sources([name := plugins.identified(name)])
     if edited:
         write(name, version(0))
     with plugins.provided(sources):

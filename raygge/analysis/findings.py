@@ -44,11 +44,14 @@ class Findings:
     """The shares of each row's answers on test, averaged over its seeds."""
     finished: bool = True
     data_name: str | None = None
-    """What the user calls the dataset. A folder of the first release does not say."""
+    """What the user calls the dataset, if that was recorded."""
     is_shifted: bool | None = None
     """Whether test's priors differ from train's by design, if the folder says."""
     labels: dict[str, str] = field(default_factory=dict)
     """The printed name of each row that the user has given one."""
+    command: list[str] = field(default_factory=list)
+    """The arguments that began the work, without any folder or host."""
+    methods: list[str] = field(default_factory=list)
     presets: list[str] = field(default_factory=list)
     settings: dict[str, Settings] = field(default_factory=dict)
     """The settings of each row and trained control, by its name."""

@@ -14,7 +14,6 @@ from raygge.analysis.statistics import summarize, with_differences
 from raygge.errors import InputError
 from raygge.results.folder import ResultsFolder
 from raygge.results.outline import PlannedRow, bare_outline
-from raygge.results.ranking import Rule
 from raygge.results.row import Row
 from raygge.results.run import Run, Shares
 
@@ -24,22 +23,21 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
 
     `run_ids` are MLflow's, by key. The default is those known when the command last ended.
     """
-    if (manifest := folder.manifest()) is None:
-        raise InputError(f"{folder.path} holds no results of raygge's.")
+    experiment = folder.experiment()
     with folder:
         stored = {run.key: run for run in folder.runs()}
-        outline = folder.outline() or bare_outline(manifest, list(stored.values()))
+        outline = folder.outline() or bare_outline(list(stored.values()))
         run_ids = _stored_run_ids(folder, stored) if run_ids is None else run_ids
         begun = folder.studies.names() if folder.has_studies else []
         searches = {
             name: SearchOutcome(
                 folder.studies.load(name),
                 stored,
-                outline.objectives,
-                Rule.of(manifest.setup, outline.finalists),
+                experiment.objectives,
+                experiment.rule,
                 run_ids,
             )
-            for name in outline.searches
+            for name in experiment.searches
             if name in begun
         }
 
@@ -59,12 +57,12 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
                 "epochs": sum(trial["epochs"] for trial in search.trials),
                 "seconds": sum(trial["seconds"] for trial in search.trials),
             }
-        if planned.published:
-            row["published"] = planned.published
+        if published := experiment.published.get(planned.name):
+            row["published"] = published
         return row
 
     # The control comes first: it is there only when no row is a plain baseline.
-    baselines = [r for r in (*outline.controls, *outline.rows) if r.name == outline.baseline]
+    baselines = [r for r in (*outline.controls, *outline.rows) if r.name == experiment.baseline]
     curve = PriorCurve(baseline := runs_of(baselines[0]) if baselines else [])
     rows = [curve.with_gains(summary(row)) for row in outline.rows]
     controls = [
@@ -74,26 +72,29 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     evidence = Evidence(folder, [*rows, *controls], stored, baseline)
     rows = [evidence.with_intervals(row, curve) for row in rows]
     controls = [evidence.with_intervals(row, curve) for row in controls]
-    results = with_differences(rows, outline.reference, evidence.compare)
-    settings = outline.rows[0].settings if outline.rows else {}
+    results = with_differences(rows, experiment.reference, evidence.compare)
+    rule = experiment.rule if experiment.searches else None
+    selection = selection_rule(experiment.objectives, experiment.example, rule)
+    if experiment.marks.oracle and not experiment.searches:
+        selection += " Its settings or starting weights were an oracle's choice."
     unfinished = any(row["unfinished"] for row in (*results, *controls))
-    fingerprint = manifest.setup["data"]
+    fingerprint = experiment.fingerprint
     keys = {key for row in (*results, *controls) for key in row.get("keys", ())}
     return Findings(
         name=folder.path.name,
-        kind=manifest.kind,
+        kind=experiment.kind,
         fingerprint=fingerprint,
         results=results,
         controls=controls,
-        reference=outline.reference,
-        baseline=outline.baseline,
-        objectives=outline.objectives,
-        oracle=bool(manifest.setup.get("oracle")),
+        reference=experiment.reference,
+        baseline=experiment.baseline,
+        objectives=experiment.objectives,
+        oracle=experiment.marks.oracle,
         searches=list(searches.values()),
-        published_source=outline.published_source,
-        remarks=outline.remarks,
-        selection=outline.selection or selection_rule(outline.objectives, settings),
-        dev_from_test=outline.dev_from_test or settings.get("train.dev_from_test", 0),
+        published_source=experiment.published_source,
+        remarks=experiment.remarks,
+        selection=selection,
+        dev_from_test=experiment.dev_from_test,
         prior_curve=curve.points(),
         test_looks=_count_looks(folder, fingerprint),
         true_answers=outline.true_answers,
@@ -101,8 +102,11 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
             row.name: shares for row in outline.rows if (shares := _mean_shares(runs_of(row)))
         },
         finished=not (unfinished or outline.is_searching),
-        data_name=folder.provenance().data_name,
-        presets=list(manifest.setup.get("presets", ())),
+        data_name=experiment.data_name,
+        command=experiment.public_command,
+        methods=experiment.methods,
+        is_shifted=experiment.is_shifted,
+        presets=experiment.presets,
         settings={row.name: row.settings for row in (*outline.rows, *outline.controls)},
         time_budget=outline.time_budget,
         out_of_time=outline.out_of_time,
@@ -145,11 +149,11 @@ def _count_looks(folder: ResultsFolder, fingerprint: str) -> dict[str, int]:
 
 def _looks(folder: ResultsFolder, fingerprint: str, with_reused: bool = False) -> int:
     """Count every scoring of test: replaced winners, dropped rows and each epoch of an oracle."""
-    manifest = folder.manifest()
-    if not manifest or manifest.setup["data"] != fingerprint:
+    experiment = folder.experiment()
+    if experiment.fingerprint != fingerprint:
         return 0
     scores = [run.metrics for run in folder.seed_runs() if not run.source or with_reused]
-    if manifest.setup.get("oracle"):
+    if experiment.marks.oracle:
         with folder:
             scores += [epoch["metrics"] for run in folder.trials() for epoch in run.history]
     return sum("test/accuracy" in metrics for metrics in scores)

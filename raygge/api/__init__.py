@@ -5,7 +5,7 @@ may change in any release. docs/api.md has examples.
 """
 
 from raygge.api.cloud import aws
-from raygge.api.commands import Options, ablate, compare, train, tune
+from raygge.api.commands import ablate, compare, resume, train, tune
 from raygge.api.data import import_data
 from raygge.api.folders import delete, list_results, status
 from raygge.api.frames import load_predictions, load_results, load_trials
@@ -27,6 +27,7 @@ from raygge.methods import (
     TypeTable,
 )
 from raygge.methods.losses import binary_cross_entropy, cross_entropy
+from raygge.options import Options
 
 __all__ = [
     "Answered",
@@ -62,6 +63,7 @@ __all__ = [
     "load_results",
     "load_trials",
     "report",
+    "resume",
     "status",
     "train",
     "tune",

@@ -1,124 +1,69 @@
 """The commands that train, as functions. Each returns what its `--json` prints.
 
-Users' methods import this package on every worker, so Optuna, Ray and MLflow load only in a call.
+A keyword is the flag of that name, and the command line's own parser reads it. Users' methods
+import this package on every worker, so Optuna, Ray and MLflow load only in a call.
 """
 
 import contextlib
+import dataclasses
+import json
+import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from raygge import plugins
 from raygge.backbones import Backbone
-from raygge.config import CLASS_PATHS, flatten
+from raygge.config import flatten
 from raygge.errors import InputError, unknown
+from raygge.messages import handled_by
 from raygge.methods import Method
+from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
 
 if TYPE_CHECKING:
-    from raygge.experiments.experiment import Experiment
-    from raygge.experiments.request import Request
+    from raygge.driver.callback import Callback
 
 Where = str | os.PathLike[str]
 
-
-class Options(TypedDict, total=False):
-    """The keywords that every function here takes. They mean what the flags of those names do."""
-
-    data: Where | None
-    preset: str | Sequence[str]
-    settings: Mapping[str, Any]
-    """As `--set`: values by dotted path, or nested."""
-    seed: int | None
-    dev_from_test: float | None
-    out: Where
-    name: str | None
-    workers: int
-    gpus_per_worker: float | None
-    concurrency: int | None
-    address: str | None
-    storage: Where | None
-    tracking_uri: str | None
-    quiet: bool
-    """Print no progress."""
+_TIMES = ("time_budget", "trial_timeout")
 
 
 def train(
     method: str | type[Method] | None = None,
     *,
     backbone: str | type[Backbone] | None = None,
-    config: Where | None = None,
-    **options: Unpack[Options],
+    **keywords: Any,
 ) -> dict[str, Any]:
     """Train one model and test it."""
-    from raygge.experiments.train import build
-
-    arguments = _named(method), _named(backbone), _path(config)
-    return _launch(lambda request: build(request, *arguments), options)
+    return _launch("train", TrainOptions, {"method": method, "backbone": backbone, **keywords})
 
 
-def tune(
-    space: Where,
-    *,
-    trials: int | None = None,
-    seeds: int = 3,
-    objective: str | Sequence[str] = (),
-    oracle: bool = False,
-    require: str | Sequence[str] = (),
-    finalists: int = 0,
-    from_: Where | Sequence[Where] = (),
-    time_budget: str | float | None = None,
-    trial_timeout: str | float | None = None,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
+def tune(space: Where, **keywords: Any) -> dict[str, Any]:
     """Sweep a space, then test the winner, the defaults and the baseline on fresh seeds.
 
     `from_` is `--from`. A time is a text with its unit, such as "2h", or a number of seconds.
     """
-    from raygge.experiments.steering import Steering
-    from raygge.experiments.tune import build
-
-    steering = Steering.parse(
-        time_budget, trial_timeout, finalists, as_list(require), as_list(from_)
-    )
-    arguments = os.fspath(space), trials, seeds, as_list(objective), oracle, steering
-    return _launch(lambda request: build(request, *arguments), options)
+    return _launch("tune", TuneOptions, {"space": space, **keywords})
 
 
-def ablate(
-    study: Where,
-    *,
-    seeds: int = 3,
-    config: Where | None = None,
-    reproduce: bool = False,
-    skip: str | Sequence[str] = (),
-    **options: Unpack[Options],
-) -> dict[str, Any]:
-    """Train each row of a study on the same seeds, and compare the rows with the first."""
-    from raygge.experiments.ablate import build
-
-    arguments = os.fspath(study), seeds, _path(config), reproduce, as_list(skip)
-    return _launch(lambda request: build(request, *arguments), options)
-
-
-def compare(
-    spaces: Where | Sequence[Where],
-    *,
-    trials: int | None = None,
-    seeds: int = 3,
-    objective: str | Sequence[str] = (),
-    time_budget: str | float | None = None,
-    trial_timeout: str | float | None = None,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
+def compare(spaces: Where | Sequence[Where], **keywords: Any) -> dict[str, Any]:
     """Tune each space and the baseline on the same number of trials, and test each winner."""
-    from raygge.experiments.compare import build
-    from raygge.experiments.steering import Steering
+    return _launch("compare", CompareOptions, {"space": spaces, **keywords})
 
-    steering = Steering.parse(time_budget, trial_timeout)
-    arguments = as_list(spaces), trials, seeds, as_list(objective), steering
-    return _launch(lambda request: build(request, *arguments), options)
+
+def ablate(study: Where, **keywords: Any) -> dict[str, Any]:
+    """Train each row of a study on the same seeds, and compare the rows with the first."""
+    return _launch("ablate", AblateOptions, {"study": study, **keywords})
+
+
+def resume(directory: Where, *, quiet: bool = False, **keywords: Any) -> dict[str, Any]:
+    """Go on with the work in a results folder or a storage, or extend it."""
+    from raygge.commands import launch
+
+    options = _parsed(["resume", ".", *_flags(ResumeOptions, keywords)])
+    with _progress(quiet) as progress:
+        return launch.resume(os.fspath(directory), options, progress)
 
 
 def as_list(given: Where | Sequence[Where]) -> list[str]:
@@ -127,46 +72,73 @@ def as_list(given: Where | Sequence[Where]) -> list[str]:
 
 
 @contextlib.contextmanager
-def as_warnings() -> Iterator[Callable[[str], None]]:
-    """Collect what a command would say, and warn of its doubts at the line that called the API."""
+def as_warnings() -> Iterator[None]:
+    """Collect a command's warnings, and give them as Python's at the line that called the API."""
     said: list[str] = []
-    yield said.append
+    with handled_by(said.append, logging.WARNING):
+        yield
     for message in said:
-        if message.startswith(("Warning:", "Note:")):
-            warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=4)
 
 
-def _launch(build: Callable[["Request"], "Experiment"], given: Options) -> dict[str, Any]:
-    from raygge.cli.progress import ProgressReporter
+def _launch(command: str, options: type, keywords: dict[str, Any]) -> dict[str, Any]:
     from raygge.commands.launch import launch
-    from raygge.driver.callback import Callback
-    from raygge.experiments import request
 
-    for key in given:
-        if key not in Options.__annotations__:
-            raise unknown("option", key, Options.__annotations__)
-    rest: dict[str, Any] = {
-        key: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for key, value in given.items()
-    }
-    quiet, settings = rest.pop("quiet", False), flatten(rest.pop("settings", {}))
-    options = request.Options(
-        presets=as_list(rest.pop("preset", ())),
-        overrides={path: _plain(path, value) for path, value in settings.items()},
-        out=Path(rest.pop("out", request.Options.out)),
-        **rest,
-    )
+    quiet = keywords.pop("quiet", False)
+    arguments = [command, *_flags(options, keywords)]
+    with _progress(quiet) as progress:
+        return launch(_parsed(arguments), arguments, progress)
+
+
+def _parsed(arguments: list[str]) -> Any:
+    from raygge.cli import parse
+
+    _, bound, _ = parse(arguments)
+    bound.apply_defaults()
+    return bound.arguments["options"]
+
+
+@contextlib.contextmanager
+def _progress(quiet: bool) -> Iterator["Callback"]:
+    from raygge.cli.progress import ProgressReporter
+    from raygge.driver.callback import Callback
+
     if quiet:
-        return launch(build, options, Callback(), lambda message: None)
-    with ProgressReporter() as progress:
-        return launch(build, options, progress, progress.say)
+        with handled_by(lambda text: None):
+            yield Callback()
+    else:
+        with ProgressReporter() as progress:
+            yield progress
+
+
+def _flags(options: type, keywords: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the flags that mean what these keywords do. `settings` is `--set`."""
+    known = ["settings" if f.name == "set" else f.name for f in dataclasses.fields(options)]
+    for key, value in keywords.items():
+        if key not in known:
+            raise unknown("option", key, [*known, "quiet"])
+        flag = "--" + key.rstrip("_").replace("_", "-")
+        value = _plain(key, value) if key != "settings" else value
+        if key == "settings":
+            for path, setting in flatten(value or {}).items():
+                yield f"--set={path}={json.dumps(_plain(path, setting), ensure_ascii=False)}"
+        elif value is True:
+            yield flag
+        elif key in _TIMES and isinstance(value, int | float):
+            yield f"{flag}={value:f}s"
+        elif value is not None and value is not False:
+            yield from (
+                f"{flag}={item}" for item in (value if isinstance(value, list) else [value])
+            )
 
 
 def _plain(path: str, value: Any) -> Any:
-    """Return a value as YAML would give it, since settings are stored as JSON."""
-    if path in CLASS_PATHS:
-        return _named(value)
+    """Return a value as YAML would give it."""
+    if isinstance(value, type):
+        return plugins.name_of(value)
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, list | tuple):
         return [_plain(path, item) for item in value]
     if isinstance(value, Mapping):
@@ -176,11 +148,3 @@ def _plain(path: str, value: Any) -> Any:
             f"{path} = {value!r}: give a number, a string, None, or a list or dict of those."
         )
     return value
-
-
-def _named(given: Any) -> Any:
-    return plugins.name_of(given) if isinstance(given, type) else given
-
-
-def _path(given: Where | None) -> Path | None:
-    return None if given is None else Path(given)

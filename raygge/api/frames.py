@@ -77,9 +77,9 @@ def load_predictions(
     from raygge.commands.inspection import inspect
 
     where = None if data is None else os.fspath(data)
-    with as_warnings() as say:
+    with as_warnings():
         found = inspect(
-            os.fspath(directory), say, row=row, against=against, split=split, seed=seed, data=where
+            os.fspath(directory), row=row, against=against, split=split, seed=seed, data=where
         )
     return differing(found.lines) if by is None else breakdown(found.lines, by)
 

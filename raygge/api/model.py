@@ -1,8 +1,6 @@
 """A trained model, loaded from a checkpoint."""
 
-import functools
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -56,17 +54,18 @@ class Model:
         """
         from raygge.commands.scoring import score_splits
 
-        warn = functools.partial(warnings.warn, stacklevel=3)
-        found = score_splits(
-            self._trained, self._open(data), [split], GroundingConfig(), warn, images=images
-        )
+        with as_warnings():
+            found = score_splits(
+                self._trained, self._open(data), [split], GroundingConfig(), images=images
+            )
         return dict(found["metrics"])
 
     def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":
         """A line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
-        dataset = self._open(data)
+        with as_warnings():
+            dataset = self._trained.as_tested(self._open(data))
         answers = self._trained.answers(dataset, split)
         both = zip(dataset.questions(split), answers, strict=True)
         return pandas.DataFrame(
@@ -102,7 +101,7 @@ class Model:
         from raygge.commands.scoring import open_for
 
         where = None if data is None else os.fspath(data)
-        return open_for(self._trained, where, lambda note: warnings.warn(note, stacklevel=5))
+        return open_for(self._trained, where)
 
 
 def load_model(checkpoint: Where, *, code: Where | Sequence[Where] = ()) -> Model:
@@ -110,7 +109,8 @@ def load_model(checkpoint: Where, *, code: Where | Sequence[Where] = ()) -> Mode
 
     A checkpoint never imports the code that it names. List your own files or modules in `code`.
     """
-    return Model(TrainedModel(Path(checkpoint), as_list(code)))
+    with as_warnings():
+        return Model(TrainedModel(Path(checkpoint), as_list(code)))
 
 
 def evaluate_rows(
@@ -129,8 +129,8 @@ def evaluate_rows(
     from raygge.commands.row_scoring import score_rows
 
     where = None if data is None else os.fspath(data)
-    with as_warnings() as say:
-        folder = one_folder(os.fspath(directory), say)
+    with as_warnings():
+        folder = one_folder(os.fspath(directory))
         return score_rows(
-            folder, where, as_list(split), as_list(code), GroundingConfig(), say, images=images
+            folder, where, as_list(split), as_list(code), GroundingConfig(), images=images
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from raygge.api.commands import Where, as_list
+from raygge.api.commands import Where, as_list, as_warnings
 
 
 def report(
@@ -17,7 +17,6 @@ def report(
     label: str | Sequence[str] | Mapping[str, str] = (),
 ) -> dict[str, Any]:
     """Write the report of these results folders, and return what `--json` prints."""
-    from raygge.cli.terminal import say
     from raygge.commands import report as command
     from raygge.reporting.tables import Choice
 
@@ -25,4 +24,5 @@ def report(
     if isinstance(label, Mapping):
         label = [f"{name}={text}" for name, text in label.items()]
     choice = Choice(as_list(row), as_list(column), reference, as_list(label))
-    return command.summary(*command.report(given, format, target, choice, say))
+    with as_warnings():
+        return command.summary(*command.report(given, format, target, choice))

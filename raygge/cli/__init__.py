@@ -3,40 +3,24 @@
 import atexit
 import gc
 import io
-import itertools
 import re
 import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import BoundArguments
 from typing import Any
 
 import cyclopts
 
 from raygge import __version__
-from raygge.cli import (
-    ablate,
-    aws,
-    compare,
-    data,
-    delete,
-    doctor,
-    evaluate,
-    inspect,
-    listing,
-    predict,
-    report,
-    status,
-    train,
-    tune,
-    ui,
-)
+from raygge.cli import aws, data, doctor, evaluate, folders, inspect, predict, report, training, ui
 from raygge.cli.terminal import messages, print_error
 from raygge.errors import InputError, RunError
-from raygge.tracking.address import TrackerAddress, hide_secrets
+from raygge.tracking.address import TrackerAddress, hide_secrets, without_secrets
 
-_RESUMABLE = ("tune", "train", "ablate", "compare", "data")
+_RESUMABLE = ("tune", "train", "ablate", "compare", "resume", "data")
 
 app = cyclopts.App(
     name="raygge",
@@ -45,11 +29,12 @@ app = cyclopts.App(
     help_format="plaintext",  # loading a Markdown parser would take a quarter of --help's time
     default_parameter=cyclopts.Parameter(negative=()),
 )
-app.command(tune.tune)
-app.command(train.train)
-app.command(ablate.ablate)
-app.command(compare.compare)
-app.command(status.status)
+app.command(training.tune)
+app.command(training.train)
+app.command(training.ablate)
+app.command(training.compare)
+app.command(training.resume)
+app.command(folders.status)
 app.command(report.report)
 app.command(inspect.inspect)
 app.command(evaluate.evaluate)
@@ -58,8 +43,16 @@ app.command(data.app)
 app.command(ui.ui)
 app.command(doctor.doctor)
 app.command(aws.aws)
-app.command(listing.list_names, name="list")
-app.command(delete.delete)
+app.command(folders.list_names, name="list")
+app.command(folders.delete)
+
+
+def parse(arguments: Sequence[str]) -> tuple[Callable[..., Any], BoundArguments, dict[str, Any]]:
+    """Return a command's function, its arguments, and those of its parameters that are no flags."""
+    try:
+        return app.parse_args(list(arguments), exit_on_error=False, print_error=False)
+    except cyclopts.CycloptsError as error:
+        raise InputError(str(error)) from None
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -67,10 +60,10 @@ def run(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names and answers may be in any script
     try:
-        command, bound, _ = app.parse_args(list(arguments), exit_on_error=False, print_error=False)
+        command, bound, unparsed = parse(arguments)
         with messages():
-            command(*bound.args, **bound.kwargs)
-    except (InputError, cyclopts.CycloptsError) as error:
+            command(*bound.args, **bound.kwargs, **dict.fromkeys(unparsed, arguments))
+    except InputError as error:
         # The message may quote an address that was given in the wrong place.
         values = (_flag_and_value(argument)[1] for argument in arguments)
         # `hide_secrets` knows every address that has been made.
@@ -94,11 +87,7 @@ def _flag_and_value(argument: str) -> tuple[str, str]:
 
 
 def _print_how_to_resume(arguments: Sequence[str]) -> None:
-    shown = []
-    for previous, argument in itertools.pairwise(["", *arguments]):
-        flag, value = _flag_and_value(argument)
-        is_address = re.fullmatch("--tracking[-_]uri=?", flag or previous)
-        shown.append(f"{flag}{TrackerAddress(value)}" if is_address else argument)
+    shown = without_secrets(arguments)
     message = f"To resume, run the same command again:\n  {shlex.join(['raygge', *shown])}"
     if shown != list(arguments):
         message += "\nPut the secrets back into --tracking-uri first."

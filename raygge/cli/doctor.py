@@ -1,15 +1,16 @@
 """`raygge doctor`."""
 
-import sys
-
 from raygge.cli import tables
-from raygge.cli.flags import DEFAULT_FLAGS, Flags, Json
-from raygge.cli.terminal import console, print_json
+from raygge.cli.flags import Json
+from raygge.cli.terminal import print_json
 from raygge.errors import RunError
+from raygge.options import Options
+
+_DEFAULTS = Options()
 
 
 def doctor(
-    *, start_worker: bool = False, as_json: Json = False, flags: Flags = DEFAULT_FLAGS
+    *, start_worker: bool = False, as_json: Json = False, options: Options = _DEFAULTS
 ) -> None:
     """Check this machine and the cluster: nodes, GPUs, versions, storage, data, disk and tracker.
 
@@ -19,12 +20,9 @@ def doctor(
         start_worker: Also ask for one worker, and try a CUDA product and a write to the storage on
             it. On a cloud this rents a node, until the autoscaler finds it idle.
     """
-    options = flags.options()
     from raygge.commands.doctor import examine
 
-    messages = console(stderr=True)
-    messages.file = sys.stderr  # While Ray is connected, that name stands for its log.
-    checks = examine(options, messages.print, start_worker)
+    checks = examine(options, start_worker)
     failed = [check for check in checks if check.status == "failed"]
     if as_json:
         print_json({"ok": not failed, "checks": [vars(check) for check in checks]})

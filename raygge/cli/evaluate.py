@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from raygge.cli import tables
-from raygge.cli.checkpoints import Code, Data
-from raygge.cli.flags import Json
-from raygge.cli.terminal import print_json, say
+from raygge.cli.flags import Data, Json
+from raygge.cli.terminal import print_json
 from raygge.data.splits import Metric
 from raygge.errors import InputError
+from raygge.options import Code
 from raygge.reporting.document import one_line
 
 Splits = Annotated[tuple[str, ...], Parameter(show_default=False)]
@@ -61,15 +61,15 @@ def evaluate(
         grounding = validate(GroundingConfig, thresholds)
     except InputError as error:
         raise InputError("--cgd-" + str(error).replace("_", "-")) from None
-    if not isinstance(target := what_to_score(checkpoint, rows, say), Path):
+    if not isinstance(target := what_to_score(checkpoint, rows), Path):
         from raygge.commands.row_scoring import score_rows
 
-        result = score_rows(target, data, split, code, grounding, say, official_evaluator, images)
+        result = score_rows(target, data, split, code, grounding, official_evaluator, images)
         (print_json if as_json else _print_rows)(result)
         return
     model = TrainedModel(target, code)
-    dataset = open_for(model, data, say)
-    result = score_splits(model, dataset, split, grounding, say, official_evaluator, images)
+    dataset = open_for(model, data)
+    result = score_splits(model, dataset, split, grounding, official_evaluator, images)
     if as_json:
         print_json(result)
     else:

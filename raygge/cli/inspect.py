@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from raygge.cli import tables
 from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json, say
+from raygge.cli.terminal import console, print_json
 from raygge.errors import InputError
 from raygge.reporting.document import one_line
 
@@ -49,7 +49,7 @@ def inspect(
     from raygge.commands import inspection
 
     found = inspection.inspect(
-        directory, say, row=row, against=against, split=split, seed=seed, data=data
+        directory, row=row, against=against, split=split, seed=seed, data=data
     )
     groups, first = questions.breakdown(found.lines, by), questions.first_seed(found.lines)
     shown = questions.telling(first, _SHOWN_QUESTIONS if limit is None else limit)

@@ -1,18 +1,21 @@
 """`raygge predict`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from raygge.cli import tables
-from raygge.cli.checkpoints import Code, Data
-from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json, say
+from raygge.cli.flags import Data, Json
+from raygge.cli.terminal import console, print_json
 from raygge.errors import InputError, some
 from raygge.files import write_json
+from raygge.options import Code
 
 if TYPE_CHECKING:
     from raygge.training.trained import Picture, TrainedModel
+
+log = logging.getLogger(__name__)
 
 _RESULT_FILE = "results.json"
 
@@ -115,9 +118,9 @@ def _write_results(
     from raygge.commands.scoring import open_for
     from raygge.data.result_files import result_entries
 
-    dataset = open_for(model, data, say)
+    dataset = model.as_tested(open_for(model, data))
     path = _result_file(out, [*inputs, *dataset.paths()])
-    entries = result_entries(dataset, split, model.answers(dataset, split), form, say)
+    entries = result_entries(dataset, split, model.answers(dataset, split), form)
     write_json(path.resolve(), entries)
     return {"file": str(path.absolute()), "questions": len(entries)}
 
@@ -140,7 +143,7 @@ def _picture(
     if data is None and model.data.image_model:
         raise InputError(f"there is no image file at {image}. For an image's id, add --data.")
     # A file stands for the stored features of the image with its name.
-    dataset = open_for(model, data, say)
+    dataset = open_for(model, data)
     index = ImageIndex((name, row) for row, name in enumerate(dataset.image_ids))
     if len(rows := index.find(image)) != 1:
         raise InputError(
@@ -169,7 +172,7 @@ def _answer(
 ) -> dict[str, Any]:
     reply = model.ask(question, picture, top)
     if reply.unknown_words:
-        say(f"Note: the model does not know {some(reply.unknown_words)}.")
+        log.info(f"Note: the model does not know {some(reply.unknown_words)}.")
     boxes = picture.boxes if picture else None
     if draw:
         if reply.attention is None or boxes is None:

@@ -13,10 +13,11 @@ from rich.table import Table
 from raygge.cli.tables import new_table, number
 from raygge.cli.terminal import bar, console
 from raygge.driver.callback import Callback
+from raygge.messages import handled_by
 from raygge.progress import Advance, shown_by
 
 if TYPE_CHECKING:
-    from raygge.experiments.experiment import Experiment
+    from raygge.results.experiment import Experiment
     from raygge.results.run import Run
 
 _ENDED_ROWS = 8
@@ -27,7 +28,6 @@ _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed":
 class ProgressReporter(Callback):
     def __init__(self) -> None:
         self._console = console(stderr=True)
-        self._bars = shown_by(self._bar)
         self._objectives: Sequence[str] = ()
         self._every_epoch = False
         self._lengths: dict[str, int] = {}
@@ -37,26 +37,28 @@ class ProgressReporter(Callback):
         )
         self._running: dict[str, Run] = {}
         self._ended: list[Run] = []
+        self._exits = contextlib.ExitStack()
         self._counts: Counter[str] = Counter()
         self._last_line = time.monotonic()
 
     @property
     def _metrics(self) -> list[str]:
         runs = (*self._ended, *self._running.values())
-        dev = ["dev/accuracy"] * any("dev/accuracy" in run.latest for run in runs)
+        dev = ["dev/accuracy"] if any("dev/accuracy" in run.latest for run in runs) else []
         return list(dict.fromkeys([*self._objectives, *dev, "val/accuracy"]))
 
     def __enter__(self) -> Self:
-        self._bars.__enter__()
+        self._exits.enter_context(shown_by(self._bar))
+        self._exits.enter_context(handled_by(self._show))  # Messages then stand above the table.
         if self._console.is_terminal:
             self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._live.stop()
-        self._bars.__exit__(None, None, None)
+        self._exits.close()
 
-    def say(self, message: str) -> None:
+    def _show(self, message: str) -> None:
         self._last_line = time.monotonic()
         self._console.print(message)
 
@@ -93,7 +95,7 @@ class ProgressReporter(Callback):
         else:
             wanted = ended or (quiet and bool(run.history))
         if wanted:
-            self.say(self._line(run))
+            self._show(self._line(run))
 
     def _line(self, run: "Run") -> str:
         if run.error:

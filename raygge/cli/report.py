@@ -1,5 +1,6 @@
 """`raygge report`."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +10,14 @@ from cyclopts import Parameter
 
 from raygge.cli import tables
 from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json, say
+from raygge.cli.terminal import console, print_json
 from raygge.reporting.document import one_line
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
     from raygge.reporting.tables import Choice
+
+log = logging.getLogger(__name__)
 
 
 def report(
@@ -45,7 +48,7 @@ def report(
     from raygge.reporting.tables import Choice
 
     choice = Choice(row, column, reference, label)
-    findings, files = command.report(directory, format, out, choice, say)
+    findings, files = command.report(directory, format, out, choice)
     if as_json:
         print_json(command.summary(findings, files))
         return
@@ -55,7 +58,7 @@ def report(
         _print_sections(findings, choice)
     written = [files[name] for name in FILE_NAMES.values() if name in files]
     folders = dict.fromkeys(file.parent for name, file in files.items() if "/" in name)
-    say("\nWrote" + "".join(f"\n  {path}" for path in (*written, *folders)))
+    log.info("\nWrote" + "".join(f"\n  {path}" for path in (*written, *folders)))
 
 
 def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:

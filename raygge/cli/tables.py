@@ -136,8 +136,8 @@ def print_review_command(result: dict[str, Any]) -> None:
 
     address, path = TrackerAddress(result["tracking_uri"]), Path(result["directory"])
     if address.is_server:
-        manifest, experiment = ResultsFolder(path).manifest(), result["experiment_id"]
-        view = first_view(manifest) if manifest and experiment else None
+        experiment = result["experiment_id"]
+        view = first_view(ResultsFolder(path).experiment()) if experiment else None
         command = link(address.uri, runs_page(experiment or "0", view))
     elif address.file != path.parent / layout.MLFLOW_STORE:
         command = shlex.join(["raygge", "ui", str(path), "--tracking-uri", address.uri])

@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import logging
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
 
+from raygge.messages import handled_by
 from raygge.progress import Advance, in_lines, shown_by
 
 
@@ -20,29 +20,13 @@ def console(*, stderr: bool = False) -> Console:
     return found
 
 
-def say(message: str) -> None:
-    console(stderr=True).print(message)
-
-
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        console(stderr=True).print(prefix + record.getMessage())
-
-
 @contextlib.contextmanager
 def messages() -> Iterator[None]:
     """Show raygge's log and the progress of its long steps on standard error during the block."""
-    logger, handler = logging.getLogger("raygge"), _Messages()
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        with shown_by(bar):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+    screen = console(stderr=True)
+    screen.file = sys.stderr  # While Ray is connected, that name stands for its log.
+    with handled_by(screen.print), shown_by(bar):
+        yield
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import logging
 import os
 from pathlib import Path
 
 from raygge.cli.flags import Json
-from raygge.cli.terminal import say
 from raygge.errors import RunError
+
+log = logging.getLogger(__name__)
 
 
 def ui(
@@ -37,15 +39,15 @@ def ui(
     if directory:
         ResultsFolder.find([directory])  # This names the cause if it holds no results.
     out, chosen = Path(os.path.abspath((directory or out).expanduser())), None
-    if ResultsFolder(out).manifest():
+    if ResultsFolder(out).exists:
         out, chosen = out.parent, ResultsFolder(out)
     address = TrackerAddress.choose(tracking_uri, out)
     port = None if address.is_server else free_port(port)
-    page = prepare_review(address, out, storage, say, chosen)
+    page = prepare_review(address, out, storage, chosen)
     with contextlib.ExitStack() as stack:
         url, server = str(address), None
         if port is not None:
-            say("Starting MLflow, which takes a few seconds.")
+            log.info("Starting MLflow, which takes a few seconds.")
             url, server = stack.enter_context(serve(address, port))
         url = link(url, page)
         if as_json:

@@ -1,6 +1,7 @@
 """The two ways to train what a scheduler suggests: in this process, or on Ray Tune."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,10 +17,12 @@ from raygge.data.progress_lines import from_workers
 from raygge.data.staging import DataSource, fetched, share_store
 from raygge.driver.run_results import Decision, Paced, Progress, RunResult, Started
 from raygge.driver.scheduler import Scheduler
-from raygge.experiments.experiment import Experiment
+from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
+
+log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 
@@ -33,18 +36,17 @@ class LocalExecutor:
 
     def __init__(
         self,
-        experiment: Experiment,
+        plan: Plan,
         folder: ResultsFolder,
         request: Request,
-        say: Callable[[str], None],
     ) -> None:
-        self._experiment, self._folder, self._request, self._say = experiment, folder, request, say
+        self._plan, self._folder, self._request = plan, folder, request
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
         asked = ResourceRequest.of(self._request.options)
         self._device = training_device(allocate(asked, [this_machine()]).gpus)
-        self._data = DataSource.of(fetched(self._experiment.dataset))
+        self._data = DataSource.of(fetched(self._plan.dataset))
         yield
 
     def run(self, scheduler: Scheduler) -> None:
@@ -62,7 +64,7 @@ class LocalExecutor:
             if scheduler.on_result(run.key, progress) is not Decision.CONTINUE:
                 raise _StopTraining
 
-        job = Job.of(run, self._folder, self._data, self._experiment.code)
+        job = Job.of(run, self._folder, self._data, self._plan.experiment)
         try:
             return execute(job, self._data.driver_node, self._device, send)
         except Exception as error:
@@ -76,42 +78,41 @@ class TuneExecutor:
 
     def __init__(
         self,
-        experiment: Experiment,
+        plan: Plan,
         folder: ResultsFolder,
         request: Request,
-        say: Callable[[str], None],
         meanwhile: Callable[[], None],
     ) -> None:
         """`meanwhile` is other work, which is done while Ray starts."""
-        self._experiment, self._folder, self._request, self._say = experiment, folder, request, say
+        self._plan, self._folder, self._request = plan, folder, request
         self._resources, self._meanwhile = ResourceRequest.of(request.options), meanwhile
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
         """Connect to Ray, check every node, and bring the data within their reach."""
-        experiment, request, say = self._experiment, self._request, self._say
+        plan, request = self._plan, self._request
         address = find_cluster(request.options.address)
-        say(
+        log.info(
             f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
         )
-        log, for_ray_train = self._folder.ray_log, self._resources.workers > 1
+        ray_log, for_ray_train = self._folder.ray_log, self._resources.workers > 1
         with (
-            connect(address, log, for_ray_train=for_ray_train, meanwhile=self._meanwhile),
+            connect(address, ray_log, for_ray_train=for_ray_train, meanwhile=self._meanwhile),
             from_workers(),
         ):
-            footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
+            footprint = Footprint.of(plan.example, request.info, plan.kept_models)
             preflight = Preflight(request, self._folder.storage, footprint, joined=bool(address))
             allocation = preflight.require()
             for check in preflight.checks:
                 if check.status == "warning":
-                    say(f"Warning: {check.detail}")
+                    log.warning(f"{check.detail}")
             if not preflight.has_other_nodes:
                 fetched(request.dataset)
             for store in preflight.uploads:
                 share_store(store.file, preflight.shared_copy(store))
-            with waiting.explained(say) if address else contextlib.nullcontext():
+            with waiting.explained() if address else contextlib.nullcontext():
                 allocation = self._packed(allocation, preflight)
-                say(f"Running {allocation}.")
+                log.info(f"Running {allocation}.")
                 self._warn_if_blind(allocation.concurrency)
                 self._data = preflight.data
                 self._launch = Launch(allocation, embedded=not address)
@@ -120,29 +121,31 @@ class TuneExecutor:
     def run(self, scheduler: Scheduler) -> None:
         from raygge.cluster.tuner import run_on_tune
 
-        folder, code = self._folder, self._experiment.code
-        run_on_tune(scheduler, lambda run: Job.of(run, folder, self._data, code), self._launch)
+        folder, experiment = self._folder, self._plan.experiment
+        run_on_tune(
+            scheduler, lambda run: Job.of(run, folder, self._data, experiment), self._launch
+        )
 
     def _warn_if_blind(self, concurrency: int) -> None:
-        experiment = self._experiment
-        blind = packing.blind_trials(experiment, concurrency)
-        if packing.blind_trials(experiment, 1) <= experiment.trials / 2 < blind:
-            self._say(
-                f"Warning: at {concurrency} at once, about {blind} of {experiment.trials} trials "
+        plan, experiment = self._plan, self._plan.experiment
+        blind = packing.blind_trials(plan, concurrency)
+        if packing.blind_trials(plan, 1) <= experiment.trials / 2 < blind:
+            log.warning(
+                f"at {concurrency} at once, about {blind} of {experiment.trials} trials "
                 "start before the search has results to learn from, and are drawn at random. "
                 "Lower --concurrency, or raise --trials."
             )
 
     def _packed(self, whole: Allocation, preflight: Preflight) -> Allocation:
         """Put several runs on each GPU, if the user left that open and it gains."""
-        experiment, asked = self._experiment, self._resources
-        if (wanted := packing.worth_packing(experiment, asked, preflight.machines)) < 2:
+        plan, asked = self._plan, self._resources
+        if (wanted := packing.worth_packing(plan, asked, preflight.machines)) < 2:
             return whole
-        self._say("Measuring a run's use of a GPU. --gpus-per-worker skips this.")
-        runs = [config.settings() for config in experiment.largest()]
-        if (use := packing.measure_on_cluster(runs, preflight.data, experiment.code)) is None:
+        log.info("Measuring a run's use of a GPU. --gpus-per-worker skips this.")
+        runs = [config.settings() for config in plan.largest()]
+        if (use := packing.measure_on_cluster(runs, preflight.data, plan.experiment.code)) is None:
             return whole
-        self._say(
+        log.info(
             f"A run takes {in_units(use.run)} of a GPU's {in_units(use.gpu)}, and the features "
             f"{in_units(use.features)}. It keeps the GPU busy {use.busy:.0%} of the time."
         )

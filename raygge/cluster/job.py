@@ -36,6 +36,7 @@ from raygge.errors import (
 )
 from raygge.methods import method_class
 from raygge.results import layout
+from raygge.results.experiment import Experiment, Marks
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
 from raygge.results.run import Epoch, Run
@@ -63,12 +64,13 @@ class Job:
     """A file that the driver wrote. A node that cannot see it does not share the storage."""
     code: plugins.Sources
     """The user's own method and backbone, for nodes that lack their files."""
+    marks: Marks
 
     @classmethod
-    def of(cls, run: Run, folder: ResultsFolder, data: DataSource, code: plugins.Sources) -> Self:
+    def of(cls, run: Run, folder: ResultsFolder, data: DataSource, experiment: Experiment) -> Self:
         shared = folder.checkpoints(key) if (key := first_stage.first_stage_key(run)) else None
         places = folder.checkpoints(run.key), shared, folder.stored_predictions(run.key)
-        return cls(run, data, *places, folder.marker, code)
+        return cls(run, data, *places, folder.marker, experiment.code, experiment.marks_of(run))
 
 
 def execute(
@@ -116,6 +118,7 @@ def execute(
             test=run.test,
             device=device,
             may_capture=may_capture,
+            marks=job.marks,
         )
         push()
         dataset, size = config.train.view(dataset), config.train.batch_size

@@ -17,11 +17,12 @@ from raygge.data.dataset import Dataset
 from raygge.data.resident import fits_in
 from raygge.data.staging import DataSource, stage
 from raygge.errors import UnusableGpuError
+from raygge.experiments.plan import Plan
 from raygge.training.config import RunConfig
 from raygge.training.rehearsal import try_stages
 
 if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optuna.
-    from raygge.experiments.experiment import Experiment
+    pass
 
 _MOST = 4
 _MARGIN = 1.5
@@ -58,40 +59,38 @@ class GpuUse:
         return max((n for n in range(1, min(wanted, _MOST) + 1) if fit(n)), default=1)
 
 
-def worth_packing(
-    experiment: "Experiment", asked: ResourceRequest, cluster: Sequence[Machines]
-) -> int:
+def worth_packing(plan: Plan, asked: ResourceRequest, cluster: Sequence[Machines]) -> int:
     """Return the most runs that are worth putting on one GPU, before anything is measured."""
     with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
     if not with_gpus or asked.gpus_per_worker is not None or asked.workers > 1:
         return 1
-    if experiment.example.train.cuda_graph:  # It keeps a card busy, and takes unmeasured memory.
+    if plan.example.train.cuda_graph:  # It keeps a card busy, and takes unmeasured memory.
         return 1
     gpus = int(sum(machines.gpus * machines.count for machines in with_gpus))
-    wanted = math.ceil(min(experiment.most_runs, asked.concurrency or math.inf) / gpus)
+    wanted = math.ceil(min(plan.most_runs, asked.concurrency or math.inf) / gpus)
     # A run that leaves its GPU idle is one that keeps a core busy.
     cores = int(min(machines.cpus / machines.gpus for machines in with_gpus))
 
     def search_learns(runs: int) -> bool:
-        blind = blind_trials(experiment, runs * gpus)
-        return bool(asked.concurrency) or blind <= _MOST_BLIND * experiment.trials
+        blind = blind_trials(plan, runs * gpus)
+        return bool(asked.concurrency) or blind <= _MOST_BLIND * plan.experiment.trials
 
     return max(filter(search_learns, range(1, min(wanted, cores, _MOST) + 1)), default=1)
 
 
-def blind_trials(experiment: "Experiment", concurrency: int) -> int:
+def blind_trials(plan: Plan, concurrency: int) -> int:
     """Return how many trials a search draws before enough have ended to learn from.
 
     A search that would never learn anyway counts none.
     """
     # Searches take turns, so each has its share of the slots.
-    running = math.ceil(concurrency / max(1, len(experiment.searches)))
-    searches = [space.search for space in experiment.searches.values()]
+    running = math.ceil(concurrency / max(1, len(plan.spaces)))
+    searches = [space.search for space in plan.spaces.values()]
     return max(
         (
-            min(search.startup_trials + running - 1, experiment.trials)
+            min(search.startup_trials + running - 1, plan.experiment.trials)
             for search in searches
-            if search.learns and search.startup_trials < experiment.trials
+            if search.learns and search.startup_trials < plan.experiment.trials
         ),
         default=0,
     )

@@ -11,7 +11,7 @@ import torch
 from raygge.errors import InputError
 
 if TYPE_CHECKING:
-    from raygge.experiments.request import Options
+    from raygge.options import Options
 
 
 @dataclass(frozen=True)

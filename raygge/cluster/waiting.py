@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 
 from raygge.cluster import autoscaler
 
+log = logging.getLogger(__name__)
+
 _POLL_SECONDS = 5
 _PATIENCE_SECONDS = 30
 """A wait with nothing amiss is not worth a line until it has lasted this long."""
@@ -20,9 +22,9 @@ _REPEAT_SECONDS = 600
 
 
 @contextlib.contextmanager
-def explained(say: Callable[[str], None]) -> Iterator[None]:
+def explained() -> Iterator[None]:
     """Watch the connected cluster from a thread, for the block."""
-    stop, wait = threading.Event(), Wait(say)
+    stop, wait = threading.Event(), Wait()
 
     def watch() -> None:
         while not stop.wait(_POLL_SECONDS):
@@ -43,10 +45,8 @@ def explained(say: Callable[[str], None]) -> Iterator[None]:
 class Wait:
     """Says each reason when it first holds, and again every ten minutes while it does."""
 
-    def __init__(
-        self, say: Callable[[str], None], clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._say, self._clock = say, clock
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._since: float | None = None
         self._said: dict[str, float] = {}
 
@@ -83,4 +83,4 @@ class Wait:
         kind = re.sub(r"[\w-]*\d[\w-]*", "", str(reason))
         if kind not in self._said or now - self._said[kind] >= _REPEAT_SECONDS:
             self._said[kind] = now
-            self._say(f"Waiting for workers. {reason}")
+            log.info(f"Waiting for workers. {reason}")

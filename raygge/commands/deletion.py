@@ -1,20 +1,17 @@
 """`raygge delete`: finds every place that holds one piece of work, and removes it from each."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from raygge.commands.fetch import is_storage
+from raygge.commands.locating import is_storage, recorded_tracker
 from raygge.errors import InputError
-from raygge.reporting.files import Ownership
+from raygge.reporting.files import FILE_NAMES, Ownership
 from raygge.results import layout, removal, snapshots
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_leased, is_locked, locked
-from raygge.results.manifest import Manifest
-from raygge.results.provenance import Provenance
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 
@@ -23,21 +20,31 @@ from raygge.tracking.address import TrackerAddress
 class Deletion:
     """What a deletion will touch. A place that does not hold this work is None."""
 
-    manifest: Manifest
+    experiment: Experiment
     path: Path
     is_here: bool
     """Whether `path` holds the work. If not, only its storage is known."""
     storage: Location | None
     tracker: TrackerAddress | None
+    spared: Location | None = None
+    """A storage that holds this work, and belongs to another copy of the folder."""
 
-    @property
-    def places(self) -> list[str]:
-        """A line for each place, to show before asking."""
-        return [
-            *[f"the results in {self.path}"] * self.is_here,
-            *[f"the checkpoints and the snapshot in {self.storage}"] * bool(self.storage),
-            *[f"its runs in MLflow at {self.tracker}"] * bool(self.tracker),
-        ]
+    def describe(self) -> str:
+        """Return what to show before asking."""
+        lines = ["This deletes:"]
+        if self.is_here:
+            lines.append(f"  the results in {self.path}")
+        if self.storage:
+            lines.append(f"  the checkpoints and the snapshot in {self.storage}")
+        if self.tracker:
+            lines.append(f"  its runs in MLflow at {self.tracker}")
+        if self.spared:
+            users = [path for path in self.experiment.directories if path != str(self.path)]
+            lines.append(
+                f"{self.spared} stays, because {users[-1] if users else 'another copy'} may use "
+                "it. To delete that too, name it with --storage."
+            )
+        return "\n".join(lines)
 
     def carry_out(self) -> dict[str, Any]:
         """Delete the work, and return what `--json` prints. The folder goes last."""
@@ -46,12 +53,13 @@ class Deletion:
             if self.tracker:
                 from raygge.tracking.removal import delete_runs  # loads MLflow
 
-                count = delete_runs(self.tracker, ResultsFolder(self.path), self.manifest)
+                count = delete_runs(self.tracker, ResultsFolder(self.path), self.experiment)
             if self.storage:
                 removal.clear_storage(ResultsFolder(self.path, self.storage))
             if self.is_here:
-                Ownership(ResultsFolder(self.path).report).delete_all()
-                removal.clear_folder(self.path)
+                report = Ownership(ResultsFolder(self.path).report)
+                report.delete_all()
+                removal.clear_folder(self.path, {*report.files, *FILE_NAMES.values()})
         places = [self.storage] if self.storage else []
         if self.is_here:
             (self.path / layout.LOCK).unlink(missing_ok=True)
@@ -61,8 +69,14 @@ class Deletion:
             "directory": str(self.path) if self.is_here else None,
             "storage": self.storage and str(self.storage),
             "mlflow_runs": count,
-            "kept": [str(place / name) for place in places for name in place.names()],
+            "kept": [file for place in places for file in _files_in(place)],
         }
+
+
+def _files_in(place: Location) -> list[str]:
+    if place.path:
+        return sorted(str(path) for path in place.path.rglob("*") if not path.is_dir())
+    return [str(place / name) for name in place.names()]
 
 
 def plan(given: str, storage: str | None, tracking_uri: str | None) -> Deletion:
@@ -71,53 +85,38 @@ def plan(given: str, storage: str | None, tracking_uri: str | None) -> Deletion:
     place = named if is_storage(given) else None
     path = (Path("runs", named.name) if place else Path(named.uri)).resolve()
     folder = ResultsFolder(path)
-    if not place and not folder.manifest():
-        raise InputError(_not_one_folder(given))
-    if not place and storage:
+    own = folder.experiment() if folder.exists else None
+    if storage and not place:
         root = Location.parse(storage, "--storage")
         place = root if (root / layout.SNAPSHOT).size() is not None else root / path.name
-    elif not place and (recorded := folder.provenance().storage):
-        place = Location(recorded)
-    stored = snapshots.stored_manifest(ResultsFolder(path, place)) if place else None
-    own = folder.manifest()
-    if (manifest := stored if place is named else own) is None:
-        raise InputError(_not_one_folder(given))
-    is_here = own is not None and own.id == manifest.id
-    if storage and not (stored and stored.id == manifest.id):
-        raise InputError(f"--storage {storage} does not hold the work in {given}.")
-    place = place if stored and stored.id == manifest.id else None
+    elif own and own.storage and not place:
+        place = Location(own.storage)
+    stored = snapshots.stored_experiment(place) if place else None
+    if (experiment := stored if place is named else own) is None:
+        raise InputError(
+            f"{given} is not a results folder. Name a single one, as `raygge list` shows them."
+        )
+    if stored is None or stored.id != experiment.id:
+        if storage:
+            raise InputError(f"--storage {storage} does not hold the work in {given}.")
+        place = None
+    spared = None
+    if stored and place and not (storage or place is named or _owns(folder, stored)):
+        spared, place = place, None
+    is_here = folder.holds(experiment)
     if (is_here and is_locked(path)) or (place and not is_here and is_leased(place)):
         raise InputError(f"{given} is running. Stop its driver first.")
     if place and is_here and is_leased(place, except_by=path):
         raise InputError(f"{given} is running on another machine. Stop its driver first.")
-    provenance = (
-        folder.provenance() if is_here else snapshots.stored_provenance(ResultsFolder(path, place))
+    tracker = TrackerAddress.choose(
+        recorded_tracker(experiment, tracking_uri, path.parent), path.parent
     )
-    tracker = _tracker(tracking_uri, provenance, folder if is_here else None)
-    return Deletion(manifest, path, is_here, place, tracker)
+    has_runs = tracker.file is None or tracker.file.exists()
+    if spared and experiment.tracker and not tracking_uri:  # Those runs are the original's too.
+        has_runs = False
+    return Deletion(experiment, path, is_here, place, tracker if has_runs else None, spared)
 
 
-def _not_one_folder(given: str) -> str:
-    return f"{given} is not a results folder. Name a single one, as `raygge list` shows them."
-
-
-def _tracker(
-    given: str | None, provenance: Provenance, folder: ResultsFolder | None
-) -> TrackerAddress | None:
-    """Return the tracker that was named, or else the one that the work last used."""
-    out = folder.path.parent if folder else Path("runs")
-    recorded = provenance.tracker
-    if folder and not provenance.versions:  # The first release has it only in its result.
-        recorded = folder.result().get("tracking_uri")
-        recorded = None if str(recorded).endswith(layout.MLFLOW_STORE) else recorded
-    if given is None and recorded:
-        # Only the environment may still have the secrets.
-        given = os.environ.get("MLFLOW_TRACKING_URI")
-        if not given or str(TrackerAddress(given)) != recorded:
-            given = recorded
-        if "***" in given:
-            raise InputError(f"its runs are at {recorded}. Give that in full, as --tracking-uri.")
-    address = TrackerAddress.choose(
-        given or f"sqlite:///{quote(str(out.absolute() / layout.MLFLOW_STORE))}", out
-    )
-    return address if address.file is None or address.file.exists() else None
+def _owns(folder: ResultsFolder, in_storage: Experiment) -> bool:
+    """Return whether this folder last wrote to the storage, and no other that did is left."""
+    return in_storage.directories[-1:] == [str(folder.path)] and not folder.twins()

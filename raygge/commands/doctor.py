@@ -1,7 +1,6 @@
 """`raygge doctor`: every check that a sweep makes before it starts, with all findings shown."""
 
 import contextlib
-from collections.abc import Callable
 
 from raygge.cluster import waiting
 from raygge.cluster.checks import Check
@@ -10,14 +9,15 @@ from raygge.cluster.estimate import Footprint
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import ResourceRequest
 from raygge.errors import InputError, RunError, UnknownSettingError, UnsuitedDataError
-from raygge.experiments.request import Options, Request
+from raygge.experiments.request import Request
 from raygge.methods import METHODS
+from raygge.options import Options
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 from raygge.training.config import RunConfig
 
 
-def examine(options: Options, say: Callable[[str], None], start_worker: bool) -> list[Check]:
+def examine(options: Options, start_worker: bool) -> list[Check]:
     """Return every finding. No node is started unless `start_worker` asks for one."""
     from raygge.tracking.tracker import check_reachable
 
@@ -27,7 +27,7 @@ def examine(options: Options, say: Callable[[str], None], start_worker: bool) ->
     try:
         address = find_cluster(options.address)
         footprint = Footprint.of(config, request.info, 8)
-        with connect(address), waiting.explained(say) if start_worker else contextlib.nullcontext():
+        with connect(address), waiting.explained() if start_worker else contextlib.nullcontext():
             preflight = survey_cluster(request, footprint, bool(address), start_worker)
         where = (
             f"joined {address}" if address else "no cluster is running; a private one starts here"

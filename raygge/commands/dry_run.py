@@ -12,20 +12,26 @@ from raygge.cluster.survey import Node, on_nodes
 from raygge.commands.doctor import survey_cluster
 from raygge.data.progress_lines import from_workers
 from raygge.data.staging import stage
-from raygge.experiments.experiment import Experiment
-from raygge.experiments.request import Options, Request
+from raygge.experiments.plan import Plan
+from raygge.experiments.request import Request
+from raygge.options import Options
+from raygge.results.experiment import Experiment
+from raygge.results.folder import ResultsFolder
 
 
 def runs_in_process(experiment: Experiment, options: Options) -> bool:
     return experiment.is_single_run and options.workers == 1 and options.address is None
 
 
-def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
-    folder, runs, options = request.folder(experiment.name), experiment.most_runs, request.options
-    if found := folder.manifest():
-        found.check_same_work(experiment.kind, experiment.setup, folder.path)
-    workload = [(config.settings(), count) for config, count in experiment.workload if count]
-    footprint = Footprint.of(experiment.example, request.info, experiment.kept_models)
+def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, Any]:
+    experiment, options = plan.experiment, request.options
+    with folder:
+        left = plan.workload(folder.runs())
+    runs = sum(count for _, count in left)
+    # Finished work is still timed, since its plan says what one run takes.
+    workload = [(config.settings(), count) for config, count in left if count]
+    workload = workload or [(plan.example.settings(), 1)]
+    footprint = Footprint.of(plan.example, request.info, plan.kept_models)
     timed = node_type = None
     if address := None if runs_in_process(experiment, options) else find_cluster(options.address):
         with connect(address), from_workers():
@@ -50,14 +56,14 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
         seconds, device = timed or time_workload(workload, request.dataset, allocation)
     gpu_hours = seconds * runs * allocation.workers * allocation.gpus / 3600
     price = node_type and node_type.usd_per_gpu_hour
-    concurrency = min(allocation.concurrency, runs)
+    concurrency = min(allocation.concurrency, max(1, runs))
     return {
         "dry_run": True,
         "directory": str(folder.path),
-        "resumes": found is not None,
+        "resumes": experiment.starts > 0,
         "fingerprint": request.dataset.fingerprint,
-        "presets": request.presets,
-        "settings": experiment.example.settings(),
+        "presets": experiment.presets,
+        "settings": plan.example.settings(),
         "runs": runs,
         "resources": vars(allocation) | {"concurrency": concurrency},
         "estimate": {
@@ -75,10 +81,11 @@ def estimate(experiment: Experiment, request: Request) -> dict[str, Any]:
 
 
 def _what_varies(experiment: Experiment) -> dict[str, Any]:
-    objectives = list(experiment.objectives)
-    if experiment.kind == "tune":
-        space = experiment.setup["space"]
-        return {"objectives": objectives, "oracle": experiment.oracle, "space": space}
-    if experiment.kind == "compare":
-        return {"objectives": objectives, "rows": list(experiment.searches)}
+    objectives, searches = experiment.objectives, experiment.searches
+    if len(searches) > 1:
+        return {"objectives": objectives, "rows": list(searches)}
+    if searches:
+        (search,) = searches.values()
+        oracle = experiment.marks.oracle
+        return {"objectives": objectives, "oracle": oracle, "space": search.describe()}
     return {} if experiment.is_single_run else {"rows": list(experiment.rows)}

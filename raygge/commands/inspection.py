@@ -1,7 +1,8 @@
 """`raygge inspect`: joins the predictions that a folder kept to the questions of its dataset."""
 
 import functools
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,9 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import StoredPredictions, column_name
 from raygge.results.row import Difference, Row
 
-_RESCORE = "Run its command again: that scores each model that is still there, and trains nothing."
+log = logging.getLogger(__name__)
+
+_RESCORE = "`raygge resume` scores each model that is still there, and trains nothing."
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,6 @@ class Inspection:
 
 def inspect(
     directory: str,
-    say: Callable[[str], None],
     *,
     row: str | None,
     against: str | None,
@@ -49,14 +51,14 @@ def inspect(
     data: str | None,
 ) -> Inspection:
     """Return the answers of `row`, or of the first row, beside those of `against`."""
-    folder = one_folder(directory, say)
+    folder = one_folder(directory)
     found = read_findings(folder)
     if not found.results:
         raise InputError(f"{found.name} has no tested run yet. Trials are never tested.")
     rows = [_row(found, name, split) for name in (row, *[against] * (against is not None))]
     if len(rows) == 2 and rows[0] is rows[1]:
         raise InputError(f'"{against}" is compared with itself. Name another with --row.')
-    files = [_files(folder, found, own, split, say) for own in rows]
+    files = [_files(folder, found, own, split) for own in rows]
     seeds = _shared_seeds(rows, files, seed)
     chosen = {s: [own[s] if s in own else own[None] for own in files] for s in seeds}
     digests = {file.digests[split] for both in chosen.values() for file, _ in both}
@@ -98,7 +100,7 @@ def _row(found: Findings, name: str | None, split: str) -> Row:
 
 
 def _files(
-    folder: ResultsFolder, found: Findings, row: Row, split: str, say: Callable[[str], None]
+    folder: ResultsFolder, found: Findings, row: Row, split: str
 ) -> dict[int | None, tuple[StoredPredictions, Source]]:
     """Return the file with each seed's answers, and where in it they are."""
     assert found.evidence
@@ -111,7 +113,7 @@ def _files(
     if not files:
         raise InputError(f'{found.name} has no predictions of "{row["name"]}". {_RESCORE}')
     if missing := [seed for seed in row["seeds"] if seed not in files]:
-        say(f'Warning: "{row["name"]}" has no predictions for seed {some(missing)}. {_RESCORE}')
+        log.warning(f'"{row["name"]}" has no predictions for seed {some(missing)}. {_RESCORE}')
     return files
 
 
@@ -158,7 +160,7 @@ def _questions(
         return questions if questions_digest(questions) == digest else []
 
     if data is None:
-        dataset = own_dataset(folder, found.fingerprint, lambda own: bool(matching(own)))
+        dataset = own_dataset(folder, lambda own: bool(matching(own)))
     else:
         dataset = preview_data(data)
     if questions := matching(dataset):
@@ -166,7 +168,7 @@ def _questions(
     if dataset.fingerprint == found.fingerprint:
         raise InputError(
             f"{split} has been removed or replaced since {found.name} was scored on it. Put it "
-            "back, or run that command again to score the new one."
+            "back, or resume that work to score the new one."
         )
     raise InputError(
         f"{found.name} was made on the dataset with fingerprint {found.fingerprint}, but {data} "

@@ -1,202 +1,316 @@
-"""Carries out `train`, `tune`, `compare` or `ablate`, from its options to its JSON result."""
+"""Carries out a command that trains, from its options to its JSON result."""
 
-import functools
+import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from raygge import plugins
 from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
+from raygge.analysis.selection import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
+from raygge.commands import resuming
 from raygge.commands.dry_run import estimate, runs_in_process
-from raygge.commands.resuming import build_or_resume
+from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
 from raygge.driver.callback import Callback
-from raygge.driver.housekeeping import CheckpointRetention, Snapshots
+from raygge.driver.callbacks import CheckpointRetention, Snapshots, StatusFile
 from raygge.driver.outputs import Report, SingleModel, Winners
 from raygge.driver.reuse import EarlierTrial
 from raygge.driver.scheduler import Scheduler
-from raygge.driver.status_file import StatusFile
-from raygge.experiments.experiment import Experiment
-from raygge.experiments.request import Options, Request
-from raygge.files import read_text
+from raygge.errors import InputError
+from raygge.experiments import ablation, sweep, train
+from raygge.experiments.plan import Plan
+from raygge.experiments.request import Request
+from raygge.options import (
+    AblateOptions,
+    CompareOptions,
+    Options,
+    ResumeOptions,
+    TrainOptions,
+    TuneOptions,
+    check_count,
+)
 from raygge.reporting.document import duration
 from raygge.reporting.summary import verdict
 from raygge.results.claim import claim
+from raygge.results.experiment import Experiment, Hardware
 from raygge.results.folder import ResultsFolder
-from raygge.results.provenance import Provenance
-from raygge.results.run import top_key
-from raygge.tracking.address import TrackerAddress
+from raygge.storage import Location
+from raygge.tracking.address import TrackerAddress, without_secrets
 from raygge.tracking.callback import MlflowCallback
 from raygge.versions import git_commit, versions
 
+log = logging.getLogger(__name__)
 
-def launch(
-    build: Callable[[Request], Experiment],
-    options: Options,
-    progress: Callback,
-    say: Callable[[str], None],
-    *,
-    dry_run: bool = False,
-) -> dict[str, Any]:
-    """Build an experiment, run whatever is left of it, and return what `--json` prints.
+NewWork = TrainOptions | TuneOptions | CompareOptions | AblateOptions
+
+_BUILDERS: dict[type, Any] = {
+    TrainOptions: train.build,
+    TuneOptions: sweep.tune,
+    CompareOptions: sweep.compare,
+    AblateOptions: ablation.build,
+}
+
+
+def launch(options: NewWork, arguments: Sequence[str], progress: Callback) -> dict[str, Any]:
+    """Begin the work that a command asks for, or go on with it, and return what `--json` prints.
 
     Args:
-        build: A command's own `build` from `raygge.experiments`, with its arguments bound.
+        arguments: The command as it was typed.
         progress: The callback that shows runs to the user.
-        say: Where messages for the user go.
-        dry_run: Return the plan and its cost, and start nothing.
     """
     started = time.monotonic()
+    request, tracker = _opened(options)
+    asked = _build(request, options).model_copy(update={"command": without_secrets(arguments)})
+    folder, stored = resuming.find(request, asked)
+    experiment = resuming.carried_on(stored, asked) if stored else asked
+    with plugins.provided(experiment.code):
+        plan = Plan(
+            _as_started(experiment, request, folder, tracker), request.dataset, request.info
+        )
+        if stored:
+            resuming.say_newer_defaults(plan, asked, folder)
+        work = _Start(plan, folder, request, tracker, started)
+        return work.carry_out(asked.earlier, progress, options.dry_run)
+
+
+def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[str, Any]:
+    """Go on with the work in a folder or a storage, and return what its command would."""
+    started = time.monotonic()
+    folder = _with_storage(one_folder(directory, options.out))
+    stored = resuming.stored_in(folder)
+    assert stored
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    hardware: dict[str, Any] = {name: given.get(name, value) for name, value in stored.hardware}
+    shared = Options(
+        data=dataset_place(folder, stored, options.data),
+        preset=tuple(stored.presets),
+        out=folder.path.parent,
+        name=folder.path.name,
+        storage=str(folder.storage.parent) if folder.has_separate_storage else None,
+        tracking_uri=recorded_tracker(stored, options.tracking_uri, folder.path.parent),
+        address=options.address,
+        **hardware,
+    )
+    request, tracker = _opened(shared)
+    code = resuming.visible_code(folder, stored, options.code, folder.was_fetched)
+    experiment = stored.model_copy(update=_counts(options, stored) | {"code": code})
+    experiment = _as_started(experiment, request, folder, tracker)
+    if options.data is None:  # As it was typed, it can also be found after a project has moved.
+        experiment = experiment.model_copy(update={"data": stored.data})
+    with plugins.provided(code):
+        plan = Plan(experiment, request.dataset, request.info)
+        work = _Start(plan, folder, request, tracker, started)
+        return work.carry_out(stored.earlier, progress, options.dry_run)
+
+
+def _opened(options: Options) -> tuple[Request, TrackerAddress]:
     ResourceRequest.of(options)  # A bad flag is refused before the data is opened.
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
-    with build_or_resume(Request(options), build, say) as (request, experiment):
-        for line in _introduction(experiment):
-            say(line)
-        earlier = earlier_trials(experiment, request.folder(experiment.name), say)
+    return Request(options), tracker
+
+
+def _build(request: Request, options: NewWork) -> Experiment:
+    """If a file of the user's is gone, the folder that the command names has a copy of it."""
+    build = _BUILDERS[type(options)]
+    try:
+        experiment: Experiment = build(request, options)
+    except plugins.MissingCodeError:
+        folder = request.folder(options.name) if options.name else None
+        if folder is None or not folder.exists:
+            raise
+        vouched = getattr(options, "code", ())
+        code = resuming.visible_code(folder, folder.experiment(), vouched, folder.was_fetched)
+        with plugins.standing_in(Path(source.path) for source in code.values()):
+            experiment = build(request, options)
+    return experiment
+
+
+def _with_storage(folder: ResultsFolder) -> ResultsFolder:
+    """Return the folder with its recorded storage, unless that is the original's of this copy."""
+    if folder.has_separate_storage:
+        return folder
+    recorded = folder.with_recorded_storage()
+    is_renamed = recorded.has_separate_storage and recorded.storage.name != folder.path.name
+    if is_renamed and folder.twins():
+        return ResultsFolder(folder.path, recorded.storage.parent / folder.path.name)
+    return recorded
+
+
+def _counts(options: ResumeOptions, stored: Experiment) -> dict[str, Any]:
+    """Return the counts and the time limits that `resume` changes."""
+    check_count("--trials", options.trials, 1)
+    check_count("--seeds", options.seeds, 0 if len(stored.searches) == 1 else 1)
+    counts = {"trials": options.trials, "seeds": options.seeds, **options.limits()}
+    changed = {name: value for name, value in counts.items() if value is not None}
+    for name in changed:
+        needs_a_search = name in ("trials", "time_budget")
+        if stored.is_single_run or (needs_a_search and not stored.searches):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to the work of `raygge {stored.kind}`.")
+    return changed
+
+
+def _as_started(
+    experiment: Experiment, request: Request, folder: ResultsFolder, tracker: TrackerAddress
+) -> Experiment:
+    """Return the experiment with where and with what it runs now."""
+    options, now = request.options, time.time_ns() // 10**6
+    files = (Path(source.path) for source in experiment.code.values() if source.path)
+    commit = git_commit([*(file.parent for file in files), Path(), Path(__file__).parent])
+    commits = list(experiment.commits)
+    if commit != experiment.commit_at(now):
+        commits.append((now, commit))
+    here = str(folder.path.resolve())
+    started = {
+        "hardware": Hardware(**{name: getattr(options, name) for name in Hardware.model_fields}),
+        "data": options.data,
+        "data_location": options.data and str(Location.parse(options.data, "--data")),
+        "storage": str(folder.storage) if folder.has_separate_storage else None,
+        "tracker": None if tracker.is_default else str(tracker),
+        "directories": [*(path for path in experiment.directories if path != here), here],
+        "versions": versions(),
+        "commits": commits,
+    }
+    return experiment.model_copy(update=started)
+
+
+class _Start:
+    """One start of an experiment's driver."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: ResultsFolder,
+        request: Request,
+        tracker: TrackerAddress,
+        started: float,
+    ) -> None:
+        self._plan, self._folder, self._request = plan, folder, request
+        self._tracker, self._started = tracker, started
+
+    def carry_out(
+        self, sources: Sequence[str], progress: Callback, dry_run: bool
+    ) -> dict[str, Any]:
+        """Run whatever is left. `sources` are the folders from which it takes trials."""
+        plan, folder = self._plan, self._folder
+        self._introduce()
+        earlier = earlier_trials(plan, folder, sources)
         if dry_run:
-            return estimate(experiment, request) | {"tracking_uri": str(tracker)}
-        return _run(experiment, request, tracker, progress, say, started, earlier)
+            return estimate(plan, folder, self._request) | {"tracking_uri": str(self._tracker)}
+        taken_from = list(dict.fromkeys([*plan.experiment.earlier, *sources]))
+        plan.experiment = plan.experiment.model_copy(update={"earlier": taken_from})
+        return self._run(earlier, progress)
 
-
-def _run(
-    experiment: Experiment,
-    request: Request,
-    tracker: TrackerAddress,
-    progress: Callback,
-    say: Callable[[str], None],
-    started: float,
-    earlier: Sequence[EarlierTrial],
-) -> dict[str, Any]:
-    options = request.options
-    folder = request.folder(experiment.name)
-    # Only the store that raygge made in --out goes into snapshots.
-    store = tracker.file if tracker.is_default else None
-    is_local = runs_in_process(experiment, options)
-
-    @functools.cache
-    def open_tracker() -> None:
-        from raygge.tracking.tracker import check_reachable  # loads MLflow, which takes seconds
-
-        check_reachable(tracker, say)
-
-    with (
-        claim(folder, experiment.kind, experiment.setup, say, store) as lease,
-        plugins.provided(experiment.code),
-    ):
-        if is_local or not store:  # raygge's own store can be opened while Ray starts.
-            open_tracker()
-        folder.save_provenance(_provenance(experiment, options, folder, tracker))
-        report = Report(folder, say)
-        mlflow = MlflowCallback(tracker, folder, report.files, say)
-        outputs = [Winners(folder, say), report]
-        snapshots = [Snapshots(folder, lease, store, say)] if lease else []
-        scheduler = Scheduler(experiment, folder, say, started=started, earlier=earlier)
-        status = StatusFile(folder, scheduler, lambda: mlflow.run_ids)
-        status.save()
-        callbacks = [
-            status,
-            *snapshots,
-            CheckpointRetention(folder, say),
-            *([SingleModel(folder)] if experiment.is_single_run else outputs),
-            mlflow,
-            progress,
-        ]
-        executor: driver.Executor = (
-            LocalExecutor(experiment, folder, request, say)
-            if is_local
-            else TuneExecutor(experiment, folder, request, say, open_tracker)
-        )
-        if not experiment.is_single_run:
-            say(f"{experiment.name}: {_extent(scheduler)}.")
-        if not (had_work := not scheduler.is_finished):
-            open_tracker()
-        driver.run(scheduler, folder, executor, callbacks)
-
-        result = {
-            "directory": str(folder.path),
-            "tracking_uri": str(tracker),
-            "experiment_id": mlflow.experiment_id,
-            "fingerprint": experiment.dataset.fingerprint,
-            **_outcome(scheduler, folder, dict(mlflow.run_ids)),
-        }
-        folder.save_result(result)
-        status.save()
-        budget = experiment.steering.time_budget
-        if budget and had_work and scheduler.elapsed() > budget:
-            say(
-                f"Warning: the work took {duration(scheduler.elapsed())}, over its budget. "
-                "Each search needs one whole trial, and the retraining is never cut short."
+    def _introduce(self) -> None:
+        """Say what a user should know before anything trains."""
+        plan, experiment = self._plan, self._plan.experiment
+        if moved := [path for space in plan.spaces.values() for path in space.defaults()[1]]:
+            log.info(
+                f"Note: the default lies outside the range for {', '.join(dict.fromkeys(moved))}, "
+                "so trial 0 takes the nearest value."
             )
-        for callback in snapshots:
-            callback.try_to_save()
-        return result
+        if experiment.searches:
+            log.info(selection_rule(experiment.objectives, experiment.example, experiment.rule))
+        for remark in experiment.remarks:
+            log.info(remark)
 
+    def _run(self, earlier: Sequence[EarlierTrial], progress: Callback) -> dict[str, Any]:
+        plan, folder, request, tracker = self._plan, self._folder, self._request, self._tracker
+        experiment = plan.experiment
+        # Only the store that raygge made in --out goes into snapshots.
+        store = tracker.file if tracker.is_default else None
+        is_local = runs_in_process(experiment, request.options)
+        with claim(folder, experiment, store) as lease:
+            report = Report(folder)
+            mlflow = MlflowCallback(tracker, folder, report.files)
+            if is_local or not store:  # raygge's own store can be opened while Ray starts.
+                mlflow.connect()
+            snapshots = [Snapshots(folder, lease, store)] if lease else []
+            outputs = (
+                [SingleModel(folder)] if experiment.is_single_run else [Winners(folder), report]
+            )
+            scheduler = Scheduler(plan, folder, started=self._started, earlier=earlier)
+            status = StatusFile(folder, scheduler, lambda: mlflow.run_ids)
+            status.save()
+            executor: driver.Executor = (
+                LocalExecutor(plan, folder, request)
+                if is_local
+                else TuneExecutor(plan, folder, request, mlflow.connect)
+            )
+            if not experiment.is_single_run:
+                log.info(f"{folder.path.name}: {_extent(scheduler)}.")
+            if not (had_work := not scheduler.is_finished):
+                mlflow.connect()
+            callbacks = [
+                status,
+                *snapshots,
+                CheckpointRetention(folder),
+                *outputs,
+                mlflow,
+                progress,
+            ]
+            driver.run(scheduler, folder, executor, callbacks)
 
-def _provenance(
-    experiment: Experiment, options: Options, folder: ResultsFolder, tracker: TrackerAddress
-) -> Provenance:
-    before = folder.provenance()
-    files = {key: (path.stem, read_text(path)) for key, path in experiment.files.items()}
-    own = [plugins.whereabouts(name, text).parent for name, text in experiment.code.items()]
-    commit, now = git_commit([*own, Path(), Path(__file__).parent]), time.time_ns() // 10**6
-    commits = before.commits + [(now, commit)] * (commit != before.commit_at(now))
-    storage = str(folder.storage) if folder.has_separate_storage else None
-    places = storage, None if tracker.is_default else str(tracker)
-    return Provenance(files, experiment.code, options.data, versions(), commits, *places)
-
-
-def _introduction(experiment: Experiment) -> list[str]:
-    """Return what a user should know before anything trains."""
-    moved = [path for space in experiment.searches.values() for path in space.defaults()[1]]
-    note = (
-        f"Note: the default lies outside the range for {', '.join(dict.fromkeys(moved))}, so "
-        "trial 0 takes the nearest value."
-    )
-    rule = [experiment.selection] if experiment.searches else []
-    return [*[note] * bool(moved), *rule, *experiment.remarks]
+            result = {
+                "directory": str(folder.path),
+                "tracking_uri": str(tracker),
+                "experiment_id": mlflow.experiment_id,
+                "fingerprint": experiment.fingerprint,
+                **_outcome(scheduler, folder, dict(mlflow.run_ids)),
+            }
+            folder.save_result(result)
+            status.save()
+            if experiment.time_budget and had_work and scheduler.elapsed() > experiment.time_budget:
+                log.warning(
+                    f"the work took {duration(scheduler.elapsed())}, over its budget. Each search "
+                    "needs one whole trial, and the retraining is never cut short."
+                )
+            for callback in snapshots:
+                callback.try_to_save()
+            return result
 
 
 def _extent(scheduler: Scheduler) -> str:
     experiment = scheduler.experiment
     if not experiment.searches:
-        extra = ", and a baseline for the controls" * bool(experiment.controls)
-        return f"{len(experiment.rows)} rows x {experiment.seeds} seeds{extra}"
-    each = f" each for {', '.join(experiment.searches)}" * (experiment.kind == "compare")
-    ended = [run.has_ended for run in scheduler.runs.values() if run.search]
-    return f"{experiment.trials} trials{each}" + f", {sum(ended)} of them done already" * bool(
-        ended
-    )
+        summary = f"{len(experiment.rows)} rows x {experiment.seeds} seeds"
+        return f"{summary}, and a baseline for the controls" if experiment.controls else summary
+    summary = f"{experiment.trials} trials"
+    if len(experiment.searches) > 1:
+        summary += f" each for {', '.join(experiment.searches)}"
+    if begun := [run for run in scheduler.runs.values() if run.search]:
+        summary += f", {sum(run.has_ended for run in begun)} of them done already"
+    return summary
 
 
 def _outcome(
     scheduler: Scheduler, folder: ResultsFolder, run_ids: dict[str, str]
 ) -> dict[str, Any]:
-    """Return the part of the JSON result that differs between the commands."""
-    experiment = scheduler.experiment
-    if (key := top_key(experiment.kind)) is None:
+    """Return the part of the JSON result that depends on what the experiment holds."""
+    experiment, found = scheduler.experiment, read_findings(folder, run_ids)
+    if experiment.top is None:
         (run,) = scheduler.runs.values()
-        about = {"checkpoint": str(folder.model), "metrics": run.metrics}
-        return {"run_id": run_ids.get(run.key), **about, "selection": experiment.selection}
-    found = read_findings(folder, run_ids)
-    own: dict[str, Any] = {"objectives": found.objectives} if found.searches else {}
-    if experiment.kind == "tune":
-        own |= {"oracle": found.oracle, **found.searches[0].describe()}
-        own["config"] = str(folder.best_config())
-        own["checkpoint"] = str(folder.best_model) if folder.best_model.exists() else None
-    elif experiment.kind == "compare":
-        own["searches"] = {
-            s.name: s.describe() | {"config": str(folder.best_config(s.name)) if s.winner else None}
-            for s in found.searches
+        about = {"checkpoint": str(folder.model), "metrics": run.metrics, "oracle": found.oracle}
+        return {"run_id": run_ids.get(run.key), **about, "selection": found.selection}
+    outcome: dict[str, Any] = {"run_id": run_ids.get(experiment.top), "oracle": found.oracle}
+    searches = {}
+    for search in found.searches:
+        config = folder.path / experiment.searches[search.name].best_config
+        searches[search.name] = search.describe() | {
+            "config": str(config) if search.winner else None
         }
-    return {
-        "run_id": run_ids.get(key),
-        **own,
-        **found.table(),
-        "verdict": verdict(found),
-        "notes": notes(found),
-    }
+    if searches:
+        outcome["objectives"] = found.objectives
+    if len(searches) > 1:
+        outcome["searches"] = searches
+    elif searches:
+        (only,) = searches.values()
+        weights = str(folder.best_model) if folder.best_model.exists() else None
+        outcome |= only | {"checkpoint": weights}
+    return outcome | found.table() | {"verdict": verdict(found), "notes": notes(found)}

@@ -1,13 +1,14 @@
 """`raygge report`: tables and plots from finished or running work."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings
 from raygge.analysis.reading import read_findings
-from raygge.commands.fetch import fetch, is_storage
+from raygge.commands.locating import fetch, is_storage
 from raygge.errors import InputError, unknown
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES, write_report
@@ -17,27 +18,25 @@ from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
 
+log = logging.getLogger(__name__)
+
 
 def report(
     directories: Sequence[str],
     format: str | None,
     out: Path | None,
     choice: Choice,
-    say: Callable[[str], None],
 ) -> tuple[list[Findings], dict[str, Path]]:
     """Return what each folder shows, and the files written, by name. No format means all."""
     if format is not None and format not in FILE_NAMES:
         raise unknown("format", format, FILE_NAMES)
-
-    def warn(message: str) -> None:
-        say(f"Warning: {message}")
 
     stored = [given for given in directories if is_storage(given)]
     local = [Path(given) for given in directories if given not in stored]
     folders = ResultsFolder.find(local) if local or not stored else []
     for given in stored:
         here = Path("runs").absolute()
-        folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE, say)
+        folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE)
     findings = choice.applied([read_findings(folder) for folder in folders])
     if out:
         target = out.expanduser().absolute()
@@ -47,7 +46,7 @@ def report(
         target = folders[0].path.parent / f"report-{digest([str(f.path) for f in folders])}"
     formats = [format] if format else list(FILE_NAMES)
     try:
-        return findings, write_report(findings, target, formats, warn, choice=choice)
+        return findings, write_report(findings, target, formats, log.warning, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
 

@@ -1,57 +1,243 @@
-"""Finds the work that a command began with its code at another place, or under older defaults."""
+"""Finds the work that a command began before, and carries it on with the defaults that it had."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import logging
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from raygge import plugins
-from raygge.config import anchor_classes
-from raygge.errors import InputError
-from raygge.experiments.experiment import Experiment
-from raygge.experiments.request import Request
+from raygge.config import CLASS_PATHS, Settings, differences, flatten
+from raygge.errors import DamagedFileError, InputError, some
+from raygge.experiments.ablation_file import rows_in
+from raygge.experiments.plan import Plan
+from raygge.experiments.request import Request, comparable
 from raygge.results import snapshots
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 
-Build = Callable[[Request], Experiment]
+log = logging.getLogger(__name__)
+
+_FROM_THE_COMMAND = ("trials", "seeds", "finalists", "time_budget", "trial_timeout")
+_FROM_THE_STUDY = ("study", "reference", "baseline", "published", "published_source", "remarks")
 
 
-@contextlib.contextmanager
-def build_or_resume(
-    request: Request, build: Build, say: Callable[[str], None]
-) -> Iterator[tuple[Request, Experiment]]:
-    """Yield the experiment. The user's files have the paths under which its work began."""
+def stored_in(folder: ResultsFolder) -> Experiment | None:
+    """Return the newer of the folder's experiment and its snapshot's, if either has one."""
+    theirs = None
+    if folder.has_separate_storage:
+        with contextlib.suppress(InputError, OSError):  # The driver's claim says what is wrong.
+            theirs = snapshots.stored_experiment(folder.storage)
     try:
-        built = request, build(request)
-    except InputError as error:
-        # The user's file may be gone, and a folder that the command names has a copy of it.
-        named = request.options.name
-        if not (named and (earlier := _code_of(request.folder(named)))):
+        ours = folder.experiment() if folder.exists else None
+    except DamagedFileError:
+        if theirs is None:
             raise
-        with plugins.known_as(earlier, None):
-            try:
-                built = (again := _anchored_again(request)), build(again)
-            except InputError:
-                raise error from None
-            say(f"Note: your code is not where the command says, so {named} runs its own copy.")
-            yield built
+        return theirs
+    is_behind = ours is None or (theirs and theirs.id == ours.id and theirs.starts > ours.starts)
+    return theirs if is_behind else ours
+
+
+def find(request: Request, asked: Experiment) -> tuple[ResultsFolder, Experiment | None]:
+    """Return the command's folder, and the experiment there if this work has begun."""
+    folder, is_named = request.folder(asked.name), request.options.name is not None
+    if stored := stored_in(folder):
+        _check_same_work(stored, asked, folder.path)
+        return folder, stored
+    # The same work may have been typed in other words, and so have another hash.
+    for other in () if is_named else _namesakes(request, asked.name):
+        with contextlib.suppress(InputError, OSError):
+            if (stored := stored_in(other)) and not _changes(stored, asked, is_named=False):
+                return other, stored
+    return folder, None
+
+
+def _namesakes(request: Request, default_name: str) -> list[ResultsFolder]:
+    pattern = re.compile(re.escape(default_name.rpartition("-")[0]) + "-[0-9a-f]{8}")
+    names = {folder.path.name for folder in ResultsFolder.inside(request.out)}
+    with contextlib.suppress(OSError):
+        names.update(request.storage.names() if request.storage else ())
+    return [request.folder(name) for name in sorted(names) if pattern.fullmatch(name)]
+
+
+def _check_same_work(stored: Experiment, asked: Experiment, path: Path) -> None:
+    if stored.kind != asked.kind:
+        raise InputError(f"{path} holds the results of `{stored.kind}`. Choose another --name.")
+    if not (changes := _changes(stored, asked, is_named=True)):
         return
-    code, own = built[1].code, request.folder(built[1].name)
-    is_settled = not code or request.options.name or own.path.exists()
-    for folder in [own] * bool(code) if is_settled else ResultsFolder.inside(request.out):
-        earlier = _code_of(folder)
-        if earlier.keys() != code.keys() and {*earlier.values()} & {*code.values()}:
-            with plugins.known_as(earlier, code):
-                moved = (again := _anchored_again(request)), build(again)
-                if moved[1].name == folder.path.name:
-                    yield moved
-                    return
-    yield built
+    where = shlex.quote(str(path))
+    cure = f"`raygge resume {where}` goes on with that. For this one, choose another --name."
+    has_same_input = all(stored.request.get(k) == asked.request.get(k) for k in ("data", "code"))
+    if len(asked.searches) > 1:
+        cure += " It reuses the searches that have not changed."
+    elif asked.searches and has_same_input:
+        cure += f" With it, --from {where} keeps the trials that still fit."
+    listed = "".join(f"\n  {change}" for change in changes)
+    raise InputError(f"{path} was started with another set-up. {cure}{listed}")
 
 
-def _anchored_again(request: Request) -> Request:
-    return request.with_overrides(anchor_classes(request.overrides))
+def _changes(stored: Experiment, asked: Experiment, is_named: bool) -> list[str]:
+    """Return how two requests differ. A part agrees if it was typed alike or came to the same."""
+    if stored.kind != asked.kind:
+        return [f"command: was {stored.kind}, now {asked.kind}"]
+    changes = []
+    for part in dict.fromkeys([*asked.request, *stored.request]):
+        typed, retyped = stored.request.get(part), asked.request.get(part)
+        if comparable(typed) == retyped:
+            continue
+        old, new = _resolved(stored, part), _resolved(asked, part)
+        if part == "settings":
+            # Only a typed setting can differ from one that the folder does not record.
+            known = () if typed is None and is_named else old
+            new = {
+                path: value for path, value in new.items() if path in {*known, *asked.request[part]}
+            }
+            old = {path: value for path, value in old.items() if path in new}
+        changes += differences({part: old}, {part: new})
+    return changes
 
 
-def _code_of(folder: ResultsFolder) -> plugins.Sources:
-    with contextlib.suppress(InputError, OSError):
-        return folder.provenance().code or snapshots.stored_provenance(folder).code
-    return {}
+def _resolved(experiment: Experiment, part: str) -> Any:
+    found = {
+        "presets": experiment.presets,
+        "objectives": experiment.objectives,
+        "spaces": {name: search.describe() for name, search in experiment.searches.items()},
+        "settings": _in_effect(experiment.example),
+    }
+    return comparable(found.get(part, experiment.request.get(part)))
+
+
+def _in_effect(settings: Settings) -> Settings:
+    """Return the settings without the metric of `best_val`, unless that is in use."""
+    if settings.get("train.checkpoint_selection") != "last":
+        return settings
+    return {path: value for path, value in settings.items() if path != "train.selection_metric"}
+
+
+def carried_on(stored: Experiment, asked: Experiment) -> Experiment:
+    """Return the stored experiment, with the counts and any new rows that the command asks for."""
+    update: dict[str, Any] = {name: getattr(asked, name) for name in _FROM_THE_COMMAND}
+    update["marks"] = stored.marks | asked.marks
+    same = plugins.same_files(stored.code, asked.code)
+    code = {key: stored.code[key]._replace(path=asked.code[new].path) for key, new in same.items()}
+    if asked.study:
+        update |= {name: getattr(asked, name) for name in _FROM_THE_STUDY}
+        update |= _ablation_rows(stored, asked, has_same_code=same.keys() == stored.code.keys())
+    elif not stored.rows and not stored.controls:
+        update |= {"rows": asked.rows, "controls": asked.controls}
+    update["searches"] = {
+        name: search.model_copy(update={"enqueue": asked.searches[name].enqueue})
+        if search.fixed
+        else asked.searches[name]
+        for name, search in stored.searches.items()
+    }
+    return stored.model_copy(update=update | {"code": code | asked.code})
+
+
+def _ablation_rows(
+    stored: Experiment, asked: Experiment, has_same_code: bool
+) -> dict[str, dict[str, Settings]]:
+    """Return the rows and the controls. Those that the study still asks for stay as they were.
+
+    A new or changed row takes the older defaults of the first that stays, so that the two differ
+    only as the study says.
+    """
+    assert asked.study
+    before, now = rows_in(stored.study[1]) if stored.study else None, rows_in(asked.study[1])
+    old, new = stored.rows | stored.controls, asked.rows | asked.controls
+
+    def stays(name: str) -> bool:
+        if name not in old or (before is not None and before.get(name) != now.get(name)):
+            return False
+        if not has_same_code and any(plugins.is_outside(old[name][p]) for p in CLASS_PATHS):
+            return False
+        typed = [*CLASS_PATHS, *now.get(name, ())]
+        return all(comparable(old[name].get(p)) == comparable(new[name].get(p)) for p in typed)
+
+    first = next(filter(stays, asked.rows), None)
+    older, today = (old[first], new[first]) if first else ({}, {})
+
+    def settings_of(name: str) -> Settings:
+        if stays(name):
+            return old[name]
+        untouched = older.keys() & today.keys() - {*CLASS_PATHS, *now.get(name, ())}
+        shared = (path for path in untouched if new[name].get(path, ...) == today[path])
+        return new[name] | {path: older[path] for path in shared}
+
+    return {
+        "rows": {name: settings_of(name) for name in asked.rows},
+        "controls": {name: settings_of(name) for name in asked.controls},
+    }
+
+
+def say_newer_defaults(plan: Plan, asked: Experiment, folder: ResultsFolder) -> None:
+    """Say where work that goes on differs from what the same command would begin today."""
+    kept, newer = plan.experiment, dict[str, tuple[Any, Any]]()
+    pairs: list[tuple[Any, Any]] = [
+        tuple({"presets": own.presets, "objective": own.objectives} for own in (kept, asked))
+    ]
+    for name, search in kept.searches.items():
+        pairs.append((search.describe(), asked.searches[name].describe()))
+        newer |= plan.spaces[name].newer
+    pairs += zip(kept.rows.values(), asked.rows.values(), strict=False)
+    for pair in pairs:
+        old, new = (flatten(comparable(own)) for own in pair)
+        for path in old.keys() & new.keys():
+            if old[path] != new[path]:
+                newer.setdefault(path, (old[path], new[path]))
+    if "train.selection_metric" not in _in_effect(kept.example):
+        newer.pop("train.selection_metric", None)
+    if newer:
+        listed = (f"{path} {old} (now {new})" for path, (old, new) in sorted(newer.items()))
+        log.info(
+            f"Note: {folder.path.name} keeps the defaults that it began with, where today's are "
+            f"newer: {some(listed, 30)}. Another --name starts afresh with today's."
+        )
+
+
+def visible_code(
+    folder: ResultsFolder, experiment: Experiment, vouched: Sequence[str], is_foreign: bool
+) -> plugins.Sources:
+    """Return the experiment's code, once a file that the user can read has each part of it.
+
+    Args:
+        vouched: The files and modules that `--code` names.
+        is_foreign: Whether the experiment came from a storage. Its code then needs `--code`.
+    """
+    for name in filter(plugins.is_outside, _class_names(experiment)) if is_foreign else ():
+        if not plugins.vouched(name, vouched):
+            where = Path(plugins.split(name)[0]).name
+            advised = str(folder.code / where) if where.endswith(".py") else where
+            raise InputError(
+                f"{folder.path} was fetched from a storage, and would run "
+                f"{plugins.short_name(name)}. If you trust that code, which is in {folder.code}, "
+                f"add --code {shlex.quote(advised)}"
+            )
+    found = {}
+    for key, name in plugins.file_names(experiment.code).items():
+        source, copy = experiment.code[key], folder.code / name
+        places = [plugins.locate(given) for given in vouched if Path(given).name == Path(key).name]
+        places += [Path(source.path), copy] if source.path else [copy]
+        places = [place.absolute() for place in places if place.is_file()]
+        wanted = source.text.replace("\r\n", "\n")
+        if not (visible := next((p for p in places if plugins.read_code(p) == wanted), None)):
+            raise InputError(
+                f"{copy} is not the code that this work began with. Put it back as it was, or name "
+                "such a file with --code."
+            )
+        log.info(f"Loading your code in {visible}.")
+        # Its data files are beside the first of these, even if that has been edited.
+        found[key] = source._replace(path=str(places[0])) if source.path else source
+    return found
+
+
+def _class_names(experiment: Experiment) -> Iterator[str]:
+    layers = [*experiment.rows.values(), *experiment.controls.values()]
+    for search in experiment.searches.values():
+        layers += [search.base, search.overrides, *search.enqueue]
+        layers += [own for fixed in search.fixed for own in (fixed.params, fixed.settings)]
+        for path in CLASS_PATHS:
+            yield from search.params.get(path, {}).get("choice", ())
+    yield from (layer[path] for layer in layers for path in CLASS_PATHS if path in layer)

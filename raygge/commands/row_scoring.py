@@ -1,7 +1,8 @@
 """`raygge evaluate` on a whole results folder: every seed of every row, on any dataset."""
 
+import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,12 +14,15 @@ from raygge.commands.locating import own_dataset
 from raygge.commands.scoring import Images, score_splits, view_for
 from raygge.data.staging import fetched, open_data
 from raygge.errors import InputError
+from raygge.messages import handled_by
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
 from raygge.training.grounding import GroundingConfig
 from raygge.training.loop import threads_for
 from raygge.training.trained import TrainedModel
+
+log = logging.getLogger(__name__)
 
 _SUMMARY = ("name", "method", "n", "metrics", "values")
 
@@ -29,7 +33,6 @@ def score_rows(
     splits: Sequence[str],
     code: Sequence[str],
     grounding: GroundingConfig,
-    say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
     images: Images = "own",
 ) -> dict[str, Any]:
@@ -37,30 +40,25 @@ def score_rows(
 
     Without `data`, the dataset is the folder's own.
     """
+    folder = folder if folder.has_separate_storage else folder.with_recorded_storage()
     found = read_findings(folder)
     if not (rows := [row for row in found.rows if row.get("keys")]):
         raise InputError(f"{found.name} has no row with a finished run yet.")
     places = {
-        key: _model_of(folder, key, found.kind, f"{row['name']}, seed {seed}")
+        key: _model_of(folder, key, f"{row['name']}, seed {seed}")
         for row in rows
         for key, seed in zip(row["keys"], row["seeds"], strict=True)
     }
-    dataset = fetched(own_dataset(folder, found.fingerprint)) if data is None else open_data(data)
-    said: set[str] = set()
-
-    def say_once(message: str) -> None:
-        if message not in said:
-            said.add(message)
-            say(message)
-
+    dataset = fetched(own_dataset(folder)) if data is None else open_data(data)
     scores: dict[str, dict[str, Any]] = {}
     for key, place in places.items():
-        model = _load(place, code)
+        model = _load(place, code, folder)
         # A folder's models share their vocabularies, so the questions are encoded only once.
-        dataset = view_for(model, dataset, data or str(dataset.path.parent), say_once)
-        with threads_for(model.method, torch.get_num_threads()):  # as in the run itself
+        dataset = view_for(model, dataset, data or str(dataset.path.parent))
+        # The threads are as in the run itself. Each model would warn of the same overlap.
+        with threads_for(model.method, torch.get_num_threads()), handled_by(lambda text: None):
             scores[key] = score_splits(
-                model, dataset, splits, grounding, lambda message: None, official_evaluator, images
+                model, dataset, splits, grounding, official_evaluator, images
             )
     results = []
     for row in rows:
@@ -69,37 +67,38 @@ def score_rows(
         about = {key: value for key, value in summary.items() if key in _SUMMARY}
         results.append(about | {"seeds": row["seeds"], "overlap": own[0]["overlap"]})
         for warning in _overlap_warnings(own[0]):
-            say_once(warning)
+            log.warning(warning)
     return {"fingerprint": dataset.fingerprint, "images": images, "results": results}
 
 
-def _model_of(folder: ResultsFolder, key: str, kind: str, name: str) -> Location:
+def _model_of(folder: ResultsFolder, key: str, name: str) -> Location:
     """Return where a run's final model is. A missing one is found before any is scored."""
-    place = Location(str(folder.model)) if kind == "train" else folder.final_checkpoint(key)
+    is_single = folder.experiment().is_single_run
+    place = Location(str(folder.model)) if is_single else folder.final_checkpoint(key)
     if place.size() is None:
         raise InputError(
-            f"the model of {name}, is not at {place}. If its command had a --storage, name "
-            f"STORAGE/{folder.path.name} in place of this folder."
+            f"the model of {name}, is not at {place}. If it has been deleted, the same command "
+            "under another --name trains it again."
         )
     return place
 
 
-def _load(place: Location, code: Sequence[str]) -> TrainedModel:
+def _load(place: Location, code: Sequence[str], folder: ResultsFolder) -> TrainedModel:
     if place.path:
-        return TrainedModel(place.path, code)
+        return TrainedModel(place.path, code, folder.code)
     with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
         place.download(copy := Path(scratch, layout.MODEL))
-        return TrainedModel(copy, code)
+        return TrainedModel(copy, code, folder.code)
 
 
 def _overlap_warnings(scores: dict[str, Any]) -> list[str]:
     if scores["overlap"] is None:
         return [
-            "Note: some models do not record their training questions, so an overlap with these "
+            "some models do not record their training questions, so an overlap with these "
             "cannot be ruled out."
         ]
     return [
-        f"Warning: models trained on {count:,} of the {scores['questions'][f'{split}/accuracy']:,} "
+        f"models trained on {count:,} of the {scores['questions'][f'{split}/accuracy']:,} "
         f"{split} questions. {split}/unseen_accuracy is their accuracy on any others."
         for split, count in scores["overlap"].items()
         if count

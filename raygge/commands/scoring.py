@@ -1,6 +1,8 @@
 """Puts a trained model to work on any dataset, for `evaluate`, `predict` and the Python API."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from raygge.data.dataset import Dataset
@@ -12,17 +14,17 @@ from raygge.training.grounding import GroundingConfig
 from raygge.training.scorecard import scorecard
 from raygge.training.trained import TrainedModel
 
+log = logging.getLogger(__name__)
+
 Images = Literal["own", "shuffled"]
 
 
-def open_for(model: TrainedModel, data: str | None, say: Callable[[str], None]) -> Dataset:
+def open_for(model: TrainedModel, data: str | None) -> Dataset:
     """Open a dataset in the model's vocabularies, with a note if it learnt from another."""
-    return view_for(model, open_data(data), data, say)
+    return view_for(model, open_data(data), data)
 
 
-def view_for(
-    model: TrainedModel, dataset: Dataset, data: str | None, say: Callable[[str], None]
-) -> Dataset:
+def view_for(model: TrainedModel, dataset: Dataset, data: str | None) -> Dataset:
     """Do as `open_for` does, with a dataset that has been opened from `data` already."""
     try:
         view = model.view(dataset)
@@ -31,12 +33,13 @@ def view_for(
         raise InputError(f"{error}{hint}") from None
     if dataset.fingerprint != model.fingerprint:
         where = data or "the built-in dataset"
-        say(f"Note: the model's own vocabularies apply to {where}.")
+        log.warning(f"the model's own vocabularies apply to {where}.")
     theirs, ours = dataset.source.get("image_model"), model.data.image_model
-    if model.needs_images and theirs != ours:
-        say(
-            f"Warning: the model learnt from {ours or 'ready-made'} features, and these are "
-            f"{theirs or 'ready-made'} features."
+    # A model in a folder keeps its name when it moves.
+    if model.needs_images and Path(theirs or "").name != Path(ours or "").name:
+        raise InputError(
+            f"the model learnt from {ours or 'ready-made'} features, and these are "
+            f"{theirs or 'ready-made'} features. Import the data with the same kind."
         )
     return view
 
@@ -46,14 +49,10 @@ def score_splits(
     dataset: Dataset,
     asked: Sequence[str],
     grounding: GroundingConfig,
-    say: Callable[[str], None],
     official_evaluator: Literal["2021", "legacy"] = "2021",
     images: Images = "own",
 ) -> dict[str, Any]:
-    """Score the splits asked for, or else every one but train that has answers.
-
-    `say` is told of any questions among them that the model trained on.
-    """
+    """Score the splits asked for, or else every one but train that has answers."""
     if images not in get_args(Images):
         raise unknown("images", images, get_args(Images))
     dataset = model.as_tested(dataset)
@@ -71,8 +70,8 @@ def score_splits(
     result["images"] = images
     seen = model.seen(dataset, splits) or {}
     if not seen:
-        say(
-            "Note: this checkpoint does not record its training questions, so an overlap with "
+        log.warning(
+            "this checkpoint does not record its training questions, so an overlap with "
             "these cannot be ruled out. The final model of a new run records them."
         )
     overlap = {name: int(rows.sum()) for name, rows in seen.items()}
@@ -88,16 +87,16 @@ def score_splits(
         result["metrics"] |= metrics
         result["questions"] |= counts
         if overlap.get(name):
-            say(_overlap_warning(name, overlap[name], dataset.sizes[name], metrics))
-    return result | {"overlap": overlap or None}
+            log.warning(_overlap_warning(name, overlap[name], dataset.sizes[name], metrics))
+    return result | {"overlap": overlap or None, "oracle": model.is_oracle}
 
 
 def _overlap_warning(split: str, count: int, size: int, metrics: dict[str, float]) -> str:
     if count == size:
-        return f"Warning: the model trained on all {size:,} {split} questions."
+        return f"the model trained on all {size:,} {split} questions."
     name = f"{split}/unseen_accuracy"
     return (
-        f"Warning: the model trained on {count:,} of the {size:,} {split} questions (the same "
+        f"the model trained on {count:,} of the {size:,} {split} questions (the same "
         f"image id and words). It scores {metrics[f'{split}/accuracy']:.2f} with them, and "
         f"{metrics[name]:.2f} without ({name})."
     )

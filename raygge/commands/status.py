@@ -1,9 +1,10 @@
 """`raygge status` and `raygge list`: what results folders hold, read without a lock."""
 
+import contextlib
 from pathlib import Path
 
 from raygge.errors import InputError
-from raygge.results import layout, status
+from raygge.results import layout, snapshots, status
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_leased, is_locked
 from raygge.results.outline import bare_outline
@@ -23,8 +24,6 @@ def status_of(given: str) -> Status:
         return found
     if is_leased(place):
         raise InputError(f"the driver of {given} is starting, and has saved nothing there yet.")
-    if (place / layout.SNAPSHOT).size() is not None:
-        raise InputError(f"an earlier release made {given}. Fetch it first, with `raygge report`.")
     raise InputError(
         f"{given} holds no results. Name a folder that tune, ablate, compare or train made, such "
         "as runs/NAME or s3://BUCKET/raygge/NAME."
@@ -44,22 +43,25 @@ def _read(place: Location) -> Status | None:
     about = {"name": place.name, "directory": str(place)}
     if place.path and not place.path.is_dir():
         return None
-    if place.path and (place.path / layout.MANIFEST).is_file():
+    if place.path and layout.is_results_folder(place.path):
         try:
             return about | _of_folder(place.path)
         except (InputError, OSError) as error:
             return about | {"state": "damaged", "error": str(error), "updated": 0}
     found = status.parse((place / layout.STATUS).read())
+    if found is None:
+        with contextlib.suppress(InputError), snapshots.unpacked(place) as copy:
+            found = _of_folder(copy.path) if copy else None
     return found and about | status.as_of_now(found, is_leased(place))
 
 
 def _of_folder(path: Path) -> Status:
     folder = ResultsFolder(path)
+    experiment = folder.experiment()
     if (found := folder.status()) is None:  # It is then worked out, which takes a few seconds.
         with folder:
-            manifest, runs = folder.manifest(), folder.runs()
-        assert manifest
-        outline = folder.outline() or bare_outline(manifest, runs)
-        found = status.describe(manifest, outline, {run.key: run for run in runs}, {})
+            runs = folder.runs()
+        outline = folder.outline() or bare_outline(runs)
+        found = status.describe(experiment, outline, {run.key: run for run in runs}, {})
         found["updated"] = folder.last_started
-    return status.as_of_now(found, is_locked(path))
+    return status.as_of_now(found | status.about(experiment), is_locked(path))

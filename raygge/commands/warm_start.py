@@ -1,20 +1,22 @@
-"""`tune --from`: finds the trials of earlier sweeps that a changed space could have drawn."""
+"""Finds trials of other folders that count as done, for `tune --from` and for `compare`."""
 
 import contextlib
+import logging
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from raygge import plugins
-from raygge.commands.fetch import fetch, is_storage
+from raygge.commands.locating import fetch, is_storage
 from raygge.config import CLASS_PATHS, Settings
-from raygge.driver.reuse import EarlierTrial
+from raygge.driver.reuse import EarlierTrial, Neighbours
 from raygge.errors import InputError, some
-from raygge.experiments.experiment import Experiment
+from raygge.experiments.plan import Plan
 from raygge.files import digest
 from raygge.reporting.document import counted
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.search.study import new_trial, pruner_of
@@ -22,22 +24,25 @@ from raygge.storage import Location
 from raygge.training.config import RunConfig
 from raygge.versions import training_code
 
+log = logging.getLogger(__name__)
+
 _SUGGESTED_FROM = 5  # of the newest folders
 
 
-def earlier_trials(
-    experiment: Experiment, own: ResultsFolder, say: Callable[[str], None]
-) -> list[EarlierTrial]:
-    """Return the trials that count as done, and say why the others do not."""
-    if not experiment.steering.earlier:
-        if experiment.kind == "tune" and not own.path.exists():
-            _suggest(experiment, own, say)
+def earlier_trials(plan: Plan, own: ResultsFolder, sources: Sequence[str]) -> list[EarlierTrial]:
+    """Return the trials that count as done, and say why the others in `sources` do not."""
+    experiment = plan.experiment
+    if len(experiment.searches) > 1:
+        return _of_unchanged_searches(experiment, own)
+    if not sources:
+        if experiment.searches and not own.path.exists():
+            _suggest(plan, own)
         return []
     with own:
         trained = {_identity(run.settings) for run in own.trials() if not run.source}
     taken: dict[str, EarlierTrial] = {}
-    for folder in _folders(experiment, own, say):
-        fitting, reasons = _sift(experiment, folder)
+    for folder in _folders(experiment, own, sources):
+        fitting, reasons = _sift(plan, folder)
         before = len(taken)
         for trial in fitting:
             if (identity := _identity(trial.run.settings)) in trained or identity in taken:
@@ -45,75 +50,135 @@ def earlier_trials(
             else:
                 taken[identity] = trial
         count = len(taken) - before
-        why = "; ".join(f"{number} because {reason}" for reason, number in reasons.most_common())
-        say(
+        message = (
             f"Taking {count} of {counted(count + reasons.total(), 'trial')} from {folder.path}."
-            + f" Not taken: {why}." * bool(why)
         )
+        if reasons:
+            why = "; ".join(f"{n} because {reason}" for reason, n in reasons.most_common())
+            message += f" Not taken: {why}."
+        log.info(message)
     if any(trial.run.training_code is None for trial in taken.values()):
-        say("Note: some were trained by an earlier release, whose code cannot be compared.")
+        log.info("Note: some did not record raygge's own code, so that cannot be compared.")
     if len(taken) >= experiment.trials and not own.path.exists():
-        say(f"Note: they count towards --trials {experiment.trials}. Raise it to try new settings.")
+        log.info(
+            f"Note: they count towards --trials {experiment.trials}. Raise it to try new settings."
+        )
     return list(taken.values())
 
 
+def _of_unchanged_searches(experiment: Experiment, own: ResultsFolder) -> list[EarlierTrial]:
+    """Return the trials of each search that a neighbouring folder has made in just this way."""
+    if experiment.time_budget:  # Trials that cost nothing would give their method more time.
+        return []
+    with own:
+        begun = {run.search for run in own.trials()}
+    taken, neighbours = [], Neighbours(own, experiment).others
+    for name in (name for name in experiment.searches if name not in begun):
+        wanted, best = _search_identity(experiment, name), list[EarlierTrial]()
+        for folder, theirs in neighbours:
+            for twin in (n for n in theirs.searches if _search_identity(theirs, n) == wanted):
+                with contextlib.suppress(InputError, OSError), folder:
+                    runs = (run for run in folder.trials() if run.search == twin)
+                    sound = [run for run in runs if _would_recur(run)][: experiment.trials]
+                    best = max(best, [_taken(name, run, folder) for run in sound], key=len)
+        if best:
+            log.info(
+                f"Reusing {counted(len(best), 'trial')} of {name}, which {best[0].run.source} has "
+                "trained already with the same code and settings."
+            )
+        taken += best
+    return taken
+
+
+def _search_identity(experiment: Experiment, name: str) -> str:
+    """Return a hash of all that one search depends on, which no rival's code or space is."""
+    search = experiment.searches[name]
+    settings = [fixed.settings for fixed in search.fixed]
+    names = {own[path] for own in settings for path in CLASS_PATHS}
+    # A lone file's version is in its name. That of a package is not.
+    packages = {found.partition(":")[0].partition(".")[0] for found in names}
+    code = {
+        key: source.text
+        for key, source in experiment.code.items()
+        if key.partition("/")[0].removesuffix(".py") in packages
+    }
+    judged = [experiment.objectives, experiment.requirements, experiment.marks.oracle]
+    return digest([search.describe(), search.enqueue, settings, judged, code], 16)
+
+
+def _would_recur(run: Run) -> bool:
+    """Return whether training a trial again would give the same. Few failures are so certain."""
+    has_diverged = (run.error or "").startswith("training diverged")
+    is_settled = run.state in ("complete", "pruned") or has_diverged
+    return is_settled and run.training_code == training_code()
+
+
+def _taken(search: str, run: Run, folder: ResultsFolder) -> EarlierTrial:
+    source = run.source or folder.path.name
+    return EarlierTrial(search, replace(run, source=source), folder.final_checkpoint(run.key))
+
+
 def _folders(
-    experiment: Experiment, own: ResultsFolder, say: Callable[[str], None]
+    experiment: Experiment, own: ResultsFolder, sources: Sequence[str]
 ) -> list[ResultsFolder]:
     found: dict[Path, ResultsFolder] = {}
-    for given in experiment.steering.earlier:
-        if is_storage(given):
-            folders = fetch(Location.parse(given, "--from"), own.path.parent, None, say)
-        else:
-            folders = [f.with_recorded_storage() for f in ResultsFolder.find([Path(given)])]
+    for given in sources:
+        try:
+            if is_storage(given):
+                folders = fetch(Location(given), own.path.parent, None)
+            else:
+                folders = [f.with_recorded_storage() for f in ResultsFolder.find([Path(given)])]
+        except InputError:
+            if experiment.starts and given in experiment.earlier:  # Its trials are here by now.
+                continue
+            raise
         if not (searched := [folder for folder in folders if folder.has_studies]):
             raise InputError(f"--from {given}: it has no trials. Name a folder of tune or compare.")
         found |= {folder.path: folder for folder in searched}
     return list(found.values())
 
 
-def _suggest(experiment: Experiment, own: ResultsFolder, say: Callable[[str], None]) -> None:
+def _suggest(plan: Plan, own: ResultsFolder) -> None:
     """A changed space gets a new name, and so would otherwise start afresh without a word."""
     others = [folder for folder in ResultsFolder.inside(own.path.parent) if folder.has_studies]
     for other in sorted(others, key=lambda folder: -folder.last_started)[:_SUGGESTED_FROM]:
-        with contextlib.suppress(InputError, OSError, KeyError, TypeError):
-            if fitting := _sift(experiment, other)[0]:
-                say(
+        with contextlib.suppress(InputError, OSError):
+            if fitting := _sift(plan, other)[0]:
+                log.info(
                     f"Note: this space holds {counted(len(fitting), 'trial')} of an earlier sweep. "
                     f"To count them as done, add --from {shlex.quote(str(other.path))}"
                 )
                 return
 
 
-def _sift(experiment: Experiment, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counter[str]]:
+def _sift(plan: Plan, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counter[str]]:
     """Return a folder's trials that fit, and how many do not for each reason."""
-    manifest = folder.manifest()
-    assert manifest
-    setup = manifest.setup
+    ours, theirs = plan.experiment, folder.experiment()
     with folder:
         trials = folder.trials()
-    if setup["data"] != experiment.dataset.fingerprint:
+    if theirs.fingerprint != ours.fingerprint:
         return [], Counter({"the dataset is another": len(trials)})
-    if setup.get("oracle") and not experiment.oracle:
+    if theirs.marks.oracle and not ours.marks.oracle:
         return [], Counter({"their search saw the test split": len(trials)})
-    has_same_code = setup.get("code") == experiment.setup.get("code")
-    code = experiment.code if has_same_code else folder.provenance().code
+    (name,) = ours.searches
     fitting, reasons = [], Counter[str]()
     for run in trials:
-        if isinstance(found := _refitted(run, experiment, code, setup["objectives"]), str):
+        if isinstance(found := _refitted(run, plan, theirs), str):
             reasons[found] += 1
         else:
-            found = replace(found, source=run.source or folder.path.name)
-            fitting.append(EarlierTrial(found, folder.final_checkpoint(run.key)))
+            fitting.append(_taken(name, found, folder))
     return fitting, reasons
 
 
-def _refitted(
-    run: Run, experiment: Experiment, code: plugins.Sources, objectives: list[str]
-) -> Run | str:
+def _refitted(run: Run, plan: Plan, theirs: Experiment) -> Run | str:
     """Return the trial as the new search would have drawn it, or the reason why it would not."""
-    ((name, space),) = experiment.searches.items()
-    requirements = experiment.steering.requirements
+    ((name, space),) = plan.spaces.items()
+    experiment, requirements = plan.experiment, plan.experiment.rule.requirements
+    same = plugins.same_files(theirs.code, experiment.code)
+    for path in CLASS_PATHS:
+        where, _, attribute = run.settings[path].rpartition(":")
+        if where in same:
+            run = replace(run, settings=run.settings | {path: f"{same[where]}:{attribute}"})
     if run.state not in ("complete", "pruned"):
         return "they failed" if run.state == "failed" else "they have not ended"
     try:
@@ -122,10 +187,11 @@ def _refitted(
     except InputError:
         return "this space refuses their combination of settings"
     # The names come first, because validating settings imports the code that they name.
-    if other := [path for path in CLASS_PATHS if run.settings[path] != new.settings[path]]:
-        return f"{other[0]} differs"
+    for path in CLASS_PATHS:
+        if plugins.short_name(run.settings[path]) != plugins.short_name(new.settings[path]):
+            return f"{path} differs"
     needed = plugins.sources(new.settings[path] for path in CLASS_PATHS)
-    if not needed.items() <= code.items():
+    if not needed.keys() <= set(same.values()):
         return "your code has changed"
     if run.training_code not in (None, training_code()):
         return "raygge's own training code has changed"
@@ -138,7 +204,7 @@ def _refitted(
         return f"{some(changed, 2)} differs"
     if run.state == "pruned":
         is_pruning = pruner_of(space, experiment.objectives, requirements) != "none"
-        if not is_pruning or objectives != list(experiment.objectives):
+        if not is_pruning or theirs.objectives != experiment.objectives:
             return "they were pruned, by a rule that this search does not have"
     elif _inference(run) != _inference(new):
         return "their inference settings were chosen in another way"

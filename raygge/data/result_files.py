@@ -1,14 +1,17 @@
 """Lays out a model's answers as the benchmarks' own scorers read them."""
 
 import json
+import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from raygge.data.dataset import Dataset
 from raygge.errors import some
+
+log = logging.getLogger(__name__)
 
 # These are the keys of the question and of the answer in each format.
 _KEYS = {
@@ -23,7 +26,6 @@ def result_entries(
     split: str,
     answers: Sequence[str],
     form: str | None,
-    say: Callable[[str], None],
 ) -> list[dict[str, Any]]:
     """Return an entry for each question. With no `form`, it is VQA's with the data's kind of id."""
     questions, written = dataset.questions(split), dataset.written(split)
@@ -32,9 +34,9 @@ def result_entries(
         names = written.images if written else {}
         ids = [names.get(question.image, question.image) for question in questions]
         if written is None:
-            say("Warning: this dataset lacks its images' file names. Importing it again adds them.")
+            log.warning("this dataset lacks its images' file names. Importing it again adds them.")
         if repeated := [image for image, count in Counter(ids).items() if count > 1]:
-            say(f"Warning: VizWiz's scorer takes one question for each image: {some(repeated)}.")
+            log.warning(f"VizWiz's scorer takes one question for each image: {some(repeated)}.")
     elif form == "vqa" or (form is None and not (written and written.text_ids)):
         # VQA's scorer compares ids as numbers, which cannot have leading zeros.
         are_numbers = all(re.fullmatch("0|[1-9][0-9]*", text) for text in ids)

@@ -1,7 +1,7 @@
 """A dataset as one run or one model sees it. A view reads the same store, and copies no feature."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -128,14 +128,18 @@ class WholeTrain(_View):
 class HeldOut(_View):
     """No test set asks about an image of `dev`, which is the dataset's own or comes from test."""
 
-    def __init__(self, dataset: Dataset, dev_from_test: float) -> None:
+    def __init__(
+        self, dataset: Dataset, dev_from_test: float, earlier_dev: Collection[str] = ()
+    ) -> None:
+        """`earlier_dev` are further images to leave out, on which a model was chosen."""
         super().__init__(dataset)
         self._rows: dict[str, tuple[str, np.ndarray]] = {}
         if dev_from_test:
             images = _share_of_test_images(dataset, dev_from_test)
             self._rows["dev"] = "test", np.flatnonzero(_asks_about(dataset, "test", images))
         else:
-            images = set(dataset.image_names("dev"))
+            images = set(dataset.image_names("dev") if "dev" in dataset.sizes else ())
+        images |= set(earlier_dev)
         for split in filter(is_test, dataset.sizes):
             self._rows[split] = split, np.flatnonzero(~_asks_about(dataset, split, images))
         sizes = dataset.sizes | {split: len(rows) for split, (_, rows) in self._rows.items()}

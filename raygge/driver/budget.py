@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from raygge.driver.pace import Pace
 from raygge.errors import DamagedFileError
-from raygge.experiments.experiment import Experiment
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 
@@ -29,7 +29,7 @@ class TimeBudget:
     ) -> None:
         """`elapsed` gives the seconds of every start of the work together."""
         self._experiment, self._runs, self._pace, self._elapsed = experiment, runs, pace, elapsed
-        self._seconds = experiment.steering.time_budget or math.inf
+        self._seconds = experiment.time_budget or math.inf
         self.closed: list[str] = []
         """The searches that draw no more trials. Only a larger budget opens them again."""
         with contextlib.suppress(DamagedFileError):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
-    from raygge.experiments.experiment import Experiment
+    from raygge.results.experiment import Experiment
     from raygge.results.run import Run
 
 
@@ -17,6 +17,9 @@ class Callback:
 
     def on_run_update(self, run: "Run") -> None:
         """Hear that a run has started, finished an epoch or changed its state, and was saved."""
+
+    def on_worker_start(self, run: "Run") -> None:
+        """Hear that a run's worker has its device and its data, and begins to train."""
 
     def on_step(self) -> None:
         """Act while runs train. An error stops the experiment."""

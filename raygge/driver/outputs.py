@@ -1,41 +1,37 @@
 """Callbacks that write what a user takes away: models, settings and the report."""
 
 import contextlib
+import logging
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from raygge import plugins
 from raygge.analysis.findings import Findings
-from raygge.config import CLASS_PATHS, Settings
 from raygge.driver.callback import Callback
+from raygge.driver.rows import weights_run
 from raygge.errors import InputError
-from raygge.experiments.experiment import Experiment
 from raygge.files import atomic, write_text
 from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.training.checkpoint import Checkpoint, DamagedCheckpointError, is_intact
-from raygge.training.config_file import config_text
+from raygge.training.config_file import run_config_text
+
+log = logging.getLogger(__name__)
 
 
-def _write_config(
-    folder: ResultsFolder, file: Path, settings: Settings, comment: Sequence[str] = ()
-) -> None:
+def _write_config(folder: ResultsFolder, file: Path, run: Run, comment: Sequence[str] = ()) -> None:
     """Write settings that name the folder's own copy of the user's code, so that they can move."""
-    code = folder.provenance().code
-    copies = dict(zip(code, (folder.code / name for name in plugins.as_tree(code)), strict=True))
-    for name, copy in copies.items():
-        if not copy.exists():  # The user may have gone on to edit it.
-            write_text(copy, code[name])
-    for path in CLASS_PATHS:
-        where, _, attribute = settings[path].rpartition(":")
-        if where in copies:
-            relative = Path(os.path.relpath(copies[where], file.parent)).as_posix()
-            settings = settings | {path: f"{relative}:{attribute}"}
-    write_text(file, config_text(settings, "\n".join(comment)))
+    experiment = folder.experiment()
+    copies = {
+        key: Path(os.path.relpath(folder.code / name, file.parent)).as_posix()
+        for key, name in plugins.file_names(experiment.code).items()
+    }
+    write_text(file, run_config_text(run, experiment, "\n".join(comment), copies))
 
 
 class SingleModel(Callback):
@@ -46,13 +42,13 @@ class SingleModel(Callback):
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
         folder, (run,) = self._folder, runs.values()
-        write_text(folder.config, config_text(run.settings))
+        _write_config(folder, folder.config, run)
         if not run.has_ended and is_intact(folder.model):  # It only has a new test set to meet.
             folder.final_checkpoint(run.key).upload(folder.model)
 
     def on_experiment_end(self, findings: Findings) -> None:
         folder, (run,) = self._folder, self._folder.seed_runs()
-        _write_config(folder, folder.config, run.settings)
+        _write_config(folder, folder.config, run)
         if not findings.failure and not is_intact(folder.model):
             folder.final_checkpoint(run.key).download(folder.model)
         if not folder.has_separate_storage:  # The disk need not hold the model twice.
@@ -62,30 +58,33 @@ class SingleModel(Callback):
 class Winners(Callback):
     """Saves the settings of each search's winner, and a sweep's winning weights."""
 
-    def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
-        self._folder, self._say = folder, say
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
 
     def on_experiment_end(self, findings: Findings) -> None:
+        experiment = self._folder.experiment()
         for search in findings.searches:
             if (best := search.winner) is None:
                 continue
-            file = self._folder.best_config(search.name if findings.kind == "compare" else None)
-            data = ["--data", given] if (given := self._folder.provenance().data) else []
-            command = shlex.join(["raygge", "train", "--config", str(file), *data])
+            planned = experiment.searches[search.name]
+            file = self._folder.path / planned.best_config
             objective = search.objectives[0]
-            oracle = ["ORACLE: these settings may have been chosen on the test split."]
             score = f"{objective} {best.metrics[objective]:.2f}"
             lines = [
-                *(oracle if findings.oracle else ()),
                 f"Trial {best.number} of {findings.name}: {score}",
                 findings.selection,
-                f"Train it again with: {command}",
+                f"To train it again, give this file to `raygge train --config`, with the --data "
+                f"whose fingerprint is {findings.fingerprint}.",
             ]
-            _write_config(self._folder, file, best.final_settings, lines)
-            if findings.kind == "tune" and not self._save_weights(best):
-                self._say(
-                    f"Warning: the winner's weights in {self._folder.storage} were not kept, or "
-                    f"are damaged. `{command}` makes them again."
+            if findings.oracle:
+                lines.insert(0, "ORACLE: these settings may have been chosen on the test split.")
+            _write_config(self._folder, file, best, lines)
+            if planned.keeps_weights and not self._save_weights(best):
+                data = ["--data", experiment.data] if experiment.data else []
+                command = shlex.join(["raygge", "train", "--config", str(file), *data])
+                log.warning(
+                    f"the winner's weights in {self._folder.storage} were not kept, or are "
+                    f"damaged. `{command}` makes them again."
                 )
 
     def _save_weights(self, best: Run) -> bool:
@@ -96,7 +95,11 @@ class Winners(Callback):
                 return True
         try:
             with atomic(target) as partial:
-                self._folder.final_checkpoint(best.key).download(partial)
+                places = map(self._folder.final_checkpoint, (best.key, weights_run(best).key))
+                found = [place for place in places if place.size() is not None]
+                if not found:
+                    raise FileNotFoundError(best.key)
+                found[0].download(partial)
                 model = Checkpoint.load(partial)
                 if best.chosen:
                     replace(model, settings=best.final_settings, metrics=best.metrics).save(partial)
@@ -109,8 +112,8 @@ class Winners(Callback):
 class Report(Callback):
     """Writes the tables and plots of an experiment that has ended."""
 
-    def __init__(self, folder: ResultsFolder, say: Callable[[str], None]) -> None:
-        self._folder, self._say = folder, say
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
         self.files: dict[str, Path] = {}
         """What was written, by its name within the report."""
 
@@ -118,9 +121,6 @@ class Report(Callback):
         if findings.failure:
             return
         try:
-            self.files |= write_report([findings], self._folder.report, FILE_NAMES, self._warn)
+            self.files |= write_report([findings], self._folder.report, FILE_NAMES, log.warning)
         except Exception as error:  # The results matter more than their report.
-            self._warn(f"could not write the report ({type(error).__name__}: {error}).")
-
-    def _warn(self, message: str) -> None:
-        self._say(f"Warning: {message}")
+            log.warning(f"could not write the report ({type(error).__name__}: {error}).")

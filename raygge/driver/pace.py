@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 
-from raygge.experiments.experiment import Experiment
+from raygge.experiments.plan import Plan
 from raygge.results.ranking import REPEATS
 from raygge.results.run import Run
 from raygge.training.config import RunConfig
@@ -14,10 +14,8 @@ _RECENT = 20  # runs
 
 
 class Pace:
-    def __init__(
-        self, experiment: Experiment, runs: Mapping[str, Run], clock: Callable[[], float]
-    ) -> None:
-        self._experiment, self._runs, self._clock = experiment, runs, clock
+    def __init__(self, plan: Plan, runs: Mapping[str, Run], clock: Callable[[], float]) -> None:
+        self._plan, self._runs, self._clock = plan, runs, clock
         self.concurrency = 1
         """How many runs the executor hands out at once."""
         self._lengths: dict[str, int] = {}
@@ -79,7 +77,7 @@ class Pace:
 
     def after_the_search(self) -> float:
         """Return the seconds that the finalists and the table's rows will take."""
-        experiment, runs = self._experiment, self._runs
+        experiment, runs = self._plan.experiment, self._runs
         winners = []
         for name in experiment.searches:
             leader = experiment.rule.winner(name, runs)
@@ -87,7 +85,7 @@ class Pace:
         fixed = {*experiment.rows, *experiment.controls}
         done = sum(run.row in fixed and run.has_ended for run in runs.values())
         rows = winners * experiment.seeds + [max(winners)] * (len(fixed) * experiment.seeds - done)
-        repeats = winners * experiment.finalists * REPEATS
+        repeats = winners * self._plan.finalists * REPEATS
         return self._side_by_side(repeats) + self._side_by_side(rows)
 
     def left(self, open_runs: Sequence[Run], draws: Mapping[str, int]) -> float | None:
@@ -97,7 +95,7 @@ class Pace:
         seconds = [max(0, (self.whole(run) or typical) - run.seconds) for run in open_runs]
         for search, count in draws.items():
             seconds += [self.typical(search) or typical] * count
-        has_rows = any(not run.search and not run.is_repeat for run in open_runs)
+        has_rows = any(run.is_in_a_row for run in open_runs)
         is_searching = bool(draws) or any(run.search for run in open_runs)
         after = self.after_the_search() if is_searching and not has_rows else 0
         return max(sum(seconds) / self.slots, *seconds, 0) + after

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from raygge.errors import InputError
 from raygge.results import layout
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.storage import Location
@@ -17,8 +18,9 @@ from raygge.versions import training_code
 
 
 class EarlierTrial(NamedTuple):
-    """A trial that `--from` carries into a search."""
+    """A trial of another folder that counts as done in one of this folder's searches."""
 
+    search: str
     run: Run
     """Its `params` are those of the new space."""
     weights: Location
@@ -27,39 +29,43 @@ class EarlierTrial(NamedTuple):
 class Neighbours:
     """The other results folders under one `--out` that were made on the same dataset."""
 
-    def __init__(self, folder: ResultsFolder, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
+    def __init__(self, folder: ResultsFolder, experiment: Experiment) -> None:
+        self._folder, self._experiment = folder, experiment
 
     def take(self, wanted: Run) -> Run | None:
         """Return the finished twin of a row's run, once the folder has its model and predictions.
 
         A run's key is a hash of its settings, its seed and the user's code.
         """
-        for other in self._others:
+        for other, theirs in self.others:
             # Whatever is wrong with a neighbour, the run can still be trained here.
             with contextlib.suppress(InputError, OSError):
                 twin = other.seed_run(wanted.key)
-                if twin and self._copy(twin, other):
-                    own = {name: getattr(wanted, name) for name in ("name", "parent", "row")}
+                has_our_marks = twin and theirs.marks_of(twin) == self._experiment.marks_of(wanted)
+                if twin and has_our_marks and self._copy(twin, other):
+                    own = {
+                        name: getattr(wanted, name) for name in ("name", "role", "parent", "row")
+                    }
                     taken = replace(twin, source=twin.source or other.path.name, **own)
                     self._folder.take_predictions([taken])
                     return taken
         return None
 
     @functools.cached_property
-    def _others(self) -> list[ResultsFolder]:
+    def others(self) -> list[tuple[ResultsFolder, Experiment]]:
         found = []
         for other in ResultsFolder.inside(self._folder.path.parent):
-            with contextlib.suppress(InputError, OSError, KeyError, TypeError):
-                manifest, is_own = other.manifest(), other.path == self._folder.path
-                if manifest and not is_own and manifest.setup["data"] == self._fingerprint:
-                    found.append(other.with_recorded_storage())
+            with contextlib.suppress(InputError, OSError):
+                is_own = other.path == self._folder.path
+                theirs = None if is_own else other.experiment()
+                if theirs and theirs.fingerprint == self._experiment.fingerprint:
+                    found.append((other.with_recorded_storage(), theirs))
         return found
 
     def _copy(self, twin: Run, other: ResultsFolder) -> bool:
         if twin.state != "complete" or twin.training_code != training_code():
             return False
-        model = Location(str(other.model)) if twin.parent is None else None
+        model = Location(str(other.model)) if twin.role == "single" else None
         if not copy_model(
             model or other.final_checkpoint(twin.key), self._folder.final_checkpoint(twin.key)
         ):

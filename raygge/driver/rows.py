@@ -6,18 +6,17 @@ missing is ever trained.
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from raygge import plugins
 from raygge.analysis.controls import blind_controls
 from raygge.config import CLASS_PATHS, Settings
 from raygge.errors import InputError
-from raygge.experiments.experiment import Experiment
+from raygge.experiments.plan import Plan
 from raygge.files import digest
 from raygge.results.outline import Outline, PlannedRow
 from raygge.results.ranking import REPEATS
-from raygge.results.run import Run
+from raygge.results.run import Role, Run
 from raygge.training.config import MAX_SEED, RunConfig
 from raygge.training.diagnostics import answer_shares
 from raygge.training.evaluation import is_scorable
@@ -27,33 +26,14 @@ _FINALIST_SEEDS = 1000
 
 
 class RowPlanner:
-    def __init__(self, experiment: Experiment, begun: Iterable[Run]) -> None:
-        self._experiment = experiment
-        # A run that an earlier release stored may have another key than its settings give today.
+    def __init__(self, plan: Plan, begun: Iterable[Run]) -> None:
+        self._plan, self._experiment = plan, plan.experiment
+        # A stored key stays, although a setting that was added since would give another.
         self._keys = {
             _identity(_with_defaults(run.settings), run.code): run.key
             for run in begun
-            if not run.search and not run.is_repeat
+            if run.is_in_a_row
         }
-
-    def outline(self, is_searching: bool) -> Outline:
-        """Return the outline of a table that has no rows yet."""
-        experiment = self._experiment
-        return Outline(
-            rows=[],
-            objectives=list(experiment.objectives),
-            searches=list(experiment.searches),
-            is_searching=is_searching,
-            reference=experiment.reference,
-            baseline=experiment.baseline,
-            published_source=experiment.published_source,
-            remarks=list(experiment.remarks),
-            selection=experiment.selection,
-            dev_from_test=experiment.example.train.dev_from_test,
-            trials=experiment.trials,
-            finalists=experiment.finalists,
-            time_budget=experiment.steering.time_budget,
-        )
 
     def repeats(self, finalist: Run, used_seeds: set[int]) -> list[Run]:
         """Return the runs that repeat a finalist on further seeds, and are never tested."""
@@ -64,6 +44,7 @@ class RowPlanner:
                 name=f"{finalist.name}, seed {seed}",
                 settings=_with_defaults(finalist.final_settings) | {"seed": seed},
                 test="never",
+                role="finalist",
                 parent=finalist.key,
             )
             for seed in seeds
@@ -80,7 +61,7 @@ class RowPlanner:
         """
         experiment, runs = self._experiment, dict[str, Run]()
         if experiment.is_single_run:
-            seeds = [experiment.example.seed]
+            seeds = [experiment.master_seed]
         else:
             seeds = fresh_seeds(experiment.master_seed, experiment.seeds, used_seeds)
 
@@ -88,39 +69,45 @@ class RowPlanner:
             own = self._runs_of(name, settings, seeds)
             for run in own:
                 runs.setdefault(run.key, run)
-            keys, published = [run.key for run in own], experiment.published.get(name)
-            return PlannedRow(name, settings, seeds, keys, search, published)
+            keys = [run.key for run in own]
+            return PlannedRow(name=name, settings=settings, seeds=seeds, keys=keys, search=search)
 
         rows = [
-            row(experiment.winner_row(search, best.settings), best.final_settings, search)
+            row(experiment.searches[search].winner_row(best.settings), best.final_settings, search)
             for search, best in winners.items()
         ]
-        rows += [row(name, config.settings()) for name, config in experiment.rows.items()]
-        controls = [row(name, config.settings()) for name, config in experiment.controls.items()]
+        rows += [row(name, settings) for name, settings in experiment.rows.items()]
+        controls = [row(name, settings) for name, settings in experiment.controls.items()]
         from_labels = self._from_labels if rows and not experiment.is_single_run else {}
-        outline = replace(self.outline(is_searching), rows=rows, controls=controls, **from_labels)
+        outline = Outline(rows=rows, controls=controls, is_searching=is_searching, **from_labels)
         return outline, list(runs.values())
 
     def _runs_of(self, row: str, settings: Settings, seeds: list[int]) -> list[Run]:
         settings = _with_defaults(settings)  # A winner's settings are as its trial stored them.
-        sources = plugins.sources(settings[path] for path in CLASS_PATHS)
-        code, runs = digest(sources, 12) if sources else None, []
+        code, runs = plugins.version(plugins.sources(settings[path] for path in CLASS_PATHS)), []
         alone = self._experiment.is_single_run
+        role: Role = "single" if alone else "seed"
         parent = None if alone else f"row-{_identity(settings | {'seed': None}, code)}"
         for seed in seeds:
             identity = _identity(own := settings | {"seed": seed}, code)
             key = self._keys.get(identity, f"run-{identity}")
             name = row if alone else f"{row}, seed {seed}"
-            runs.append(Run(key, name, own, "at_end", parent, row=row, code=code))
+            runs.append(Run(key, name, own, "at_end", parent, role=role, row=row, code=code))
         return runs
 
     @functools.cached_property
     def _from_labels(self) -> dict[str, Any]:
         """This reads the test labels, so it is needed only once no trial is left to draw."""
-        dataset = self._experiment.example.train.view(self._experiment.dataset)
+        dataset = self._plan.example.train.view(self._plan.dataset)
         splits = ("train", "test") if is_scorable(dataset, "test") else ()
         truth = {s: answer_shares(dataset, s, dataset.split(s).labels.top()) for s in splits}
         return {"blind_controls": blind_controls(dataset), "true_answers": truth}
+
+
+def weights_run(winner: Run) -> Run:
+    """Return the run that makes the model of a trial which came without it."""
+    key, name = f"run-{digest([winner.key], 12)}", f"{winner.name}, for its weights"
+    return Run(key, name, winner.settings, "never", winner.key, role="weights")
 
 
 def fresh_seeds(master: int, count: int, used: set[int]) -> list[int]:

@@ -1,6 +1,7 @@
 """Decides which run starts next, and whether a running one continues, pauses or stops."""
 
 import contextlib
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from raygge.driver.callback import Callback
 from raygge.driver.pace import Pace
 from raygge.driver.rescoring import Rescoring
 from raygge.driver.reuse import EarlierTrial, Neighbours, copy_model
-from raygge.driver.rows import RowPlanner
+from raygge.driver.rows import RowPlanner, weights_run
 from raygge.driver.run_results import (
     Completed,
     Decision,
@@ -27,11 +28,14 @@ from raygge.driver.run_results import (
 )
 from raygge.driver.watchdog import Watchdog, common_failure
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
-from raygge.experiments.experiment import Experiment
+from raygge.experiments.plan import Plan
 from raygge.results.folder import ResultsFolder
-from raygge.results.run import Run, search_key
+from raygge.results.outline import Outline
+from raygge.results.run import Run
 from raygge.search.study import Search
 from raygge.versions import training_code
+
+log = logging.getLogger(__name__)
 
 ATTEMPTS = 5
 """A run gets this many attempts with no new epoch between them."""
@@ -43,14 +47,13 @@ class Scheduler:
     """The only writer of runs. An executor calls `suggest`, `on_result` and `on_step`.
 
     Each change is saved in the folder before anything else hears of it, and a new scheduler reads
-    all that it needs from there. So a driver may die at any moment, and the same command resumes.
+    all that it needs from there. So a driver may die at any moment, and a later one resumes.
     """
 
     def __init__(
         self,
-        experiment: Experiment,
+        plan: Plan,
         folder: ResultsFolder,
-        say: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
         *,
         started: float | None = None,
@@ -62,7 +65,7 @@ class Scheduler:
             started: When the command began, by `clock`. The default is now.
             earlier: The trials of other sweeps that count as done in this one.
         """
-        self.experiment, self.say = experiment, say
+        self.plan, self.experiment = plan, (experiment := plan.experiment)
         self._folder, self._clock = folder, clock
         before = (folder.status() or {}).get("seconds") or 0
         self._origin = (clock() if started is None else started) - before
@@ -76,10 +79,10 @@ class Scheduler:
         self._retry_at = 0.0
         self._drawn: list[str] = []
         """The keys of the trials that this driver has drawn."""
-        self._rescoring = Rescoring(experiment, folder)
-        self.pace = Pace(experiment, self.runs, clock)
+        self._rescoring = Rescoring(plan, folder)
+        self.pace = Pace(plan, self.runs, clock)
         self._budget = TimeBudget(experiment, self.runs, self.pace, self.elapsed, folder)
-        self._watchdog = Watchdog(self.runs, experiment.steering.trial_timeout, say, clock)
+        self._watchdog = Watchdog(self.runs, experiment.trial_timeout, clock)
         for run in list(self._runs.values()):
             if run.state in ("running", "queued"):  # Its driver has stopped.
                 self._save(replace(run, state="paused"))
@@ -89,20 +92,20 @@ class Scheduler:
                 name,
                 space,
                 experiment.objectives,
-                requirements=experiment.steering.requirements,
+                requirements=experiment.rule.requirements,
                 trials=experiment.trials,
                 begun=self._trials(name),
             )
-            for name, space in experiment.searches.items()
+            for name, space in plan.spaces.items()
         }
         self._adopt(earlier)
         for search in self._searches.values():
             if (waiting := search.untried - search.draws_left) > 0:
-                say(f"Note: --trials leaves no room for {waiting} of the enqueued settings.")
-        self._neighbours = Neighbours(folder, experiment.dataset.fingerprint)
-        self._planner = RowPlanner(experiment, self._runs.values())
+                log.info(f"Note: --trials leaves no room for {waiting} of the enqueued settings.")
+        self._neighbours = Neighbours(folder, experiment)
+        self._planner = RowPlanner(plan, self._runs.values())
         self._planned_for: object = None
-        self.outline = self._planner.outline(is_searching=True)
+        self.outline = Outline(is_searching=True)
         """The table, as far as it is known."""
         self._settle()
 
@@ -169,6 +172,8 @@ class Scheduler:
         if isinstance(result, Started):
             self.pace.on_start(run)
             self._watchdog.on_result(run)
+            for callback in self._callbacks:
+                callback.on_worker_start(run)
             return Decision.CONTINUE
         if isinstance(result, Paced):
             self._watchdog.on_pace(run, result.epoch_seconds)
@@ -195,7 +200,7 @@ class Scheduler:
                 run = replace(run, state="queued")
         if run.state == "failed" and self._rescoring.lacks_only_predictions(run):
             cause = (run.error or "").partition("\n")[0]
-            self.say(f"Warning: {run.name} keeps its scores, but has no predictions: {cause}")
+            log.warning(f"{run.name} keeps its scores, but has no predictions: {cause}")
             run = replace(run, state="complete", error=None)
         self._watchdog.on_result(run)
         self._save(run)
@@ -223,15 +228,15 @@ class Scheduler:
         if not self._drawing or any(run.state == "complete" for run in self._runs.values()):
             return
         trials = [self._runs[key] for key in self._drawn]
-        if reason := common_failure(trials, self.experiment.searches):
+        if reason := common_failure(trials, self.plan.spaces):
             raise RunError(reason)
 
     def _adopt(self, earlier: Sequence[EarlierTrial]) -> None:
-        """Add trials of other sweeps to the one search, with the weights of any that may win."""
+        """Add trials of other sweeps to the searches, with the weights of any that may win."""
         experiment = self.experiment
         for name, search in self._searches.items() if earlier else ():
-            for trial in earlier:
-                if run := search.adopt(trial.run, search_key(experiment.kind, name)):
+            for trial in (trial for trial in earlier if trial.search == name):
+                if run := search.adopt(trial.run, self._placed):
                     self._runs[run.key] = run
             leaders = experiment.rule.leaders(name, self._runs.values())
             for run in leaders[: max(1, experiment.finalists)]:
@@ -257,10 +262,14 @@ class Scheduler:
 
     def _ask(self, search: str) -> Run:
         run = self._searches[search].ask()
-        name = f"{search}, trial {run.number}" if len(self._searches) > 1 else run.name
         self._open.append(run.key)
         self._drawn.append(run.key)
-        return replace(run, name=name, parent=search_key(self.experiment.kind, search))
+        return self._placed(run)
+
+    def _placed(self, trial: Run) -> Run:
+        """Return a new trial with its name and its parent."""
+        name = f"{trial.search}, trial {trial.number}" if len(self._searches) > 1 else trial.name
+        return replace(trial, name=name, parent=self.experiment.searches[str(trial.search)].parent)
 
     def _ready(self) -> list[Run]:
         """Return the runs that could start now. A paused trial may have to wait at its rung."""
@@ -302,7 +311,7 @@ class Scheduler:
             return replace(run, state="failed", error=f"the run has no value for {missing[0]}.")
         diagnostics = result.diagnostics
         if self._rescoring.lacks_only_predictions(run) and "predictions" in diagnostics:
-            # The table stays as it was, although an earlier release may have worked it out.
+            # The recorded scores stay as they are.
             diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
             return replace(run, state="complete", diagnostics=diagnostics)
         return replace(
@@ -319,7 +328,7 @@ class Scheduler:
         if self._faults[run.key] >= ATTEMPTS:
             error = f"its worker was lost {ATTEMPTS} times in the same epoch: {result.cause}"
             return replace(run, state="failed", error=error)
-        self.say(f"{run.key} lost a worker, and goes on from its last epoch.")
+        log.info(f"{run.key} lost a worker, and goes on from its last epoch.")
         return replace(run, state="queued")
 
     def _retry_later(self, key: str, result: StorageFailed) -> None:
@@ -328,7 +337,7 @@ class Scheduler:
         cause = result.cause.rstrip(".")
         if not result.is_retryable or self._faults[key] >= ATTEMPTS:
             raise RunError(f"{key} cannot go on: {cause}. {RESUME_ADVICE}")
-        self.say(f"{key} met a storage error, and will retry: {cause}")
+        log.info(f"{key} met a storage error, and will retry: {cause}")
         self._retry_at = max(self._retry_at, self._clock() + 2 ** self._faults[key])
 
     def _settle(self) -> None:
@@ -347,6 +356,8 @@ class Scheduler:
         # Fixed rows do not wait for the winners, so they fill the slots that the last trials leave.
         has_rows = self.experiment.seeds > 0 and (not leaders or any(leaders.values()))
         winners = {name: best for name, best in leaders.items() if best and name not in busy}
+        for name, winner in winners.items():
+            self._ensure_weights(name, winner)
         try:
             self._plan_rows(winners if has_rows else None, busy)
             del self._faults[_TABLE]
@@ -380,19 +391,32 @@ class Scheduler:
             self._queue(run)
         return bool(left)
 
+    def _ensure_weights(self, search: str, winner: Run) -> None:
+        """Queue the run that makes a winner's model, if it came from a folder that had none."""
+        if not (winner.source and self.experiment.searches[search].keeps_weights):
+            return
+        run = self._runs.get((new := weights_run(winner)).key, new)
+        with contextlib.suppress(OSError):  # The sweep's end says if they are missed.
+            is_wanted = not run.has_ended and run.key not in self._open
+            if is_wanted and self._folder.final_checkpoint(winner.key).size() is None:
+                log.info(f"{winner.name} came without its weights, so it trains again.")
+                self._queue(run)
+
     def _plan_rows(self, winners: dict[str, Run] | None, busy: set[str]) -> None:
         """Queue the table's runs and save its outline. Without `winners` it has no rows yet."""
         closed = [*self._budget.closed]
         if self._planned_for == (situation := (bool(busy), winners and [*winners], closed)):
             return
-        outline, wanted = self._planner.outline(bool(busy)), list[Run]()
+        outline, wanted = Outline(is_searching=bool(busy)), list[Run]()
         if winners is not None:
-            used = {r.settings["seed"] for r in self._runs.values() if r.search or r.is_repeat}
+            used = {r.settings["seed"] for r in self._runs.values() if not r.is_in_a_row}
             outline, wanted = self._planner.plan(winners, used, bool(busy))
-        self.outline = replace(outline, out_of_time=closed)
+        limit = {"time_budget": self.experiment.time_budget, "out_of_time": closed}
+        self.outline = outline.model_copy(update=limit)
         if not self.experiment.is_single_run:
             self._folder.save_outline(self.outline)
             self._reuse([run for run in wanted if run.key not in self._runs])
+        self._rescoring.warn_of_lost_models(self._runs.get(new.key, new) for new in wanted)
         for run in (self._runs.get(new.key, new) for new in wanted):
             if run.key not in self._open and self._rescoring.needs_a_worker(run):
                 self._queue(run)
@@ -409,7 +433,7 @@ class Scheduler:
     def _reuse(self, wanted: Sequence[Run]) -> None:
         taken = [twin for run in wanted if (twin := self._neighbours.take(run))]
         for source, count in Counter(run.source for run in taken).items():
-            self.say(f"Reusing {count} of the table's runs, which {source} has trained already.")
+            log.info(f"Reusing {count} of the table's runs, which {source} has trained already.")
         for run in taken:
             self._open.append(run.key)
             self._save(run)

@@ -1,12 +1,15 @@
 """Notices runs that have fallen silent, and searches whose trials all fail alike."""
 
 import itertools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from raygge.reporting.document import duration
-from raygge.results.failures import causes
 from raygge.results.run import Run
+from raygge.results.status import causes
 from raygge.search.space import Space
+
+log = logging.getLogger(__name__)
 
 _LEAST_SECONDS = 300
 _EPOCHS = 5
@@ -26,10 +29,9 @@ class Watchdog:
         self,
         runs: Mapping[str, Run],
         timeout: float | None,
-        say: Callable[[str], None],
         clock: Callable[[], float],
     ) -> None:
-        self._runs, self._timeout, self._say, self._clock = runs, timeout, say, clock
+        self._runs, self._timeout, self._clock = runs, timeout, clock
         self._heard: dict[str, float] = {}
         self._warned: dict[str, float] = {}
         self._expected: dict[str, float] = {}
@@ -66,8 +68,8 @@ class Watchdog:
                 )
             elif seconds > max(_LEAST_SECONDS, _EPOCHS * epoch, self._warned.get(key, 0)):
                 self._warned[key] = 2 * seconds
-                self._say(
-                    f"Warning: {self._runs[key].name} has finished no epoch for "
+                log.warning(
+                    f"{self._runs[key].name} has finished no epoch for "
                     f"{duration(seconds)}, and may be hung."
                 )
         return errors

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from raygge.config import Settings, Spec, anchor_classes, flatten, validate
+from raygge.config import Settings, Spec, flatten, identify_classes, validate
 from raygge.data.dataset import Dataset
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, blame, unknown
 from raygge.files import check_format
 from raygge.search.space_file import lower_keys
-from raygge.yaml_files import read_yaml
+from raygge.yaml_files import parse_yaml, read_yaml
 
 FORMAT_VERSION = 1
 _MOST_ROWS = 1000
@@ -84,10 +84,16 @@ def read_ablation(path: Path) -> Ablation:
         rows = _crossed(_named_rows(file.rows), flatten(file.grid))
         published = [validate(Published, lower_keys(x), "published") for x in file.published]
         _check(rows, published)
-        rows = {name: anchor_classes(row, path.parent) for name, row in rows.items()}
-        return Ablation(path, anchor_classes(flatten(file.base), path.parent), rows, published)
+        rows = {name: identify_classes(row, path.parent) for name, row in rows.items()}
+        return Ablation(path, identify_classes(flatten(file.base), path.parent), rows, published)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise blame(error, path) from None
+
+
+def rows_in(text: str) -> dict[str, Settings]:
+    """Return what each row of a stored study changes, as it is written there."""
+    content = lower_keys(parse_yaml(text, "the stored study"))
+    return _crossed(_named_rows(content.get("rows") or {}), flatten(content.get("grid") or {}))
 
 
 def _name(key: object) -> str:

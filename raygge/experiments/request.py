@@ -1,49 +1,39 @@
 """What every command that trains is given, checked before anything starts."""
 
 import copy
+import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from raygge.config import Settings, anchor_classes
+from raygge import plugins
+from raygge.config import Settings, identify_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
-from raygge.data.splits import Metric
+from raygge.data.splits import Metric, is_test
 from raygge.data.staging import preview_data
+from raygge.data.views import held_out
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.methods import method_class
+from raygge.options import Options
+from raygge.pinned import Pinned, locate
 from raygge.plugins import Sources
 from raygge.results import layout
+from raygge.results.experiment import NO_MARKS, Experiment, Kind, Marks
 from raygge.results.folder import ResultsFolder
 from raygge.search.objectives import check_selection_metric
 from raygge.search.space import Space
 from raygge.storage import Location
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
+from raygge.training.config_file import read_origin
+from raygge.training.overlap import dev_marks, marks_of
 from raygge.training.own_metrics import own_names
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
-
-
-@dataclass(frozen=True)
-class Options:
-    """The flags that mean the same in every command. docs/commands.md describes them."""
-
-    data: str | None = None
-    presets: Sequence[str] = ()
-    overrides: Settings = field(default_factory=dict)
-    seed: int | None = None
-    dev_from_test: float | None = None
-    out: Path = Path("runs")
-    name: str | None = None
-    workers: int = 1
-    gpus_per_worker: float | None = None
-    concurrency: int | None = None
-    address: str | None = None
-    storage: str | None = None
-    tracking_uri: str | None = None
+from raygge.yaml_files import parse_overrides
 
 
 class Request:
@@ -54,13 +44,15 @@ class Request:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        overrides = parse_overrides(list(options.set))
         if options.name is not None:
             _check_name(options.name)
         self.out = options.out.expanduser().absolute()
         self.storage = Location.parse(options.storage, "--storage") if options.storage else None
         self.dataset = preview_data(options.data)
         self.remote_data = self.dataset.file.origin
-        self.presets = choose_presets(options.presets, self.dataset)
+        self.presets = choose_presets(options.preset, self.dataset)
+        self._named_presets, self._marks = self.presets, NO_MARKS
         self.info = DataInfo.of(self.dataset)
         if options.dev_from_test is not None and not 0 < options.dev_from_test < 1:
             raise InputError(
@@ -68,13 +60,28 @@ class Request:
                 "above 0 and under 1, such as 0.05."
             )
         flags = {"seed": options.seed, "train.dev_from_test": options.dev_from_test}
-        self.overrides = anchor_classes(options.overrides) | {
+        self._overrides = overrides | {
             path: value for path, value in flags.items() if value is not None
         }
 
+    @property
+    def overrides(self) -> Settings:
+        """The settings that the flags give, with the user's files named by their text."""
+        return identify_classes(self._overrides)
+
     def with_overrides(self, more: Settings) -> Self:
         other = copy.copy(self)
-        other.overrides = self.overrides | more
+        other._overrides = self._overrides | more
+        return other
+
+    def after(self, config: Path | None) -> Self:
+        """Return this request with the marks of a config file, and with its presets by default."""
+        other = copy.copy(self)
+        if config:
+            other._marks, presets = read_origin(config)
+            if presets is not None:  # Its sizes lie over those of any other preset.
+                other.presets = choose_presets(self.options.preset or presets, self.dataset)
+                other._named_presets = presets
         return other
 
     def folder(self, name: str) -> ResultsFolder:
@@ -86,18 +93,42 @@ class Request:
     def space(self, path: Path, overrides: Settings) -> Space:
         return Space(path, self.presets, overrides, self.info)
 
-    def setup(self, **details: Any) -> dict[str, Any]:
-        """Return what makes two commands the same work, which no count or resource affects."""
-        overrides = {"seed": 0} | self.overrides
-        return {
-            "data": self.dataset.fingerprint,
-            "presets": self.presets,
-            "set": overrides,
-            **details,
-        }
+    def typed(self, **more: Any) -> dict[str, Any]:
+        """Return the parts of a request that the commands with a table share, and `more`."""
+        return {"presets": self.options.preset, "set": {"seed": 0} | self.overrides, **more}
 
-    def name(self, stem: str, setup: dict[str, Any]) -> str:
-        return self.options.name or re.sub(r"[^\w-]+", "_", stem)[:60] + "-" + digest(setup)
+    def experiment(
+        self, kind: Kind, stem: str, typed: dict[str, Any], marks: Marks, **fields: Any
+    ) -> Experiment:
+        """Return new work. Its default name is `stem` and a hash of what was `typed`."""
+        typed = comparable({"data": self.dataset.fingerprint, "oracle": marks.oracle} | typed)
+        default_name = re.sub(r"[^\w-]+", "_", stem)[:60] + "-" + digest(typed)
+        return Experiment(
+            kind=kind,
+            name=self.options.name or default_name,
+            request=typed,
+            fingerprint=self.dataset.fingerprint,
+            presets=self._named_presets,
+            is_shifted=self.dataset.is_shifted,
+            marks=marks,
+            **fields,
+        )
+
+    def marks(self, configs: Sequence[RunConfig]) -> Marks:
+        """Return the marks of these runs' models, or refuse to test them on what chose them."""
+        inherited, trains = self._marks, [config.train for config in configs]
+        starts = {Pinned(own.init_from, own.init_revision) for own in trains if own.init_from}
+        for start in starts:
+            inherited |= marks_of(Checkpoint.load(locate(start)), self.dataset)
+        view = held_out(self.dataset, configs[0].train.dev_from_test)
+        for split in filter(is_test, view.sizes if inherited.dev_images else ()):
+            if seen := inherited.among(view.image_names(split)):
+                raise InputError(
+                    f"--config or train.init_from was chosen on {len(seen):,} of the images of "
+                    f"this run's {split} split, so its scores would be too high. Give the "
+                    "--dev-from-test, or the dataset with the dev split, on which it was chosen."
+                )
+        return inherited | dev_marks(view)
 
     def check(self, config: RunConfig) -> None:
         """Refuse a run that these resources and this data cannot serve."""
@@ -126,9 +157,22 @@ class Request:
         return code
 
 
-def code_setup(code: Sources) -> dict[str, Any]:
-    """Return the part of a set-up that makes edited code different work."""
-    return {"code": digest(code, 12)} if code else {}
+def code_part(code: Sources) -> dict[str, str]:
+    """Return the part of a request that makes edited code different work."""
+    return {"code": digest(sorted({source.text for source in code.values()}), 12)} if code else {}
+
+
+def comparable(value: Any) -> Any:
+    """Return `value` as JSON holds it, and without the versions of the user's files in it."""
+
+    def shortened(found: Any) -> Any:
+        if isinstance(found, dict):
+            return {key: shortened(inner) for key, inner in found.items()}
+        if isinstance(found, list):
+            return [shortened(inner) for inner in found]
+        return plugins.short_name(found) if isinstance(found, str) and ".py:" in found else found
+
+    return shortened(json.loads(json.dumps(value)))
 
 
 def _check_name(name: str) -> None:

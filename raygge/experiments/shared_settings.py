@@ -1,11 +1,11 @@
-"""Settings given once for runs of different methods and backbones."""
+"""Settings given once for runs of different methods, and the plain models that take them."""
 
 from collections.abc import Iterable
 
 from raygge.backbones import Backbone
 from raygge.backbones.text_settings import TEXT_FIELDS
 from raygge.config import CLASS_PATHS, Settings, is_among
-from raygge.errors import unknown_setting
+from raygge.errors import InputError, unknown_setting
 from raygge.experiments.request import Request
 from raygge.training.config import RunConfig
 from raygge.training.presets import layered
@@ -35,12 +35,12 @@ def for_another_method(settings: Settings, source: Settings, request: Request) -
         layered(names | method, request.presets, request.info).settings()
         for method in ({}, {"method.name": "baseline"})
     )
-    return {
-        path: value
-        for path, value in settings.items()
-        if not path.startswith("method.")
-        if is_architecture(path) or not value == own.get(path) != plain.get(path)
-    }
+    suited = {}
+    for path, value in settings.items():
+        set_by_method = value == own.get(path) and value != plain.get(path)
+        if not path.startswith("method.") and (is_architecture(path) or not set_by_method):
+            suited[path] = value
+    return suited
 
 
 def is_architecture(path: str) -> bool:
@@ -62,3 +62,35 @@ def check_used(shared: Settings, configs: Iterable[RunConfig]) -> None:
     for path in shared:
         if not is_among(path, known):
             raise unknown_setting(path, known)
+
+
+def check_same_test(configs: Iterable[RunConfig]) -> None:
+    """Refuse rows of one table that would be tested on different questions."""
+    if len({config.train.dev_from_test for config in configs}) > 1:
+        raise InputError(
+            "these runs differ in train.dev_from_test, so they would be tested on different "
+            "questions. Give --dev-from-test, which applies to all."
+        )
+
+
+def plain_method(request: Request) -> str:
+    return "baseline" if request.info.regions else "question_only"
+
+
+def baseline_for(
+    request: Request, model: RunConfig, given: Settings, method: str | None = None
+) -> RunConfig:
+    """Return a run of `model`'s architecture with no debiasing.
+
+    It takes the user's `given` settings of the backbone and of training. The rest comes from its
+    own presets, and never from those of `model`'s method.
+    """
+    own = model.settings()
+    shared = {p: value for p, value in given.items() if p.startswith(("train.", "backbone."))}
+    architecture = {path: value for path, value in own.items() if is_architecture(path)}
+    name = {"method.name": method or plain_method(request)}
+    return request.resolve(applicable(shared, set(own)) | architecture | name)
+
+
+def is_plain(request: Request, config: RunConfig) -> bool:
+    return config.method.name == plain_method(request) and not config.method.inverse_supervision

@@ -1,40 +1,36 @@
 """`raygge train`: one run."""
 
-from pathlib import Path
-
-from raygge.analysis.selection import selection_rule
-from raygge.config import merged
+from raygge.config import identify_classes, merged
 from raygge.errors import SettingError, blame
-from raygge.experiments.experiment import Experiment
-from raygge.experiments.request import Request, code_setup
+from raygge.experiments.request import Request, code_part
+from raygge.options import TrainOptions
+from raygge.results.experiment import Experiment
 from raygge.training.config_file import read_config
 
 
-def build(
-    request: Request,
-    method: str | None = None,
-    backbone: str | None = None,
-    config: Path | None = None,
-) -> Experiment:
-    from_file = read_config(config) if config else {}
-    names = {"method.name": method, "backbone.name": backbone}
+def build(request: Request, options: TrainOptions) -> Experiment:
+    config, request = options.config, request.after(options.config)
+    from_file = read_config(config, options.code) if config else {}
+    names = {"method.name": options.method, "backbone.name": options.backbone}
     from_flags = {path: name for path, name in names.items() if name} | request.overrides
+    given = identify_classes(merged(from_file, from_flags))
     try:
-        run = request.resolve(merged(from_file, from_flags))
+        run = request.resolve(given)
     except SettingError as error:
         if error.path in from_file.keys() - from_flags.keys():
             raise blame(error, config) from error.__cause__
         raise
     request.check(run)
-    code, settings = request.own_code([run]), run.settings()
-    setup = {"data": request.dataset.fingerprint, "settings": settings} | code_setup(code)
-    name = request.name(run.method.name.rpartition(":")[2], setup)
-    return Experiment(
-        kind="train",
-        name=name,
-        setup=setup,
-        dataset=request.dataset,
-        selection=selection_rule([], run.settings()),
-        rows={name: run},
+    code = request.own_code([run])
+    revisions = [file.revision for file in run.outside_files()]
+    experiment = request.experiment(
+        "train",
+        run.method.name.rpartition(":")[2],
+        {"settings": {"presets": options.preset, "revisions": revisions, **given}}
+        | code_part(code),
+        marks=request.marks([run]),
+        master_seed=run.seed,
+        dev_from_test=run.train.dev_from_test,
         code=code,
     )
+    return experiment.model_copy(update={"rows": {experiment.name: run.settings()}})

@@ -118,7 +118,7 @@ class Ownership:
         if not self._is_listed and self.files - {FILE_NAMES["csv"]}:
             # Only the first release's Markdown names its plots, and it may have written none.
             taken = [name for name in taken if name in FILE_NAMES.values()]
-        is_own = directory.name == layout.REPORT and (directory.parent / layout.MANIFEST).is_file()
+        is_own = directory.name == layout.REPORT and layout.is_results_folder(directory.parent)
         if taken and not is_own:
             raise InputError(
                 f"the report would replace {some(taken)} in {directory}, which raygge did not "

@@ -24,9 +24,9 @@ from raygge.reporting.document import (
 )
 from raygge.reporting.summary import verdict
 from raygge.reporting.terms import mean_text
-from raygge.results.failures import causes
 from raygge.results.row import Difference, Row, TrialSummary
 from raygge.results.run import sign
+from raygge.results.status import causes
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,27 @@
 """How a driver takes hold of a results folder, and what it must check before it writes there."""
 
 import contextlib
+import logging
 import sqlite3
-import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from raygge import plugins
 from raygge.errors import RESUME_ADVICE, InputError, RunError, is_disk_full, some
-from raygge.results import layout, snapshots
+from raygge.files import write_text
+from raygge.results import layout, removal, snapshots
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import Lease, is_locked, locked
-from raygge.results.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def claim(
-    folder: ResultsFolder,
-    kind: str,
-    setup: dict[str, Any],
-    say: Callable[[str], None],
-    mlflow_store: Path | None = None,
+    folder: ResultsFolder, experiment: Experiment, mlflow_store: Path | None = None
 ) -> Iterator[Lease | None]:
-    """Be the folder's only writer for the block, if it is new or holds this same work.
+    """Be the folder's only writer for the block, if it is new or holds this experiment.
 
     If the block fails before a new folder has any run, its name is left free for other work. The
     block gets the lease, which a folder has only if its storage is elsewhere.
@@ -41,29 +39,31 @@ def claim(
             lease = None
             if folder.has_separate_storage:
                 _check_is_no_results_folder(folder)
-                lease = Lease(folder.storage, folder.path, say)
+                lease = Lease(folder.storage, folder.path)
                 stack.callback(lease.release)
             restored = snapshots.restore(folder, mlflow_store) if lease else []
-            if found := folder.manifest():
-                found.check_same_work(kind, setup, folder.path)
-                if kind in ("tune", "compare"):
-                    _check_trials(folder, was_restored=layout.STUDY in restored)
-            else:
+            found = folder.experiment() if folder.exists else None
+            if found is None:
                 _check_holds_only(folder.path, {layout.RAY_LOG})
+            elif found.id != experiment.id:
+                raise InputError(f"other work has just begun in {folder.path}. Try again.")
+            elif found.searches:
+                _check_trials(folder, was_restored=layout.STUDY in restored)
             folder.marker.write(b"raygge\n")
         except OSError as error:
             raise InputError(f"cannot use the storage {folder.storage}: {error}") from None
         if restored := [name for name in restored if name not in snapshots.REWRITTEN]:
-            what = folder.path if layout.MANIFEST in restored else some(restored)
-            say(f"Restored {what} from the snapshot in {folder.storage}.")
-        manifest = found or Manifest(kind, setup, uuid.uuid4().hex)
+            what = folder.path if layout.EXPERIMENT in restored else some(restored)
+            log.info(f"Restored {what} from the snapshot in {folder.storage}.")
         try:
-            folder.save_manifest(replace(manifest, starts=manifest.starts + 1))
+            starts = found.starts + 1 if found else 1
+            folder.save_experiment(experiment.model_copy(update={"starts": starts}))
+            _copy_code(folder, experiment.code, found.code if found else {})
             yield lease
         except BaseException as error:
             with contextlib.suppress(OSError, InputError):
                 if found is None and not folder.runs():
-                    _discard(folder, keep_log=not isinstance(error, InputError))
+                    _discard(folder, experiment, keep_log=not isinstance(error, InputError))
             if cause := _failed_write(error):
                 raise RunError(_cannot_save(cause, folder.path)) from error
             raise
@@ -78,7 +78,21 @@ def take_copy(folder: ResultsFolder, mlflow_store: Path | None) -> bool:
         stack.callback(_remove_if_empty, ResultsFolder(folder.path))
         stack.enter_context(locked(folder.path))
         stack.callback(_unlock_if_unused, folder)
-        return bool(snapshots.restore(folder, mlflow_store))
+        restored = snapshots.restore(folder, mlflow_store)
+        if layout.EXPERIMENT in restored:
+            (folder.path / layout.FETCHED).touch()
+        if folder.exists:
+            _copy_code(folder, folder.experiment().code, {})
+        return bool(restored)
+
+
+def _copy_code(folder: ResultsFolder, code: plugins.Sources, before: plugins.Sources) -> None:
+    """Put the user's code where it can be read. A copy that the user has edited stays."""
+    replaced = plugins.as_tree(before)
+    for name, text in plugins.as_tree(code).items():
+        copy = folder.code / name
+        if not copy.exists() or copy.read_bytes() == replaced.get(name, text).encode():
+            write_text(copy, text)
 
 
 def _make(directory: Path) -> None:
@@ -88,8 +102,8 @@ def _make(directory: Path) -> None:
         raise InputError(
             f"cannot create {directory}: {error.strerror}. Choose another --out."
         ) from None
-    if not (directory / layout.MANIFEST).exists():
-        # The log outlives a start that failed, and a restore brings the manifest last.
+    if not layout.is_results_folder(directory):
+        # The log outlives a start that failed, and a restore brings the experiment last.
         left = {layout.RAY_LOG, layout.STUDY, layout.RECORDS, *snapshots.REWRITTEN}
         _check_holds_only(directory, left if (directory / layout.LOCK).exists() else set())
 
@@ -102,13 +116,12 @@ def _check_holds_only(directory: Path, names: set[str]) -> None:
 
 def _check_is_no_results_folder(folder: ResultsFolder) -> None:
     """Refuse a storage that is the `--out` of other work, whose checkpoints look like ours."""
-    if (content := (folder.storage / layout.MANIFEST).read()) is None:
+    if not (folder.storage.path and (other := ResultsFolder(folder.storage.path)).exists):
         return
     with contextlib.suppress(InputError):
-        ours, theirs = folder.manifest(), Manifest.parse(content, folder.storage)
-        if ours and ours.id == theirs.id:
+        if other.holds(folder.experiment()):
             return
-    if (folder.storage / layout.MARKER).size() is not None:
+    if other.marker.size() is not None:
         raise InputError(
             f"{folder.storage} is the results folder of other work. Choose another --name."
         )
@@ -129,22 +142,23 @@ def _check_trials(folder: ResultsFolder, was_restored: bool) -> None:
         )
 
 
-def _discard(folder: ResultsFolder, keep_log: bool) -> None:
+def _discard(folder: ResultsFolder, experiment: Experiment, keep_log: bool) -> None:
     """Delete what a start writes before its first run."""
     folder.close()
-    names = [layout.STUDY, layout.OUTLINE, layout.PROVENANCE, layout.CONFIG, layout.STATUS]
-    for name in (*names, *[layout.RAY_LOG] * (not keep_log), layout.MANIFEST):
+    removal.delete_files(folder.code, plugins.as_tree(experiment.code))
+    names = [layout.STUDY, layout.OUTLINE, layout.CONFIG, layout.STATUS, layout.EXPERIMENT]
+    for name in names if keep_log else [layout.RAY_LOG, *names]:
         (folder.path / name).unlink(missing_ok=True)
     folder.marker.delete()
 
 
 def _unlock_if_unused(folder: ResultsFolder) -> None:
-    if not (folder.path / layout.MANIFEST).exists() and not folder.ray_log.exists():
+    if not folder.exists and not folder.ray_log.exists():
         (folder.path / layout.LOCK).unlink(missing_ok=True)
 
 
 def _remove_if_empty(folder: ResultsFolder) -> None:
-    if not (folder.path / layout.MANIFEST).exists():
+    if not folder.exists:
         with contextlib.suppress(OSError):
             folder.path.rmdir()
             folder.storage.delete_if_empty()

@@ -2,18 +2,20 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import pydantic
+
 from raygge.errors import DamagedFileError, InputError
 from raygge.files import check_format, write_json
-from raygge.results import layout, lock, outline, status
-from raygge.results.manifest import Manifest
+from raygge.migrations import folder as migrations
+from raygge.results import layout, lock, status
+from raygge.results.experiment import Experiment
 from raygge.results.outline import Outline
 from raygge.results.predictions import StoredPredictions, checksum
-from raygge.results.provenance import Provenance
 from raygge.results.run import Run
 from raygge.results.status import Status
 from raygge.storage import Location
@@ -48,7 +50,7 @@ class ResultsFolder:
     @classmethod
     def inside(cls, parent: Path) -> list[Self]:
         """Return the results folders that `parent` holds."""
-        return [cls(file.parent) for file in sorted(parent.glob(f"*/{layout.MANIFEST}"))]
+        return [cls(path) for path in sorted(parent.glob("*/")) if layout.is_results_folder(path)]
 
     @classmethod
     def find(cls, directories: Sequence[Path]) -> list[Self]:
@@ -58,7 +60,7 @@ class ResultsFolder:
         found: dict[Path, Self] = {}
         for given in directories:
             path = given.expanduser().resolve()
-            folders = [cls(path)] if (path / layout.MANIFEST).is_file() else cls.inside(path)
+            folders = [cls(path)] if layout.is_results_folder(path) else cls.inside(path)
             if not folders:
                 raise InputError(
                     f"{given} {'holds no results' if path.is_dir() else 'is not a folder'}. Name a "
@@ -69,7 +71,7 @@ class ResultsFolder:
 
     def with_recorded_storage(self) -> Self:
         """Return the folder with the storage that its last driver had."""
-        uri = self.provenance().storage
+        uri = self.experiment().storage
         return type(self)(self.path, Location(uri)) if uri else self
 
     def __enter__(self) -> Self:
@@ -99,19 +101,57 @@ class ResultsFolder:
     @property
     def last_started(self) -> float:
         """When a driver last took the folder, in seconds since 1970."""
-        return (self.path / layout.MANIFEST).stat().st_mtime
+        files = (self.path / name for name in (layout.EXPERIMENT, migrations.SETUP))
+        return next(file.stat().st_mtime for file in files if file.exists())
 
-    def best_config(self, search: str | None = None) -> Path:
-        """Return where a sweep's winner is described, or that of a comparison's `search`."""
-        name = f"{layout.BEST_CONFIGS}/{search}.yaml" if search else layout.BEST_CONFIG
-        return self.path / name
+    @property
+    def exists(self) -> bool:
+        """Whether it holds an experiment."""
+        return layout.is_results_folder(self.path)
 
-    def manifest(self) -> Manifest | None:
-        path = self.path / layout.MANIFEST
-        return Manifest.parse(path.read_bytes(), path) if path.exists() else None
+    @property
+    def was_fetched(self) -> bool:
+        return (self.path / layout.FETCHED).exists()
 
-    def save_manifest(self, manifest: Manifest) -> None:
-        write_json(self.path / layout.MANIFEST, manifest.to_record())
+    def holds(self, experiment: Experiment) -> bool:
+        """Return whether it is a folder of this experiment, which each copy of one is too."""
+        with contextlib.suppress(InputError, OSError):
+            return self.experiment().id == experiment.id
+        return False
+
+    def twins(self) -> list[Path]:
+        """Return the other folders on this machine from which the same work has been run."""
+        experiment = self.experiment()
+        others = (path for path in map(Path, experiment.directories) if path != self.path.resolve())
+        return [path for path in others if ResultsFolder(path).holds(experiment)]
+
+    def experiment(self) -> Experiment:
+        """Return the experiment in the newest format, whichever release stored it."""
+        if not self.exists:
+            raise InputError(f"{self.path} holds no results of raygge's.")
+        is_newest = (self.path / layout.EXPERIMENT).exists()
+        path = self.path / (layout.EXPERIMENT if is_newest else migrations.SETUP)
+        with _reading(path, "Restore it, or choose another --name."):
+            record = _versioned(path)
+            return Experiment.model_validate(record if is_newest else self._migrated(record))
+
+    def _migrated(self, setup: dict[str, Any]) -> dict[str, Any]:
+        with self:
+            runs = [run.to_record() for run in (*self.trials(), *self.seed_runs())]
+        names = (migrations.PROVENANCE, layout.OUTLINE, layout.RESULT, layout.STATUS)
+        logged = {
+            file.relative_to(code).as_posix(): file.read_text(encoding="utf-8")
+            for code in self.artifacts.glob("*/artifacts/code")
+            for file in code.rglob("*.py")
+        }
+        provenance, outline, result, progress = map(self._rewritten, names)
+        files = migrations.Files(setup, provenance, outline, result, progress, runs, logged)
+        return migrations.experiment(self.path.name, files)
+
+    def save_experiment(self, experiment: Experiment) -> None:
+        write_json(self.path / layout.EXPERIMENT, experiment.model_dump(mode="json"))
+        for name in (migrations.SETUP, migrations.PROVENANCE):  # It holds all that these did.
+            (self.path / name).unlink(missing_ok=True)
 
     def runs(self) -> list[Run]:
         """Return every run that has begun, with the trials first."""
@@ -154,36 +194,23 @@ class ResultsFolder:
         return self._studies
 
     def outline(self) -> Outline | None:
-        """Return the table's outline. A single run has none."""
+        """Return the table as far as it has been planned."""
         if not (path := self.path / layout.OUTLINE).exists():
             return None
-        try:
-            found = dict(json.loads(path.read_bytes()))
-            check_format(path, found.get("format_version"), outline.FORMAT_VERSION)
-            return Outline.from_record(found)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise DamagedFileError(
-                f"{path} is damaged. Run the command that made this folder again: it trains "
-                "nothing that is done."
-            ) from None
+        with _reading(path, "`raygge resume` writes it again, and trains nothing that is done."):
+            return Outline.model_validate(_versioned(path))
 
     def save_outline(self, planned: Outline) -> None:
-        write_json(self.path / layout.OUTLINE, planned.to_record())
-
-    def provenance(self) -> Provenance:
-        with contextlib.suppress(OSError):
-            return Provenance.parse((self.path / layout.PROVENANCE).read_bytes())
-        return Provenance()
-
-    def save_provenance(self, provenance: Provenance) -> None:
-        write_json(self.path / layout.PROVENANCE, provenance.to_record())
+        write_json(self.path / layout.OUTLINE, planned.model_dump(mode="json"))
 
     def result(self) -> dict[str, Any]:
         """Return what `--json` printed when the command last ended, if that can be read."""
+        return self._rewritten(layout.RESULT)
+
+    def _rewritten(self, name: str) -> dict[str, Any]:
+        """Return a file that every start writes afresh, so that its damage counts as absence."""
         with contextlib.suppress(OSError, ValueError, TypeError):
-            return dict(json.loads((self.path / layout.RESULT).read_bytes()))
+            return dict(json.loads((self.path / name).read_bytes()))
         return {}
 
     def save_result(self, result: dict[str, Any]) -> None:
@@ -248,9 +275,24 @@ class ResultsFolder:
 
 
 def read_record(path: Path) -> Run:
-    try:
+    with _reading(path, "Delete it, and that run is done again."):
         return Run.from_record(json.loads(path.read_bytes()))
-    except (ValueError, KeyError, TypeError):
-        raise DamagedFileError(
-            f"{path} is damaged. Delete it, and that run is done again."
-        ) from None
+
+
+def _versioned(path: Path) -> dict[str, Any]:
+    record = dict(json.loads(path.read_bytes()))
+    check_format(path, record.get("format_version"), layout.FORMAT_VERSION)
+    return record
+
+
+@contextlib.contextmanager
+def _reading(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except pydantic.ValidationError as errors:
+        place = ".".join(map(str, errors.errors()[0]["loc"]))
+        raise DamagedFileError(f"{path} is damaged ({place} is not valid). {cure}") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DamagedFileError(f"{path} is damaged. {cure}") from None

@@ -5,16 +5,17 @@ docs/formats.md describes each file.
 """
 
 import re
+from pathlib import Path
 
-FORMAT_VERSION = 2
-"""The version of a new results folder, which is also the edition of the defaults."""
+from raygge.migrations import folder as migrations
+
+FORMAT_VERSION = 3
 
 # In OUT/NAME.
-MANIFEST = "setup.json"
+EXPERIMENT = "experiment.json"
 STUDY = "study.db"
 RECORDS = "records"
 OUTLINE = "outline.json"
-PROVENANCE = "provenance.json"
 RESULT = "result.json"
 CONFIG = "config.yaml"
 BEST_CONFIG = "best.yaml"
@@ -27,6 +28,8 @@ ARTIFACTS = "artifacts"
 RAY_LOG = "ray.log"
 LOCK = ".lock"
 LOCK_OWNER = ".owner"
+FETCHED = ".fetched"
+"""This marks a folder that came from a storage, and whose code the user may never have seen."""
 
 # In STORAGE/NAME, which is the same folder unless --storage is given.
 CHECKPOINTS = "checkpoints"
@@ -50,6 +53,10 @@ _CHECKPOINT = rf"({EPOCH_FILE.pattern}|{re.escape(MODEL)})"
 PARTIAL_CHECKPOINT = re.compile(rf"\.{_CHECKPOINT}\.[0-9a-f]{{8}}\.partial")
 """The name of a checkpoint that was still being written when its worker died."""
 CHECKPOINT_FILE = re.compile(rf"{_CHECKPOINT}|{PARTIAL_CHECKPOINT.pattern}")
+
+
+def is_results_folder(path: Path) -> bool:
+    return (path / EXPERIMENT).is_file() or (path / migrations.SETUP).is_file()
 
 
 def stage_key(identity: str) -> str:

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import logging
 import os
 import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import filelock
 from raygge.errors import InputError, RunError
 from raygge.results import layout
 from raygge.storage import Location
+
+log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 4
 _SILENCE_SECONDS = 15
@@ -31,6 +34,11 @@ def locked(directory: Path) -> Iterator[None]:
     except filelock.Timeout:
         first = owner.read_text() if owner.exists() else "another process"
         raise InputError(f"{directory} is in use by {first}. {_CURE}") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {directory}: {error.strerror}. It can still be read, by `raygge "
+            "status` and `raygge report --out`, or copied to a disk that takes writes."
+        ) from None
     try:
         owner.write_text(_this_driver())
         yield
@@ -68,7 +76,7 @@ class Lease:
     It reaches where a file lock cannot. Only change is compared, and never two machines' clocks.
     """
 
-    def __init__(self, storage: Location, directory: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, storage: Location, directory: Path) -> None:
         self._file = storage / layout.LEASE
         self._mine = {
             "token": uuid.uuid4().hex,
@@ -80,7 +88,7 @@ class Lease:
         found = self._read()
         # The caller holds this folder's lock, so an earlier driver of the same folder is dead.
         if found and found["folder"] != self._mine["folder"]:
-            say(f"Checking that the last driver ({found['driver']}) has stopped.")
+            log.info(f"Checking that the last driver ({found['driver']}) has stopped.")
             deadline = time.monotonic() + _SILENCE_SECONDS
             while time.monotonic() < deadline and (now := self._read()):
                 if now != found:
@@ -125,7 +133,6 @@ class Lease:
         raise InputError(f"{self._file} is not raygge's. Move it away, or choose another --name.")
 
     def _write(self) -> None:
-        # The beat has a constant width, because a bucket's reader asks for the size first.
         self._file.write(json.dumps(self._mine | {"beat": time.time_ns()}).encode())
 
 

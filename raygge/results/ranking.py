@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from raygge.errors import InputError
 from raygge.results.run import Run, sign
@@ -66,12 +66,6 @@ class Rule:
     finalists: int = 0
     """How many of the leaders train on further seeds before one of them is chosen."""
 
-    @classmethod
-    def of(cls, setup: Mapping[str, Any], finalists: int) -> Self:
-        """Return the rule of the search with this set-up."""
-        requirements = [*map(Requirement.parse, setup.get("require", ()))]
-        return cls(setup["objectives"][0], requirements, finalists)
-
     def unmet(self, run: Run) -> list[Requirement]:
         """Return the requirements that keep a complete trial from winning."""
         is_complete = run.state == "complete"
@@ -97,7 +91,8 @@ class Rule:
         """
         found = []
         for trial in self.contenders(search, runs.values()):
-            repeats = [run for run in runs.values() if run.parent == trial.key and run.has_ended]
+            below = (run for run in runs.values() if run.parent == trial.key)
+            repeats = [run for run in below if run.role == "finalist" and run.has_ended]
             if len(repeats) < REPEATS:
                 return []
             scored = (run.metrics for run in repeats if self.objective in run.metrics)

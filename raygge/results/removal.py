@@ -1,11 +1,11 @@
 """Deletes what raygge wrote in a results folder and in its storage, and nothing else."""
 
-import contextlib
 import re
-import shutil
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from raygge import plugins
+from raygge.migrations import folder as migrations
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
@@ -13,11 +13,17 @@ from raygge.storage import Location
 _TOP = (
     *(layout.STUDY, f"{layout.STUDY}-journal", layout.OUTLINE, layout.RESULT, layout.STATUS),
     *(layout.CONFIG, layout.BEST_CONFIG, layout.BEST_MODEL, layout.MODEL, layout.RAY_LOG),
+    layout.FETCHED,
 )
 _KEY = f"({layout.RUN_KEY.pattern})"
 _RECORD, _PREDICTIONS = re.compile(rf"{_KEY}\.json"), re.compile(rf"{_KEY}\.parquet")
-# MLflow's runs have their key for a name, or in the first release their id.
-_ARTIFACTS = re.compile(rf"{_KEY}|row-[0-9a-f]{{12}}|sweep|study|comparison|[0-9a-f]{{32}}")
+_ARTIFACTS = (
+    *("config.yaml", "best.yaml", "space.yaml", "study.yaml", "model/MLmodel", "model/conda.yaml"),
+    *("model/python_env.yaml", "model/requirements.txt", "model/data/raygge/code.json"),
+    f"model/data/raygge/{layout.MODEL}",
+)
+"""What raygge gives to an MLflow run, besides the report and the user's code."""
+_RUN_ARTIFACTS = re.compile(rf"{_KEY}|row-[0-9a-f]{{12}}|[0-9a-f]{{32}}")  # by key, or by run id
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 
 
@@ -33,33 +39,45 @@ def clear_storage(folder: ResultsFolder) -> None:
         folder.storage.delete_if_empty()
 
 
-def clear_folder(path: Path) -> None:
-    """Delete all but the report. The manifest goes last, so that a broken deletion can go on."""
+def clear_folder(path: Path, report_files: Collection[str]) -> None:
+    """Delete all but the report. The experiment goes last, so that a broken deletion can go on."""
     folder, here = ResultsFolder(path), Location(str(path))
-    manifest = folder.manifest()
-    assert manifest
-    searches = manifest.setup.get("spaces", ())
-    for artifacts in [] if folder.artifacts.is_symlink() else folder.artifacts.glob("*/"):
-        name = artifacts.name
-        is_ours = _ARTIFACTS.fullmatch(name) or name.removeprefix("search-") in searches
-        if is_ours and artifacts.is_dir() and not artifacts.is_symlink():
-            shutil.rmtree(artifacts)
-    for name, text in plugins.as_tree(folder.provenance().code).items():
-        with contextlib.suppress(FileNotFoundError):
-            if (folder.code / name).read_bytes() == text.encode():  # or the user has edited it
-                (folder.code / name).unlink()
-    for search in searches:
-        folder.best_config(search).unlink(missing_ok=True)
+    experiment = folder.experiment()
+    code = plugins.as_tree(experiment.code)
+    logged = [*_ARTIFACTS, *report_files, *(f"code/{name}" for name in code)]
+    runs = [*folder.artifacts.glob("*/artifacts/"), *folder.artifacts.glob("*/")]
+    parents = {experiment.top, *(search.parent for search in experiment.searches.values())}
+    places = (place.relative_to(folder.artifacts) for place in runs)
+    ours = [p for p in places if p.parts[0] in parents or _RUN_ARTIFACTS.fullmatch(p.parts[0])]
+    delete_files(folder.artifacts, (place / name for place in ours for name in logged))
+    unedited = [
+        name
+        for name, text in code.items()
+        if (folder.code / name).is_file() and (folder.code / name).read_bytes() == text.encode()
+    ]
+    delete_files(folder.code, unedited)
+    for search in experiment.searches.values():
+        (path / search.best_config).unlink(missing_ok=True)
     clear_storage(folder)
     _clear(here / layout.RECORDS, _RECORD)
     for name in here.names():
         if (partial[1] if (partial := _PARTIAL.fullmatch(name)) else name) in _TOP:
             (here / name).delete()
-    for own in (folder.artifacts, folder.code, folder.report, path / layout.BEST_CONFIGS):
-        for inner in [] if own.is_symlink() else sorted(own.glob("**/"), reverse=True):
-            Location(str(inner)).delete_if_empty()
-    for name in (layout.PROVENANCE, layout.MANIFEST):
+    for own in (folder.report, path / layout.BEST_CONFIGS):
+        delete_files(own, [])
+    for name in (migrations.PROVENANCE, migrations.SETUP, layout.EXPERIMENT):
         (here / name).delete()
+
+
+def delete_files(directory: Path, names: Iterable[str | Path]) -> None:
+    """Delete these files and then the empty folders. Nothing is reached through a link."""
+    if directory.is_symlink():
+        return
+    for file in (directory.resolve() / name for name in names):
+        if file.parent.resolve() == file.parent and file.is_file():
+            file.unlink()
+    for inner in sorted(directory.glob("**/"), reverse=True):
+        Location(str(inner.absolute())).delete_if_empty()
 
 
 def _clear(directory: Location, ours: re.Pattern[str]) -> None:

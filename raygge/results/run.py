@@ -1,9 +1,26 @@
 """The one record of a run, whether it is a trial or one seed of a table's row."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, Self, TypedDict
+import functools
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal, NotRequired
+
+import pydantic
+from typing_extensions import TypedDict  # pydantic cannot read that of Python 3.11
 
 from raygge.config import Settings
+from raygge.migrations import folder as migrations
+
+FileName = Annotated[str, pydantic.Field(pattern=r"^([^/\\.]|\.[^/\\.]|\.\.[^/\\])[^/\\]*$")]
+"""A name that becomes part of a path, and so must not lead to another folder."""
+
+Role = Literal["trial", "finalist", "weights", "seed", "single"]
+"""What a run is for.
+
+- A `trial` was drawn by a search.
+- A `finalist` repeats one of the best trials on a further seed.
+- A `weights` run repeats a winner that came from another folder without its model.
+- A `seed` is one seed of a table's row, and a `single` run is that of `raygge train`.
+"""
 
 TestAccess = Literal["never", "at_end", "every_epoch"]
 
@@ -20,11 +37,11 @@ ENDED: tuple[State, ...] = ("complete", "pruned", "failed")
 Shares = dict[str, dict[str, float]]
 """The percentage of questions that get each answer, by question type."""
 
-_STORED_FIELDS = (
-    *("key", "name", "settings", "test", "parent", "state", "history", "metrics", "error"),
-    *("diagnostics", "inference", "chosen"),
-)
-_LATER_FIELDS = ("training_code", "source", "inference_seconds")
+
+class Record(pydantic.BaseModel):
+    """A frozen value that is stored as JSON."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
 
 
 class Epoch(TypedDict):
@@ -51,13 +68,14 @@ class InferenceSearch(TypedDict):
 class Run:
     """One model's training. Only the scheduler makes a run's next version."""
 
-    key: str
+    key: FileName
     """This names the run's checkpoint folder, and identifies its MLflow run."""
     name: str
     settings: Settings
     test: TestAccess
     """When the worker scores the test split."""
-    parent: str | None = None
+    role: Role = field(default="seed", kw_only=True)
+    parent: FileName | None = None
     """The key of the MLflow run under which this one nests."""
     state: State = "queued"
     history: list[Epoch] = field(default_factory=list)
@@ -73,29 +91,28 @@ class Run:
     inference_seconds: float = 0
     """The time that trying the `inference` settings took."""
     training_code: str | None = None
-    """A hash of raygge's own code that trained it, which the first release did not record."""
+    """A hash of raygge's own code that trained it, if that was recorded."""
     source: str | None = None
     """The name of the results folder in which it trained, if that is another one."""
 
-    search: str | None = None
+    search: FileName | None = None
     """For a trial, the name of its Optuna study."""
     number: int = -1
     """For a trial, its number in that study."""
     params: dict[str, Any] = field(default_factory=dict)
     """For a trial, the values that were drawn."""
     row: str = ""
-    """For any other run, the name of the row that first asked for it."""
+    """For a row's run, the name of the row that first asked for it."""
     code: str | None = None
-    """For any other run, a hash of the user's own code behind it."""
+    """For a row's run, the version of the user's own code behind it."""
 
     @property
     def has_ended(self) -> bool:
         return self.state in ENDED
 
     @property
-    def is_repeat(self) -> bool:
-        """Whether it repeats a finalist on a further seed. Its `parent` is then that trial."""
-        return not self.search and self.test == "never"
+    def is_in_a_row(self) -> bool:
+        return self.role in ("seed", "single")
 
     @property
     def is_tested(self) -> bool:
@@ -129,39 +146,17 @@ class Run:
         return other is None or extent(self) > extent(other)
 
     def to_record(self) -> dict[str, Any]:
-        """Return the stored form of the run.
+        return asdict(self)
 
-        Under `run`, the state "running" has always meant that the run has not ended. The exact
-        state stands beside it, where earlier releases do not look.
-        """
-        stored = {name: getattr(self, name) for name in _STORED_FIELDS}
-        stored["state"] = self.state if self.has_ended else "running"
-        about: dict[str, Any] = (
-            {"params": self.params} if self.search else {"row": self.row, "code": self.code}
-        )
-        about |= {name: getattr(self, name) for name in _LATER_FIELDS if getattr(self, name)}
-        return {**about, "state": self.state, "run": stored}
-
-    @classmethod
-    def from_record(cls, record: Any, search: str | None = None, number: int = -1) -> Self:
-        """Read what `to_record` gave in any release. A trial's study gives the other arguments."""
-        stored = {name: record["run"][name] for name in _STORED_FIELDS}
-        stored |= {name: record[name] for name in _LATER_FIELDS if name in record}
-        if stored["state"] == "running":
-            stored["state"] = record.get("state", "running")
-        if search:
-            return cls(**stored, search=search, number=number, params=record["params"])
-        return cls(**stored, row=record["row"], code=record.get("code"))
+    @staticmethod
+    def from_record(record: Any, search: str | None = None, number: int = -1) -> "Run":
+        """Read a stored run. A trial's study gives the other arguments."""
+        return _reader().validate_python(migrations.run(record, search, number))
 
 
-def top_key(kind: str) -> str | None:
-    """Return the key of the MLflow run above all of a command's runs. `train` has none."""
-    return {"tune": "sweep", "ablate": "study", "compare": "comparison"}.get(kind)
-
-
-def search_key(kind: str, search: str) -> str | None:
-    """Return the key of the MLflow run above a search's trials."""
-    return f"search-{search}" if kind == "compare" else top_key(kind)
+@functools.cache
+def _reader() -> pydantic.TypeAdapter[Run]:
+    return pydantic.TypeAdapter(Run)
 
 
 def sign(objective: str) -> int:

@@ -5,15 +5,15 @@ docs/commands.md lists its keys.
 
 import contextlib
 import json
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from raygge.results.failures import causes
-from raygge.results.manifest import Manifest
+from raygge.migrations import folder as migrations
+from raygge.results.experiment import Experiment
 from raygge.results.outline import Outline
-from raygge.results.ranking import Rule
 from raygge.results.row import summarize_trial
 from raygge.results.run import Run, sign
 
@@ -25,34 +25,44 @@ _KEYS = {
 }
 
 
+def about(experiment: Experiment) -> Status:
+    """Return what the work is."""
+    return {
+        "kind": experiment.kind,
+        "command": experiment.command,
+        "data": experiment.data_name,
+        "methods": experiment.methods,
+    }
+
+
 def describe(
-    manifest: Manifest, outline: Outline, runs: Mapping[str, Run], run_ids: Mapping[str, str]
+    experiment: Experiment, outline: Outline, runs: Mapping[str, Run], run_ids: Mapping[str, str]
 ) -> Status:
     """Return what the runs tell. A driver adds what only it knows, such as the time left."""
     trials = [run for run in runs.values() if run.search]
     keys = {key for row in (*outline.rows, *outline.controls) for key in row.keys}
     seeds = [runs[key] for key in keys if key in runs]
-    best, searches, objective = None, {}, next(iter(outline.objectives), None)
+    best, searches, objective = None, {}, next(iter(experiment.objectives), None)
     if objective:
-        rule = Rule.of(manifest.setup, outline.finalists)
-        leaders = {name: run for name in outline.searches if (run := rule.winner(name, runs))}
+        rule = experiment.rule
+        leaders = {name: run for name in experiment.searches if (run := rule.winner(name, runs))}
         searches = {
-            name: summarize_trial(run, outline.objectives, rule, run_ids)
+            name: summarize_trial(run, experiment.objectives, rule, run_ids)
             for name, run in leaders.items()
         }
         best = max(
             searches.values(), key=lambda t: sign(objective) * t["metrics"][objective], default=None
         )
     is_over = not outline.is_searching and len(keys) == sum(run.has_ended for run in seeds)
-    wanted = outline.trials * len(outline.searches)
+    wanted = experiment.trials * len(experiment.searches)
     return {
-        "kind": manifest.kind,
+        **about(experiment),
         "state": "finished" if is_over else "stopped",
         "objective": objective,
         "trials": _counts(trials) | {"wanted": max(wanted, len(trials))},
         "runs": _counts(seeds) | {"wanted": len(keys)},
         "best": best,
-        "searches": searches if manifest.kind == "compare" else {},
+        "searches": searches if len(experiment.searches) > 1 else {},
         "running": [],
         "failures": [
             {"cause": cause.text, "count": len(cause.runs), "first": cause.runs[0].name}
@@ -68,7 +78,7 @@ def parse(content: bytes | None) -> Status | None:
     """Read what a driver wrote. Each start writes it afresh, so damage is absence."""
     with contextlib.suppress(ValueError, TypeError):
         found = dict(json.loads(content or ""))
-        return found if found.keys() >= _KEYS else None
+        return migrations.status(found) if found.keys() >= _KEYS else None
     return None
 
 
@@ -78,6 +88,8 @@ def as_of_now(status: Status, is_alive: bool) -> Status:
         for counts in (status["trials"], status["runs"]):
             counts["paused"], counts["running"] = counts["paused"] + counts["running"], 0
         state = "finished" if status["state"] == "finished" else "stopped"
+        if state == "finished" and not (status["trials"]["complete"] or status["runs"]["complete"]):
+            state = "failed"
         return status | {"state": state, "running": [], "seconds_left": None}
     since = max(0, time.time() - status["updated"])
     for run in status["running"]:
@@ -86,6 +98,22 @@ def as_of_now(status: Status, is_alive: bool) -> Status:
     left = status["seconds_left"] and max(0, status["seconds_left"] - since)
     seconds = status["seconds"] and status["seconds"] + since
     return status | {"state": "running", "seconds": seconds, "seconds_left": left}
+
+
+class Cause(NamedTuple):
+    text: str
+    runs: list[Run]
+
+
+def causes(runs: Iterable[Run]) -> list[Cause]:
+    """Return the commonest first. Errors that differ only in their numbers are one cause."""
+    found: dict[str, Cause] = {}
+    for run in (run for run in runs if run.state == "failed"):
+        line = (run.error or "").strip().partition("\n")[0] or "no cause was recorded"
+        # What follows the first sentence is advice or detail.
+        text = re.sub(r" in epoch \d+(, step \d+)?", "", re.split(r"\.(?: (?=[A-Z])|$)", line)[0])
+        found.setdefault(re.sub(r"\d[\d.]*", "0", text), Cause(text, [])).runs.append(run)
+    return sorted(found.values(), key=lambda cause: -len(cause.runs))
 
 
 def _counts(runs: Iterable[Run]) -> dict[str, int]:

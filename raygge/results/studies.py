@@ -51,7 +51,13 @@ class Studies:
         runs = []
         for name, trial in trials:
             if "run" in trial.user_attrs:
-                run = Run.from_record(trial.user_attrs["run"], name, trial.number)
+                try:
+                    run = Run.from_record(trial.user_attrs["run"], name, trial.number)
+                except (ValueError, KeyError, TypeError):
+                    raise DamagedFileError(
+                        f"{self._path} is damaged (trial {trial.number} is not valid). Restore it, "
+                        "or choose another --name."
+                    ) from None
                 # The user may have ended a trial through Optuna itself.
                 runs.append(replace(run, state=ended.get(trial.state, run.state)))
         return runs

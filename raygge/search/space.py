@@ -10,7 +10,7 @@ from raygge import plugins
 from raygge.config import (
     CLASS_PATHS,
     Settings,
-    anchor_classes,
+    identify_classes,
     is_among,
     merged,
     same_value,
@@ -48,19 +48,19 @@ class Space:
         content, generated = read_yaml(path), data.generated
         try:
             base, ranges, inference, self.search, enqueue = parse_space(content, presets, generated)
-            self.base = anchor_classes(base, path.parent)
-            ranges = {key: _anchored(key, found, path.parent) for key, found in ranges.items()}
+            self.base = identify_classes(base, path.parent)
+            ranges = {key: _identified(key, found, path.parent) for key, found in ranges.items()}
             # An override pins a searched setting.
             self.ranges = _in_order({p: r for p, r in ranges.items() if p not in overrides})
-            self._inference = {p: values for p, values in inference.items() if p not in overrides}
+            self.inference = {p: values for p, values in inference.items() if p not in overrides}
             self._fixed = self.config({}).settings()
             self._check()
             self._check_inference()
             self.enqueued = [
-                self._enqueued(number, anchor_classes(given, path.parent))
+                self._enqueued(number, identify_classes(given, path.parent))
                 for number, given in enumerate(enqueue, 1)
             ]
-            """The settings to try first. They are no part of the set-up."""
+            """The settings to try first. They are no part of the request."""
         except InputError as error:
             raise blame(error, path, overrides) from error.__cause__
 
@@ -90,7 +90,7 @@ class Space:
         own = method_class(settings["method.name"]).inference_settings
         names = [f"method.{name.lower()}" for name in own]
         paths = [path for path in settings if is_among(path, names)]
-        return {path: values for path, values in self._inference.items() if path in paths}
+        return {path: values for path, values in self.inference.items() if path in paths}
 
     def draw(self, choose: Callable[[str, Range], Any]) -> Params:
         """Ask `choose` for each setting whose conditions hold."""
@@ -120,19 +120,17 @@ class Space:
                 return
         yield params
 
-    def describe(self) -> dict[str, Any]:
-        """What identifies this search. The number of trials does not."""
-        files = (file for config in self.one_of_each_class() for file in config.outside_files())
-        revisions = sorted({str(file.revision) for file in files})
-        return ({"revisions": revisions} if revisions else {}) | {
-            "base": self.base,
-            "params": {
-                path: found.model_dump(mode="json", by_alias=True, exclude_none=True)
-                for path, found in self.ranges.items()
-            },
-            "inference": self._inference,
-            "search": self.search.model_dump(exclude={"trials"}),
-        }
+    def derived(self) -> list[str]:
+        """Return the settings that a preset works out from a searched one."""
+        found = set()
+        for path, values in self.ranges.items():
+            if path not in CLASS_PATHS and self._applies(values, context := self._context(values)):
+                before = self.config(context).settings()
+                for value in values.probes:
+                    after = self.config(context | {path: value}).settings()
+                    changed = (other for other in after if after[other] != before.get(other))
+                    found |= {other for other in changed if not is_among(other, [path])}
+        return sorted(found)
 
     def _fitted(self, wanted: Callable[[Params, str], Any]) -> tuple[Params, list[str]]:
         """Draw the value that is `wanted` at each path, given those before it, or the nearest."""
@@ -216,8 +214,8 @@ class Space:
         self.config(self.defaults()[0])
 
     def _check_inference(self) -> None:
-        runs = [config.settings() for config in self.one_of_each_class()] if self._inference else []
-        for path, values in self._inference.items():
+        runs = [config.settings() for config in self.one_of_each_class()] if self.inference else []
+        for path, values in self.inference.items():
             if path in self.ranges:
                 raise InputError(f"{path} is under both params and inference. Keep one.")
             users = [settings for settings in runs if path in self.inference_for(settings)]
@@ -265,11 +263,11 @@ class Space:
         return context
 
 
-def _anchored(path: str, found: Range, folder: Path) -> Range:
-    """`found`, with absolute paths to the user's files among its choices and conditions."""
+def _identified(path: str, found: Range, folder: Path) -> Range:
+    """Return `found` with the user's files named by their text, in its choices and conditions."""
 
     def each(key: str, values: list[Any]) -> list[Any]:
-        return [plugins.anchored(x, folder) for x in values] if key in CLASS_PATHS else values
+        return [plugins.identified(x, folder) for x in values] if key in CLASS_PATHS else values
 
     when = {key: each(key, values) for key, values in found.when.items()}
     choice = found.choice and each(path, found.choice)

@@ -4,7 +4,7 @@ Every start reads the study afresh, so resuming and extending are the same thing
 trials that have not ended, and ask for more until there are enough.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import optuna
@@ -90,14 +90,17 @@ class Search:
         self._sampler.remember(run.settings)
         return run
 
-    def adopt(self, earlier: Run, parent: str | None) -> Run | None:
-        """Add a trial that ended in another search, unless this one has its settings already."""
+    def adopt(self, earlier: Run, placed: Callable[[Run], Run]) -> Run | None:
+        """Add a trial that ended in another search, unless this one has its settings already.
+
+        `placed` gives a trial its name and its parent.
+        """
         if self._sampler.has_seen(earlier.settings):
             return None
         number = len(self.study.get_trials(False))
-        kept = ("state", "history", "metrics", "chosen", "training_code", "source")
+        kept = ("state", "history", "metrics", "error", "chosen", "training_code", "source")
         outcome = {name: getattr(earlier, name) for name in kept}
-        run = replace(self._new(number, earlier.params), parent=parent, **outcome)
+        run = replace(placed(self._new(number, earlier.params)), **outcome)
         ranges, is_complete = self._space.ranges, run.state == "complete"
         trial = optuna.create_trial(
             state=OPTUNA_STATES[run.state],
@@ -178,6 +181,7 @@ def new_trial(
         # this number and other settings.
         key=f"trial-{number}-{digest([search, settings])}",
         name=f"trial-{number}",
+        role="trial",
         settings=settings,
         test="every_epoch" if any(metric.is_test for metric in metrics) else "never",
         inference=inference,

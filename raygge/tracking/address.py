@@ -4,15 +4,17 @@ An address is shown by an allow-list: its scheme, host, port and path, and a few
 All the rest counts as secret, and is also removed from the messages of libraries.
 """
 
+import itertools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from raygge.errors import InputError
 from raygge.results import layout
-from raygge.results.manifest import Manifest
+from raygge.results.experiment import Experiment
 
 _SQLITE = "sqlite:///"
 _HIDDEN = "***"
@@ -87,14 +89,27 @@ def hide_secrets(text: str) -> str:
     return _URI_IN_TEXT.sub(lambda uri: _divide(uri[0])[0], text)
 
 
+def without_secrets(arguments: Sequence[str]) -> list[str]:
+    """Return a command's arguments with its tracking URI as that may be shown."""
+    shown = []
+    for previous, argument in itertools.pairwise(["", *arguments]):
+        flag, sign, value = argument.partition("=")
+        if re.fullmatch("--tracking[-_]uri", previous):
+            argument = str(TrackerAddress(argument))
+        elif sign and re.fullmatch("--tracking[-_]uri", flag):
+            argument = f"{flag}={TrackerAddress(value)}"
+        shown.append(argument)
+    return shown
+
+
 def view_key(what: str, folder_id: str) -> str:
     """Return the key of a folder's saved view. Several folders may share one experiment."""
     return f"{what}-{folder_id[:8]}"
 
 
-def first_view(manifest: Manifest) -> str:
+def first_view(experiment: Experiment) -> str:
     """Return the key of the view on which a folder opens: any search's trials, or its results."""
-    return view_key("trials" if manifest.kind in ("tune", "compare") else "results", manifest.id)
+    return view_key("trials" if experiment.searches else "results", experiment.id)
 
 
 def runs_page(experiment_id: str, view: str | None) -> str:

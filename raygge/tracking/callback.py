@@ -1,11 +1,12 @@
 """Shows an experiment in MLflow: it decides which runs there are, and what each of them holds."""
 
 import contextlib
+import logging
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raygge import plugins
 from raygge.analysis.findings import Findings
@@ -14,13 +15,12 @@ from raygge.analysis.statistics import summarize
 from raygge.config import CLASS_PATHS, flatten
 from raygge.driver.callback import Callback
 from raygge.errors import InputError
-from raygge.experiments.experiment import Experiment
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES
+from raygge.results.experiment import Experiment, Search
 from raygge.results.folder import ResultsFolder
 from raygge.results.outline import PlannedRow
-from raygge.results.ranking import Rule
-from raygge.results.run import Run, search_key, top_key
+from raygge.results.run import Run
 from raygge.tracking import description
 from raygge.tracking.address import TrackerAddress, view_key
 from raygge.tracking.entries import ORDER, Entry, Standing, entry_of, span_of, trial_entry
@@ -29,6 +29,8 @@ from raygge.tracking.views import VIEW
 
 if TYPE_CHECKING:
     from raygge.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 
 class MlflowCallback(Callback):
@@ -43,11 +45,11 @@ class MlflowCallback(Callback):
         address: TrackerAddress,
         folder: ResultsFolder,
         report_files: Mapping[str, Path],
-        say: Callable[[str], None],
     ) -> None:
         """`report_files` is read at the end, when the report's callback has filled it."""
         self._address, self._folder = address, folder
-        self._report_files, self._say = report_files, say
+        self._report_files = report_files
+        self._is_connected = False
         self._tracker: Tracker | None = None
         self._open: dict[str, Entry] = {}
         self._table: list[PlannedRow] | None = None
@@ -62,6 +64,14 @@ class MlflowCallback(Callback):
     def experiment_id(self) -> str | None:
         return self._tracker.experiment_id if self._tracker else None
 
+    def connect(self) -> None:
+        """Check that MLflow can be reached. Later calls do nothing."""
+        from raygge.tracking.tracker import check_reachable  # loads MLflow, which takes seconds
+
+        if not self._is_connected:
+            check_reachable(self._address)
+            self._is_connected = True
+
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
         self.follow(runs)
 
@@ -71,30 +81,26 @@ class MlflowCallback(Callback):
         from raygge.tracking.tracker import Tracker
         from raygge.tracking.writer import Writer
 
-        folder, manifest = self._folder, self._folder.manifest()
-        assert manifest
-        self._manifest, self._runs, self._provenance = manifest, runs, folder.provenance()
+        self._experiment, self._runs = self._folder.experiment(), runs
         self._read_table()
         self._standings = self._read_standings()
         entries = [*self._above(), *self._below()]
         if not any(run.state == "running" for run in runs.values()):
             entries = [*map(_stopped, entries)]  # An earlier driver left these open.
         self._tracker = Tracker(
-            lambda: Writer(self._address, folder, manifest, self._provenance),
-            entries,
-            lambda message: self._say(f"Warning: {message}"),
+            lambda: Writer(self._address, self._folder, self._experiment), entries
         )
 
     def on_run_update(self, run: Run) -> None:
         changed = [run]
-        if run.has_ended and (run.search or run.is_repeat):
+        if run.has_ended and not run.is_in_a_row:
             before, self._standings = self._standings, self._read_standings()
             changed += [self._runs[key] for key, _ in before.items() ^ self._standings.items()]
         if run.has_ended or run.key not in self._open:
             self._record(self._above())
             if self._read_table():
                 self._record(self._below())
-        if run.parent and _is_seed(run):
+        if run.parent and run.role == "seed":
             self._record([self._row(run.parent)])
         self._record(map(self._own, changed))
 
@@ -103,20 +109,22 @@ class MlflowCallback(Callback):
         self._record(self._below())
         parents = {entry.key: replace(entry, state="complete") for entry in self._above()}
         for search in findings.searches:
-            key = str(search_key(findings.kind, search.name))
+            planned = self._experiment.searches[search.name]
+            key = planned.parent
             if (best := search.winner) is None:
                 parents[key] = replace(parents[key], state="failed")
                 continue
-            config = self._folder.best_config(search.name if findings.kind == "compare" else None)
-            parents[key] = self._with_model(parents[key], best).with_more(
+            if planned.keeps_weights:
+                parents[key] = self._with_model(parents[key], best)
+            parents[key] = parents[key].with_more(
                 metrics={f"best/{name}": best.metrics[name] for name in search.objectives},
                 tags={
                     "raygge.best_trial": str(best.number),
                     "raygge.trials": str(len(search.trials)),
                 },
-                artifacts={"best.yaml": config},
+                artifacts={"best.yaml": self._folder.path / planned.best_config},
             )
-        if (top := top_key(findings.kind)) and findings.failure:
+        if (top := self._experiment.top) and findings.failure:
             parents[top] = replace(parents[top], state="failed", description=(findings.failure,))
         elif top:
             tags = {"raygge.selection": findings.selection}
@@ -144,30 +152,20 @@ class MlflowCallback(Callback):
             else:
                 self._open.pop(entry.key, None)
 
-    @property
-    def _searches(self) -> list[str]:
-        outline = self._folder.outline()
-        begun = (run.search for run in self._runs.values() if run.search)
-        return list(dict.fromkeys([*(outline.searches if outline else ()), *begun]))
-
-    @property
-    def _rule(self) -> Rule:
-        return Rule.of(self._manifest.setup, self._finalists)
-
     def _read_standings(self) -> dict[str, Standing]:
         """Return the standing of each search's finalists, or else of its leader, by key."""
         found = {}
-        for search in self._searches:
-            if leader := self._rule.winner(search, self._runs):
+        for search in self._experiment.searches:
+            rule = self._experiment.rule
+            if leader := rule.winner(search, self._runs):
                 found[leader.key] = Standing(0)
-            for place, finalist in enumerate(self._rule.standings(search, self._runs)):
-                found[finalist.trial.key] = Standing(place, finalist.mean(self._rule.objective))
+            for place, finalist in enumerate(rule.standings(search, self._runs)):
+                found[finalist.trial.key] = Standing(place, finalist.mean(rule.objective))
         return found
 
     def _read_table(self) -> bool:
         """Read which rows the table has now, and return whether they have changed."""
         outline, before = self._folder.outline(), self._table
-        self._finalists = outline.finalists if outline else 0
         self._table = [*outline.rows, *outline.controls] if outline else None
         return self._table != before
 
@@ -176,25 +174,26 @@ class MlflowCallback(Callback):
         return self._table is not None and all(run.key not in row.keys for row in self._table)
 
     def _view(self, what: str) -> dict[str, str]:
-        return {VIEW: view_key(what, self._manifest.id)}
+        return {VIEW: view_key(what, self._experiment.id)}
 
     def _below(self) -> list[Entry]:
         """Return the entries of the rows, and then of every trial and seed that has begun."""
         begun = [run for run in self._runs.values() if run.history or run.state != "queued"]
-        rows = dict.fromkeys(run.parent for run in begun if run.parent and _is_seed(run))
+        rows = dict.fromkeys(run.parent for run in begun if run.parent and run.role == "seed")
         return [*map(self._row, rows), *map(self._own, begun)]
 
     def _own(self, run: Run) -> Entry:
         if run.search:
-            entry = trial_entry(run, self._rule, self._standings.get(run.key, Standing()))
+            entry = trial_entry(run, self._experiment, self._standings.get(run.key, Standing()))
             return entry.with_more(tags=self._view("trials"))
-        if run.is_repeat:
-            return entry_of(run).with_more(tags={"raygge.role": "finalist"})
-        if run.parent:
-            return replace(entry_of(run), remark="earlier" * self._is_earlier(run))
-        rule = selection_rule([], self._manifest.setup["settings"])
+        entry = entry_of(run, self._experiment)
+        if run.role == "seed":
+            return replace(entry, remark="earlier" if self._is_earlier(run) else "")
+        if run.role != "single":
+            return entry.with_more(tags={"raygge.role": run.role})
+        rule = selection_rule([], run.settings)
         tags = {"raygge.role": "run", "raygge.selection": rule, **self._view("results")}
-        return entry_of(run).with_more(tags=tags, artifacts=self._code_files())
+        return entry.with_more(tags=tags, artifacts=self._code_files())
 
     def _row(self, key: str) -> Entry:
         """Return the MLflow run of a row, with the mean and sd of the seeds in the table."""
@@ -209,7 +208,7 @@ class MlflowCallback(Callback):
             # Rows with the same settings are one run, as when the defaults win a search.
             name=" = ".join(planned.name for planned in places.values()) or row["name"],
             state="running" if counted else "abandoned",
-            parent=top_key(self._manifest.kind),
+            parent=self._experiment.top,
             params={path: value for path, value in seeds[0].settings.items() if path != "seed"},
             tags={"raygge.role": "row", ORDER: f"{min(places, default=1):06}"},
             span=span_of(*seeds),
@@ -226,14 +225,14 @@ class MlflowCallback(Callback):
 
     def _with_model(self, sweep: Entry, best: Run) -> Entry:
         """Return a sweep's entry with its winner in MLflow's own form among the artifacts."""
-        if self._manifest.kind != "tune" or not self._folder.best_model.exists():
+        if not self._folder.best_model.exists():
             return sweep
         scratch = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="raygge-")))
         names = [best.settings[path] for path in CLASS_PATHS]
         try:
-            save_model(self._folder.best_model, names, scratch / "model", self._provenance.code)
+            save_model(self._folder.best_model, names, scratch / "model", self._experiment.code)
         except InputError as error:
-            self._say(f"Warning: MLflow gets no model of the winner: {error}")
+            log.warning(f"MLflow gets no model of the winner: {error}")
             return sweep
         files = (path for path in sorted(scratch.rglob("*")) if path.is_file())
         artifacts = {path.relative_to(scratch).as_posix(): path for path in files}
@@ -241,13 +240,26 @@ class MlflowCallback(Callback):
 
     def _above(self) -> list[Entry]:
         """Return the top run, and in a comparison the run above each search's trials."""
-        manifest, files = self._manifest, self._provenance.files
-        if (key := top_key(manifest.kind)) is None:
+        experiment = self._experiment
+        if (key := experiment.top) is None:
             return []
-        params, artifacts = flatten(manifest.setup), self._code_files()
-        what, role = ("space", "sweep") if manifest.kind == "tune" else ("study", "study")
-        for stem, text in () if manifest.kind == "compare" else files.values():
-            params[what], artifacts[f"{what}.yaml"] = stem, text
+        about: dict[str, Any] = {"data": experiment.fingerprint, "presets": experiment.presets}
+        about |= {
+            part: experiment.request.get(part) for part in ("set", "study", "require", "code")
+        }
+        params = {name: value for name, value in about.items() if value}
+        artifacts, role = self._code_files(), "study"
+        if experiment.searches:
+            params |= {"objectives": experiment.objectives, "oracle": experiment.marks.oracle}
+        params = flatten(params)
+        if experiment.study:
+            params["study"], artifacts["study.yaml"] = experiment.study
+        for name, search in experiment.searches.items():
+            is_on_top = search.parent == key
+            params |= flatten(search.describe(), "space." if is_on_top else f"spaces.{name}.")
+            if is_on_top:
+                role, params["space"] = "sweep", search.space
+                artifacts |= _space_file(search)
         top = Entry(
             key=key,
             name=self._folder.path.name,
@@ -260,27 +272,27 @@ class MlflowCallback(Callback):
         )
         groups = (
             Entry(
-                key=str(search_key(manifest.kind, name)),
+                key=search.parent,
                 name=f"{name} (search)",
                 state="running",
                 parent=key,
                 params={"space": name},
                 tags={"raygge.role": "sweep"},
-                artifacts={"space.yaml": files[name][1]} if name in files else {},
+                artifacts=_space_file(search),
                 span=span_of(*(run for run in self._runs.values() if run.search == name)),
             )
-            for name in manifest.setup.get("spaces", ())
+            for name, search in experiment.searches.items()
+            if search.parent != key
         )
         return [top, *groups]
 
     def _code_files(self) -> dict[str, str]:
-        tree = plugins.as_tree(self._provenance.code)
+        tree = plugins.as_tree(self._experiment.code)
         return {f"code/{name}": text for name, text in tree.items()}
 
 
-def _is_seed(run: Run) -> bool:
-    """Return whether a run is one seed of a row."""
-    return not run.search and not run.is_repeat
+def _space_file(search: Search) -> dict[str, str]:
+    return {"space.yaml": search.text} if search.text else {}
 
 
 def _stopped(entry: Entry) -> Entry:

@@ -14,7 +14,7 @@ _LIMIT = 8000  # characters of an MLflow tag
 _GAP = "&emsp;"
 
 RUNNING = ("This work is running. Its tables appear here when it ends.",)
-STOPPED = ("This work stopped before its end. Run the same command again to resume it.",)
+STOPPED = ("This work stopped before its end. `raygge resume` goes on with it.",)
 
 
 def of_findings(found: Findings) -> tuple[str, ...]:

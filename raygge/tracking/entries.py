@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from raygge.results.experiment import Experiment
 from raygge.results.ranking import Rule
 from raygge.results.run import Epoch, Run, sign
-from raygge.training.config_file import config_text
+from raygge.training.config_file import run_config_text
 
 OBJECTIVE = "objective"
-"""The metric that ranks a trial. No other run has it."""
+"""The metric that ranks a trial. Only a trial that can win has it."""
+OBJECTIVE_SO_FAR = "objective_so_far"
+"""The same metric after each epoch, which every trial has."""
 FINALIST_MEAN = "finalist_mean"
 ORDER = "raygge.order"
 """The tag by which the saved views sort, since MLflow itself breaks ties the other way."""
@@ -59,7 +62,7 @@ class Entry:
         return replace(self, **merged)
 
 
-def entry_of(run: Run) -> Entry:
+def entry_of(run: Run, experiment: Experiment) -> Entry:
     """Return the entry of one model's training, with the settings and scores of the kept model."""
     history, settings = run.history, run.final_settings
     last = history[-1]["metrics"] if history else {}
@@ -86,25 +89,28 @@ def entry_of(run: Run) -> Entry:
         history=tuple(history),
         metrics=final,
         tags={name: note for name, note in notes.items() if note},
-        artifacts={"config.yaml": config_text(settings)},
+        artifacts={"config.yaml": run_config_text(run, experiment)},
         span=span_of(run),
     )
 
 
 class Standing(NamedTuple):
-    """What a trial owes to the others: its place among the leaders, and a finalist's mean."""
+    """A trial's rank in its search, and its mean objective over seeds if it is a finalist."""
 
     place: int | None = None
     mean: float | None = None
 
 
-def trial_entry(run: Run, rule: Rule, standing: Standing) -> Entry:
-    entry, objective, is_best = entry_of(run), rule.objective, standing.place == 0
+def trial_entry(run: Run, experiment: Experiment, standing: Standing) -> Entry:
+    rule = experiment.rule
+    entry, objective, is_best = entry_of(run, experiment), rule.objective, standing.place == 0
     history = (
         epoch | {"metrics": epoch["metrics"] | _renamed(epoch["metrics"], objective)}
         for epoch in entry.history
     )
-    final = {OBJECTIVE: math.nan} if run.state == "failed" else _renamed(entry.metrics, objective)
+    final = {}
+    if run.state == "complete" and not rule.unmet(run):
+        final[OBJECTIVE] = run.metrics[objective]
     tags = {
         "raygge.role": "trial",
         "raygge.trial": str(run.number),
@@ -116,7 +122,9 @@ def trial_entry(run: Run, rule: Rule, standing: Standing) -> Entry:
         tags["raygge.unmet"] = ", ".join(map(str, unmet))
     if standing.mean is not None:
         final[FINALIST_MEAN] = standing.mean
-    remark = "infeasible" if unmet else "best" * is_best
+    remark = "best" if is_best else ""
+    if unmet:
+        remark = "infeasible"
     entry = replace(entry, history=tuple(history), remark=remark)
     return entry.with_more(metrics=final, tags=tags)
 
@@ -134,7 +142,7 @@ def param_text(value: Any) -> str:
 
 
 def _renamed(metrics: Mapping[str, float], objective: str) -> dict[str, float]:
-    return {OBJECTIVE: metrics[objective]} if objective in metrics else {}
+    return {OBJECTIVE_SO_FAR: metrics[objective]} if objective in metrics else {}
 
 
 def _rank(run: Run, rule: Rule, standing: Standing) -> str:

@@ -1,16 +1,15 @@
 """Finds the MLflow experiment of a results folder, also after the folder has moved."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run
+from mlflow.entities import Experiment as MlflowExperiment
+from mlflow.entities import Run
 
-from raygge.errors import InputError
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.results.manifest import Manifest
 from raygge.tracking.address import TrackerAddress, runs_page
 from raygge.tracking.views import is_edited, keys_among, saved_views
 
@@ -18,41 +17,41 @@ _PAGE = 200
 
 
 def open_experiment(
-    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, manifest: Manifest
+    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, work: Experiment
 ) -> str:
     """Return the id of the folder's experiment, which is made if need be, and has its views."""
-    experiment = find_experiment(client, folder, manifest) or _named(client, address, folder)
+    experiment = find_experiment(client, folder, work) or _named(client, address, folder)
     number = str(experiment.experiment_id)
-    was = _recorded_path(experiment, manifest)
+    was = _recorded_path(experiment, work)
     is_renamed = was is not None and experiment.name == was.name != folder.path.name
     if is_renamed and not client.get_experiment_by_name(folder.path.name):
         client.rename_experiment(number, folder.path.name)
-    for name, view in saved_views(manifest).items():
+    for name, view in saved_views(work).items():
         if (stored := experiment.tags.get(name)) is None or not (
             stored == view or is_edited(stored)
         ):
             client.set_experiment_tag(number, name, view)
     if was != folder.path:
-        client.set_experiment_tag(number, path_tag(manifest), str(folder.path))
+        client.set_experiment_tag(number, path_tag(work), str(folder.path))
     return number
 
 
 def find_experiment(
-    client: MlflowClient, folder: ResultsFolder, manifest: Manifest
-) -> Experiment | None:
+    client: MlflowClient, folder: ResultsFolder, work: Experiment
+) -> MlflowExperiment | None:
     """Return the experiment that has recorded this work, here or at a place that it has left."""
-    for experiment in client.search_experiments(filter_string=f"tags.`{path_tag(manifest)}` != ''"):
-        was = _recorded_path(experiment, manifest)
+    for experiment in client.search_experiments(filter_string=f"tags.`{path_tag(work)}` != ''"):
+        was = _recorded_path(experiment, work)
         # A copy beside its original, under another name, gets an experiment of its own.
-        if was is None or was.name == folder.path.name or not _holds(was, manifest):
+        if was is None or was.name == folder.path.name or not ResultsFolder(was).holds(work):
             return experiment
     return None
 
 
-def is_recorded(client: MlflowClient, folder: ResultsFolder, manifest: Manifest) -> bool:
+def is_recorded(client: MlflowClient, folder: ResultsFolder, work: Experiment) -> bool:
     """Return whether MLflow knows the folder at the place where it is now."""
-    experiment = find_experiment(client, folder, manifest)
-    return experiment is not None and _recorded_path(experiment, manifest) == folder.path
+    experiment = find_experiment(client, folder, work)
+    return experiment is not None and _recorded_path(experiment, work) == folder.path
 
 
 def newest_page(client: MlflowClient) -> str:
@@ -76,7 +75,9 @@ def find_runs(client: MlflowClient, experiment_ids: list[str], folder_id: str) -
             return
 
 
-def _named(client: MlflowClient, address: TrackerAddress, folder: ResultsFolder) -> Experiment:
+def _named(
+    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder
+) -> MlflowExperiment:
     # MLflow never frees the name of a deleted experiment.
     candidate, numbers = folder.path.name, itertools.count(2)
     while found := client.get_experiment_by_name(candidate):
@@ -89,16 +90,10 @@ def _named(client: MlflowClient, address: TrackerAddress, folder: ResultsFolder)
     return client.get_experiment(client.create_experiment(candidate, location, tags))
 
 
-def path_tag(manifest: Manifest) -> str:
-    return f"mlflow.raygge.{manifest.id}"  # MLflow does not show a tag with this prefix.
+def path_tag(work: Experiment) -> str:
+    return f"mlflow.raygge.{work.id}"  # MLflow does not show a tag with this prefix.
 
 
-def _recorded_path(experiment: Experiment, manifest: Manifest) -> Path | None:
-    path = experiment.tags.get(path_tag(manifest))
+def _recorded_path(experiment: MlflowExperiment, work: Experiment) -> Path | None:
+    path = experiment.tags.get(path_tag(work))
     return Path(path) if path else None
-
-
-def _holds(path: Path, manifest: Manifest) -> bool:
-    with contextlib.suppress(InputError, OSError):
-        return (found := ResultsFolder(path).manifest()) is not None and found.id == manifest.id
-    return False

@@ -40,7 +40,8 @@ def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.S
     packages = ["torch", "transformers"] if has_model else ["torch"]
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "raygge")
-        write_json(data / _CODE_FILE, {"trusted": outside, "sources": code})
+        texts = {key: source.text for key, source in code.items()}
+        write_json(data / _CODE_FILE, {"trusted": outside, "sources": texts})
         shutil.copyfile(checkpoint, data / layout.MODEL)
         mlflow.pyfunc.save_model(
             folder,
@@ -68,7 +69,7 @@ class _Model:
     def __init__(self, folder: Path) -> None:
         # Whoever loads an MLflow model already runs the code that it names.
         code = json.loads((folder / _CODE_FILE).read_bytes())
-        self._sources = code["sources"]
+        self._sources = {key: plugins.Source(text) for key, text in code["sources"].items()}
         with plugins.provided(self._sources):
             self._model = TrainedModel(folder, code["trusted"])
 

@@ -2,9 +2,10 @@
 
 import functools
 import glob
+import logging
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -21,13 +22,15 @@ from sqlalchemy.orm import Session
 from raygge.files import atomic
 from raygge.tracking.address import TrackerAddress
 
+log = logging.getLogger(__name__)
+
 
 def connect(address: TrackerAddress) -> MlflowClient:
-    prepare(address, lambda message: None)
+    prepare(address)
     return MlflowClient(address.uri)
 
 
-def prepare(address: TrackerAddress, say: Callable[[str], None]) -> None:
+def prepare(address: TrackerAddress) -> None:
     """Make a store that is a file fit for this release of MLflow.
 
     Only raygge's own store is upgraded or remade for its version, since others may share any other.
@@ -46,10 +49,14 @@ def prepare(address: TrackerAddress, say: Callable[[str], None]) -> None:
         if not revisions or found == revisions[0]:
             return
         if found in revisions:
-            say(f"Upgraded {file} for this MLflow. The old store is kept as {_upgrade(file).name}.")
+            log.info(
+                f"Upgraded {file} for this MLflow. The old store is kept as {_upgrade(file).name}."
+            )
             return
         kept = _create(file, "later").name
-        say(f"Note: a later MLflow made {file}. It is kept as {kept}, and a new one is filled in.")
+        log.info(
+            f"Note: a later MLflow made {file}. It is kept as {kept}, and a new one is filled in."
+        )
 
 
 def move_artifacts(

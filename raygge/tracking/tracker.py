@@ -4,6 +4,7 @@ MLflow is a view of the driver's own records. Only each run's latest entry waits
 could not be written by the end is written when the same command runs again.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -14,14 +15,16 @@ from raygge.tracking.entries import Entry
 from raygge.tracking.store import connect, prepare
 from raygge.tracking.writer import Writer
 
+log = logging.getLogger(__name__)
+
 _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
 
 
-def check_reachable(address: TrackerAddress, say: Callable[[str], None] = lambda _: None) -> None:
+def check_reachable(address: TrackerAddress) -> None:
     """Refuse a tracker that does not answer."""
     try:
-        prepare(address, say)
+        prepare(address)
         connect(address).search_experiments(max_results=1)
     except Exception as error:  # each backend raises its own kinds
         raise InputError(
@@ -35,10 +38,9 @@ class Tracker:
         self,
         make_writer: Callable[[], Writer],
         known: Iterable[Entry],
-        warn: Callable[[str], None],
     ) -> None:
         """`known` lists every run so far, parents first."""
-        self._make_writer, self._warn = make_writer, warn
+        self._make_writer = make_writer
         self._waiting = {entry.key: entry for entry in known}
         self._keys = set(self._waiting)
         self._changed = threading.Condition()
@@ -70,9 +72,9 @@ class Tracker:
 
     def close(self, limit: float = float("inf")) -> None:
         if not self.flush(limit=limit):
-            self._warn(
-                f"{len(self._waiting)} runs are not up to date in MLflow. Nothing is lost: run the "
-                "same command again to fill them in."
+            log.warning(
+                f"{len(self._waiting)} runs are not up to date in MLflow. Nothing is lost: "
+                "`raygge resume` fills them in."
             )
         with self._changed:
             self._closed = True
@@ -90,7 +92,7 @@ class Tracker:
                 self._failing_since = None
                 continue
             if self._failing_since is None:
-                self._warn(f"MLflow failed ({cause}). Training goes on; it is filled in later.")
+                log.warning(f"MLflow failed ({cause}). Training goes on; it is filled in later.")
                 self._failing_since = time.monotonic()
             time.sleep(_RETRY_SECONDS)
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from raygge.results.manifest import Manifest
+from raygge.results.experiment import Experiment
 from raygge.results.ranking import Requirement
 from raygge.tracking.address import view_key
 from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, ORDER
@@ -20,17 +20,17 @@ _MOST_COLUMNS = 60  # MLflow limits the length of a tag.
 _SCORES = ("test/accuracy", "test/accuracy_sd", "val/accuracy", "seeds")
 
 
-def saved_views(manifest: Manifest) -> dict[str, str]:
+def saved_views(work: Experiment) -> dict[str, str]:
     """Return the experiment's tags: a view of the table's rows, and one of any trials."""
     scores = [f"metrics.`{name}`" for name in _SCORES]
     origin = [f"attributes.`{name}`" for name in ("Dataset", "Source", "Version", "Models")]
-    views = [_view(manifest, "results", "Results", [*scores, *origin])]
-    if searched := _searched(manifest)[:_MOST_COLUMNS]:
-        required = map(Requirement.parse, manifest.setup.get("require", ()))
+    views = [_view(work, "results", "Results", [*scores, *origin])]
+    if searched := _searched(work)[:_MOST_COLUMNS]:
+        required = map(Requirement.parse, work.requirements)
         scores = [FINALIST_MEAN, OBJECTIVE, *(requirement.metric for requirement in required)]
         columns = [f"metrics.`{name}`" for name in dict.fromkeys(scores)]
         columns += [f"params.`{path}`" for path in searched]
-        views.append(_view(manifest, "trials", "Trials", columns, **_parallel_chart(searched)))
+        views.append(_view(work, "trials", "Trials", columns, **_parallel_chart(searched)))
     return dict(views)
 
 
@@ -46,9 +46,9 @@ def is_edited(view: str) -> bool:
 
 
 def _view(
-    manifest: Manifest, what: str, name: str, columns: list[str], **more: Any
+    work: Experiment, what: str, name: str, columns: list[str], **more: Any
 ) -> tuple[str, str]:
-    key = view_key(what, manifest.id)
+    key = view_key(what, work.id)
     state = {
         "searchFilter": f"tags.{VIEW} = '{key}'",
         "orderByKey": f"tags.`{ORDER}`",
@@ -61,13 +61,11 @@ def _view(
     return _PREFIX + key, json.dumps({"name": name, "createdAt": 0, "state": json.dumps(state)})
 
 
-def _searched(manifest: Manifest) -> list[str]:
+def _searched(work: Experiment) -> list[str]:
     """Return MLflow's name for each setting that a search draws or tries on a trained model."""
-    setup = manifest.setup
-    spaces: Iterable[Any] = setup.get("spaces", {}).values()
-    paths = ["method.name"] if "spaces" in setup else []
-    for space in [setup["space"]] if "space" in setup else spaces:
-        paths += [*space["params"], *(space.get("inference") or ())]
+    paths = ["method.name"] if len(work.searches) > 1 else []
+    for search in work.searches.values():
+        paths += [*search.params, *search.inference]
     return list(acceptable(paths).values())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shlex
 import shutil
 import tempfile
 import time
@@ -14,9 +15,8 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.entities import Run as MlflowRun
 
 from raygge.files import digest
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.results.manifest import Manifest
-from raygge.results.provenance import Provenance
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.description import merged_tags
@@ -73,16 +73,15 @@ class Writer:
         self,
         address: TrackerAddress,
         folder: ResultsFolder,
-        manifest: Manifest,
-        provenance: Provenance,
+        work: Experiment,
     ) -> None:
         self.client = store.connect(address)
         self._address, self._folder = address, folder
-        self._manifest, self._provenance = manifest, provenance
-        self.experiment_id = open_experiment(self.client, address, folder, manifest)
+        self._work = work
+        self.experiment_id = open_experiment(self.client, address, folder, work)
         found = {
             run.data.tags["raygge.key"]: run
-            for run in find_runs(self.client, [self.experiment_id], manifest.id)
+            for run in find_runs(self.client, [self.experiment_id], work.id)
         }
         self.written = {key: _Written.of(run) for key, run in found.items()}
         self._keep_artifacts_here(found)
@@ -134,8 +133,8 @@ class Writer:
                 run.status = "KILLED"
 
     def _create(self, entry: Entry) -> _Written:
-        tags = {f"version.{name}": found for name, found in self._provenance.versions.items()}
-        tags |= {"raygge.folder_id": self._manifest.id, "raygge.key": entry.key}
+        tags = {f"version.{name}": found for name, found in self._work.versions.items()}
+        tags |= {"raygge.folder_id": self._work.id, "raygge.key": entry.key}
         tags[_TITLE] = entry.title
         if entry.parent in self.written:  # unless the user has just deleted it
             tags["mlflow.parentRunId"] = self.written[entry.parent].run_id
@@ -148,24 +147,26 @@ class Writer:
 
     def _origin(self, started: int) -> dict[str, str]:
         """Return the tags that say where a run came from, in MLflow's own fields if it has any."""
-        manifest = self._manifest
+        work = self._work
         tags = {
-            "mlflow.source.name": f"raygge {manifest.kind}",
+            "mlflow.source.name": f"raygge {work.kind}",
             "mlflow.source.type": "LOCAL",
-            "raygge.data_fingerprint": manifest.setup["data"],
+            "raygge.data_fingerprint": work.fingerprint,
+            "raygge.command": shlex.join(["raygge", *work.public_command]),
+            "raygge.methods": ", ".join(work.methods),
+            "raygge.oracle": json.dumps(work.marks.oracle),
             "raygge.directory": str(self._folder.path),
         }
-        if manifest.kind == "tune":
-            tags["raygge.oracle"] = json.dumps(bool(manifest.setup.get("oracle")))
-        if commit := self._provenance.commit_at(started):
+        if commit := self._work.commit_at(started):
             tags["mlflow.source.git.commit"], _, dirty = commit.partition("-")
             tags["mlflow.source.git.dirty"] = json.dumps(bool(dirty))
         return tags
 
     def _dataset(self) -> Dataset:
-        fingerprint, provenance = self._manifest.setup["data"], self._provenance
-        source = json.dumps({"uri": provenance.data or "generated"})
-        return Dataset((provenance.data_name or "dataset")[:200], fingerprint[:32], "local", source)
+        work = self._work
+        source = json.dumps({"uri": work.data or "generated"})
+        name = (work.data_name or "dataset")[:200]
+        return Dataset(name, work.fingerprint[:32], "local", source)
 
     def _wording(self, run_id: str, entry: Entry) -> dict[str, str]:
         """Return the tags of a run's name and description, which a person may just have edited."""

@@ -6,6 +6,7 @@ When it ends they give way to `model.safetensors`, which needs no dataset to pre
 
 import dataclasses
 import json
+import logging
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -22,16 +23,20 @@ from raygge.config import CLASS_PATHS, Settings, flatten, section
 from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
-from raygge.files import atomic, check_format
+from raygge.files import atomic, check_format, digest
 from raygge.methods import Method
+from raygge.migrations import models as migrations
 from raygge.results import layout
+from raygge.results.experiment import NO_MARKS, Marks
 from raygge.results.run import Epoch
 from raygge.training.config import RunConfig
 
-FORMAT_VERSION = 2
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3
 KEPT_EPOCHS = 2
 _LARGEST_DENSE = 2**20
-"""Tables with more entries than this are stored by their entries that are not 0, in version 2."""
+"""Tables with more entries than this are stored by their entries that are not 0."""
 
 
 class DamagedCheckpointError(InputError):
@@ -52,19 +57,30 @@ class Checkpoint:
     metrics: dict[str, float] | None = None
     """The scores of `weights`, once the run has ended."""
     trained_on: Tensor | None = None
-    """The `overlap.train_hashes` of the run. Only final models have them, and not older ones."""
+    """The `overlap.train_hashes` of the run. Only final models may have them."""
     spellings: dict[str, str] = field(default_factory=dict)
-    """The `answer_spellings` of its dataset. These too are only in newer final models."""
+    """The `answer_spellings` of its dataset. Only final models may have them."""
+    marks: Marks = NO_MARKS
+    code: str | None = None
+    """The `code_hash` of the user's own classes, if that was recorded."""
 
-    def method(self, code: Sequence[str] = ()) -> Method:
+    def method(self, code: Sequence[str] = (), copies: Path | None = None) -> Method:
         """The trained method, in eval mode on the CPU.
 
         A checkpoint may come from anyone, so the outside code that it names is never imported on
-        its word. `code` lists the files and modules that the user vouches for.
+        its word. `code` lists the files and modules that the user vouches for, and `copies` is
+        the folder with the run's own copy of them.
         """
-        names = {path: _supplied(self.settings[path], code) for path in CLASS_PATHS}
+        names = {path: _supplied(self.settings[path], code, copies) for path in CLASS_PATHS}
+        config = RunConfig.from_settings(self.settings | names)
+        if self.code not in (None, code_hash(config)):
+            advice = f" The code that it was trained with is in {copies}." if copies else ""
+            log.warning(
+                f"{' or '.join(code)} has been edited since this model was trained, so its answers "
+                f"may differ from the recorded ones.{advice}"
+            )
         with torch.random.fork_rng([]):
-            method = RunConfig.from_settings(self.settings | names).build(self.data)
+            method = config.build(self.data)
         try:
             method.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -87,13 +103,12 @@ class Checkpoint:
         """Return the file's tensors and header, which share nothing with a run that goes on."""
         sizes = {k: v for k, v in vars(self.data).items() if isinstance(v, int | str)}
         del sizes["generated"], sizes["has_classes"]  # Only presets read the first.
-        # These stand apart, where the releases that lack them do not look.
         names = {k: getattr(self.data, k) for k in ("question_types", "kept", "has_classes")}
         tables = {"prior": self.data.prior, "votes": self.data.votes}
-        if is_sparse := self.data.prior.numel() > _LARGEST_DENSE:
+        if self.data.prior.numel() > _LARGEST_DENSE:
             tables = {f"{n}.{k}": v for n, own in tables.items() for k, v in _sparse(own).items()}
         header = {
-            "format_version": FORMAT_VERSION if is_sparse else 1,  # Earlier releases read 1.
+            "format_version": FORMAT_VERSION,
             "settings": self.settings,
             "vocabulary": dataclasses.asdict(self.data.vocabulary),
             "data": sizes,
@@ -102,6 +117,8 @@ class Checkpoint:
             "history": self.history,
             "metrics": self.metrics,
             "spellings": self.spellings,
+            "marks": self.marks.model_dump(mode="json"),
+            "code": self.code,
         }
         parts = {
             "weights": self.weights,
@@ -124,6 +141,7 @@ class Checkpoint:
             with safetensors.safe_open(path, "pt") as file:
                 header: dict[str, Any] = json.loads((file.metadata() or {})["raygge"])
                 check_format(path, header.get("format_version"), FORMAT_VERSION)
+                header = migrations.checkpoint_header(header)
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except FileNotFoundError:
             raise InputError(f"there is no checkpoint at {path}.") from None
@@ -136,7 +154,7 @@ class Checkpoint:
             data=DataInfo(
                 Vocabulary(**header["vocabulary"]),
                 **header["data"],
-                **header.get("names", {}),
+                **header["names"],
                 prior=_table(tensors, "data.prior"),
                 votes=_table(tensors, "data.votes"),
             ),
@@ -147,7 +165,9 @@ class Checkpoint:
             selected=section(tensors, "selected"),
             metrics=header["metrics"],
             trained_on=tensors.get("trained_on.questions"),
-            spellings=header.get("spellings", {}),
+            spellings=header["spellings"],
+            marks=Marks.model_validate(header["marks"]),
+            code=header["code"],
         )
 
 
@@ -169,18 +189,27 @@ def _table(tensors: dict[str, Tensor], name: str) -> Tensor:
     return parts["values"].new_zeros(parts["shape"].tolist()).put_(parts["places"], parts["values"])
 
 
-def _supplied(name: str, code: Sequence[str]) -> str:
-    """`name`, pointing at the user's copy of its file or module."""
+def code_hash(config: RunConfig) -> str | None:
+    """Return a hash of the text of the user's own classes, wherever their files are."""
+    texts = {source.text.replace("\r\n", "\n") for source in config.sources().values()}
+    return digest(sorted(texts), 12) if texts else None
+
+
+def _supplied(name: str, code: Sequence[str], copies: Path | None) -> str:
+    """Return `name`, pointing at the user's copy of its file or module."""
     if not plugins.is_outside(name):
         return name
-    where, attribute = plugins.split(name)
-    matches = [given for given in code if Path(given).name == Path(where).name]
-    if not matches:
-        raise InputError(
-            f"this checkpoint was trained with {name}, which is not part of raygge. If you trust "
-            f"that code, supply it with --code {shlex.quote(where)}"
-        )
-    return f"{where if where in matches else matches[0]}:{attribute}"
+    if found := plugins.vouched(name, code):
+        return found
+    where, _ = plugins.split(name)
+    advised = Path(where).name
+    if copies and where.endswith(".py"):
+        own = (copies / where.lstrip("/"), copies / advised)
+        advised = next((str(copy) for copy in own if copy.is_file()), advised)
+    raise InputError(
+        f"this checkpoint was trained with {plugins.short_name(name)}, which is not part of "
+        f"raygge. If you trust that code, supply it with --code {shlex.quote(advised)}"
+    )
 
 
 def find(path: Path) -> Checkpoint:

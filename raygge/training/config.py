@@ -14,7 +14,7 @@ from raygge.config import (
     AnyCase,
     Settings,
     Spec,
-    anchor_classes,
+    identify_classes,
     merged,
     nest,
     settings_of,
@@ -156,7 +156,7 @@ class RunConfig:
     @classmethod
     def from_settings(cls, settings: Settings) -> "RunConfig":
         """Validate flat settings. Methods and backbones are open sets, so `name` picks the type."""
-        settings = anchor_classes(merged(settings))
+        settings = identify_classes(merged(settings))
         specs: dict[str, type[Spec]] = {
             "method": method_class(settings.get("method.name")).Config,
             "backbone": backbone_class(settings.get("backbone.name")).Config,

@@ -20,6 +20,7 @@ from raygge.data.info import DataInfo
 from raygge.data.loading import Loader, drawn_rows, epoch_batches
 from raygge.errors import InputError
 from raygge.methods import Method
+from raygge.results.experiment import NO_MARKS, Marks
 from raygge.results.run import Epoch, TestAccess, sign
 from raygge.training import checkpoint, cuda_graph
 from raygge.training.checkpoint import Checkpoint
@@ -27,7 +28,7 @@ from raygge.training.config import RunConfig
 from raygge.training.epoch_plan import plan_epoch
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.init_from import start_from
-from raygge.training.overlap import train_hashes
+from raygge.training.overlap import dev_marks, train_hashes
 from raygge.training.saving import Reporter, Saver
 from raygge.training.step import Stepper
 
@@ -46,6 +47,7 @@ def fit(
     test: TestAccess = "never",
     device: torch.device = _CPU,
     may_capture: bool = True,
+    marks: Marks = NO_MARKS,
 ) -> Checkpoint:
     """Train, or go on from the newest checkpoint in `directory`, and return the final model.
 
@@ -59,6 +61,7 @@ def fit(
             an epoch.
         test: When the test split is scored. With "never" it is not even loaded.
         may_capture: False takes ordinary steps, whatever `train.cuda_graph` says.
+        marks: What of the test split chose these settings, which the final model records.
     """
     config = config.with_selection_metric(dataset)
     directory = directory if distributed.rank() == 0 else None
@@ -87,7 +90,7 @@ def fit(
                 training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
                 saver.wait()  # Memory holds one copy of a checkpoint at a time.
                 saver.start(partial(save, training.copy_checkpoint(), epoch + 1), training.history)
-        return training.finish()
+        return training.finish(marks)
 
 
 def _pacing(
@@ -159,7 +162,7 @@ class Training:
         """Return the function that saves the run as it is now, however it changes meanwhile."""
         return checkpoint.keeping(self._state, self._directory) if self._directory else lambda: None
 
-    def finish(self) -> Checkpoint:
+    def finish(self, marks: Marks = NO_MARKS) -> Checkpoint:
         """Return the final model, and save it in place of the epochs' checkpoints."""
         state, dataset = self._state, self._dataset
         if state.selected:
@@ -175,6 +178,8 @@ class Training:
             metrics=metrics,
             trained_on=torch.tensor(train_hashes(dataset)),
             spellings=dataset.answer_spellings(),
+            marks=marks | dev_marks(dataset),
+            code=checkpoint.code_hash(self.config),
         )
         if self._directory:
             checkpoint.keeping(final, self._directory)()

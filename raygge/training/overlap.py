@@ -1,4 +1,4 @@
-"""Recognises a model's training questions in any dataset, by an eight-byte hash of each.
+"""Recognises a model's training questions and dev images in any dataset, by a hash of each.
 
 Checkpoints store these hashes, so what goes into one must never change.
 """
@@ -11,6 +11,9 @@ import numpy as np
 from raygge.data.dataset import Dataset
 from raygge.data.records import Question
 from raygge.data.text import tokenize
+from raygge.data.views import WholeTrain, held_out
+from raygge.results.experiment import Marks, image_hash
+from raygge.training.checkpoint import Checkpoint
 
 _last: dict[tuple[str, int], np.ndarray] = {}
 
@@ -32,3 +35,28 @@ def train_hashes(dataset: Dataset) -> np.ndarray:
         _last.clear()
         _last[key] = np.unique(question_hashes(dataset.questions("train")))
     return _last[key]
+
+
+def dev_marks(view: Dataset) -> Marks:
+    """Return the marks of a model that may have been chosen on the view's dev images."""
+    images = view.image_names("dev") if "dev" in view.sizes else ()
+    return Marks(dev_images=frozenset(map(image_hash, set(images))))
+
+
+def dev_share(saved: Checkpoint, dataset: Dataset) -> float:
+    """Return a model's `train.dev_from_test` if `dataset` has its questions, and otherwise 0."""
+    share: float = saved.settings.get("train.dev_from_test", 0)
+    if not share or dataset.fingerprint == saved.fingerprint:
+        return share
+    if saved.trained_on is None or "dev" in dataset.sizes:
+        return 0
+    has_val = saved.settings.get("train.include_val") and dataset.sizes["val"]
+    train = train_hashes(WholeTrain(dataset) if has_val else dataset)
+    return share if np.array_equal(train, saved.trained_on.numpy()) else 0
+
+
+def marks_of(saved: Checkpoint, dataset: Dataset) -> Marks:
+    """Return a model's marks. If it has no hashes of its dev images, its settings give them."""
+    if saved.marks.dev_images or not (share := dev_share(saved, dataset)):
+        return saved.marks
+    return saved.marks | dev_marks(held_out(dataset, share))

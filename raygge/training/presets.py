@@ -12,7 +12,7 @@ from raygge.backbones import backbone_class
 from raygge.config import (
     AnyCase,
     Settings,
-    anchor_classes,
+    identify_classes,
     is_among,
     merged,
     setting_paths,
@@ -73,7 +73,7 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
         if "method" in settings:
             raise InputError(f"write method.name: {settings['method']}, not a bare `method`.")
         raise InputError(f"no method is named. Choose from: {', '.join(METHODS)}.")
-    settings = anchor_classes(settings)
+    settings = identify_classes(settings)
     method = method_class(settings["method.name"])
     paper = merged({"method.name": settings["method.name"], "backbone.name": "updn"}, method.paper)
     layers = _layers(presets, method)

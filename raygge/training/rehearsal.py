@@ -24,7 +24,7 @@ _QUESTIONS = 8
 
 def rehearse(config: RunConfig, dataset: Dataset) -> None:
     """On the CPU. Built-in classes need no rehearsal, unless they load files from outside."""
-    names = list(filter(plugins.is_outside, config.class_names))
+    names = [plugins.short_name(name) for name in config.class_names if plugins.is_outside(name)]
     if not (names := names or [file.name for file in config.outside_files()]):
         return
     check_unseen(config, dataset)

@@ -202,13 +202,13 @@ class Stepper:
         # In place, because a CUDA graph repeats no assignment.
         self._are_finite.setdefault(groups, is_finite).logical_and_(is_finite)
         if norms.is_cpu and not self.is_capturable:
-            self._stop_if_diverged()
+            self._stop_if_diverged(at_once=True)
 
-    def _stop_if_diverged(self) -> None:
+    def _stop_if_diverged(self, at_once: bool = False) -> None:
         while self._are_finite:
             groups, is_finite = self._are_finite.popitem()
             if not is_finite:
-                raise self._diverged(f"the gradient of {' and '.join(groups)}")
+                raise self._diverged(f"the gradient of {' and '.join(groups)}", at_once)
 
     def gather(self, x: Tensor) -> Tensor:
         return distributed.gather(x, self._size)
@@ -256,8 +256,12 @@ class Stepper:
             means[f"train/{name}"] = total / count
         return means
 
-    def _diverged(self, what: str) -> DivergedError:
-        return DivergedError(
-            f"training diverged in epoch {self._run_epoch + 1}: {what} is not finite. "
-            "Try a lower learning rate or smaller loss weights."
-        )
+    def _diverged(self, what: str, at_once: bool = False) -> DivergedError:
+        """`at_once` says that the step which is under way is the one that diverged."""
+        when = f"epoch {self._run_epoch + 1}"
+        if at_once:
+            when += f", step {self.batch_index + 1}"
+        advice = "Try a lower learning rate or smaller loss weights."
+        if at_once and self._run_epoch == self.batch_index == 0:
+            advice = "That is the first step, so look for a log or a division of 0 in the loss."
+        return DivergedError(f"training diverged in {when}: {what} is not finite. {advice}")

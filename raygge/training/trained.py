@@ -1,5 +1,6 @@
 """A finished model, which answers with its own vocabularies whatever the data."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,16 +13,20 @@ from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_names, encode_text
 from raygge.data.question_types import type_among
+from raygge.data.splits import is_test
 from raygge.data.text import tokenize
-from raygge.data.views import Reencoded, Retyped, WholeTrain, held_out
+from raygge.data.views import HeldOut, Reencoded, Retyped, WholeTrain, held_out
 from raygge.errors import InputError, unknown
+from raygge.results import layout
 from raygge.training import checkpoint
 from raygge.training.devices import move_for_scoring
 from raygge.training.evaluation import Predictions, predict_split
-from raygge.training.overlap import question_hashes, train_hashes
+from raygge.training.overlap import dev_share, question_hashes, train_hashes
 
 if TYPE_CHECKING:
     from raygge.data.importing.images import GridEncoder
+
+log = logging.getLogger(__name__)
 
 
 class Picture(NamedTuple):
@@ -38,13 +43,17 @@ class Reply(NamedTuple):
 
 
 class TrainedModel:
-    def __init__(self, path: Path, code: Sequence[str] = ()) -> None:
-        """`path` is a checkpoint or a results folder. `code` is as in `Checkpoint.method`."""
-        saved = checkpoint.find(path)
+    def __init__(self, path: Path, code: Sequence[str] = (), copies: Path | None = None) -> None:
+        """`path` is a checkpoint or a results folder. The others are as in `Checkpoint.method`."""
+        self._saved = saved = checkpoint.find(path)
+        if saved.marks.oracle:
+            log.warning("ORACLE: this model was chosen with test scores, so they are not held out.")
+        folders = (path.absolute(), *path.absolute().parents)
+        own = next((f / layout.CODE for f in folders if layout.is_results_folder(f)), None)
         self.data, self.fingerprint = saved.data, saved.fingerprint
         self.settings, self._trained_on = saved.settings, saved.trained_on
         self._spellings = saved.spellings
-        self.method = saved.method(code)
+        self.method = saved.method(code, copies or own)
         self._device = move_for_scoring(self.method)
         self.needs_images = self.method.needs_images
         backbone = self.method.backbone
@@ -64,8 +73,22 @@ class TrainedModel:
 
     def as_tested(self, view: Dataset) -> Dataset:
         """Return `view` without the test images on which this model may have been chosen."""
-        is_own = view.fingerprint == self.fingerprint
-        return held_out(view, self.settings.get("train.dev_from_test", 0) if is_own else 0)
+        share, marks = dev_share(self._saved, view), self._saved.marks
+        tested = held_out(view, share)
+        if not marks.dev_images:
+            return tested
+        tests = filter(is_test, tested.sizes)
+        seen = marks.among(image for split in tests for image in tested.image_names(split))
+        if not seen:
+            return tested
+        log.warning(
+            f"this model was chosen on {len(seen):,} of the test images. They are left out."
+        )
+        return HeldOut(view, share, seen)
+
+    @property
+    def is_oracle(self) -> bool:
+        return self._saved.marks.oracle
 
     def seen(self, view: Dataset, splits: Sequence[str]) -> dict[str, np.ndarray] | None:
         """Return which questions of each split this model trained on, or None if nothing tells."""

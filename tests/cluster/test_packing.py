@@ -49,7 +49,10 @@ def searching(trials, searches=1, cuda_graph=False, **search):
     spaces = {n: SimpleNamespace(search=SearchConfig(**search)) for n in range(searches)}
     example = SimpleNamespace(train=SimpleNamespace(cuda_graph=cuda_graph))
     return SimpleNamespace(
-        searches=spaces, trials=trials, most_runs=searches * trials + 9, example=example
+        spaces=spaces,
+        experiment=SimpleNamespace(trials=trials),
+        most_runs=searches * trials + 9,
+        example=example,
     )
 
 

@@ -73,7 +73,7 @@ def test_one_that_only_watches_or_has_crashed_is_an_outage(tmp_path):
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def cluster(monkeypatch, said):
     """Work waits on it, with a sound autoscaler. `told_in` lets time pass, and returns the news."""
     cluster = SimpleNamespace(status=schema.ClusterStatus(), now=0)
     cluster.status.resource_demands.placement_group_demand.append("a trial")
@@ -81,8 +81,7 @@ def cluster(monkeypatch):
     monkeypatch.setattr("ray.get_runtime_context", lambda: SimpleNamespace(gcs_address="here"))
     monkeypatch.setattr(sdk, "get_cluster_status", lambda address: cluster.status)
     monkeypatch.setattr(autoscaler, "ask", lambda seconds: cluster.autoscaler)
-    said = []
-    wait = Wait(said.append, clock=lambda: cluster.now)
+    wait = Wait(clock=lambda: cluster.now)
 
     def told_in(seconds):
         said.clear()

@@ -5,15 +5,20 @@ import math
 import random
 from collections import Counter
 
+import safetensors.torch
+import torch
+
+from raygge.commands import resuming
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
-from raygge.driver.housekeeping import CheckpointRetention
+from raygge.driver.callbacks import CheckpointRetention, StatusFile
 from raygge.driver.run_results import Completed, Decision, Progress, Started
 from raygge.driver.scheduler import Scheduler
-from raygge.driver.status_file import StatusFile
-from raygge.experiments import tune
-from raygge.experiments.request import Options, Request
-from raygge.experiments.steering import Steering
+from raygge.experiments import sweep
+from raygge.experiments.plan import Plan
+from raygge.experiments.request import Request
+from raygge.messages import handled_by
+from raygge.options import CompareOptions, Options, TuneOptions
 from raygge.results import layout
 from raygge.results.claim import claim
 
@@ -41,37 +46,53 @@ def completed(run):
     return Completed(history(run, epochs), scores(run, epochs - 1))
 
 
+def _typed(options):
+    """Return options with each time as the command line has it."""
+    budget = options.get("time_budget")
+    return options | {"time_budget": budget and f"{budget}s"}
+
+
 class Lab:
     """One results folder, on which each call of `scheduler` or `run` is a new driver."""
 
     def __init__(self, dataset, out):
         out.mkdir(exist_ok=True)
-        self.request = Request(Options(str(dataset.path.parent), ["small"], out=out, name="work"))
+        data = str(dataset.path.parent)
+        self.request = Request(Options(data=data, preset=("small",), out=out, name="work"))
         self.folder = self.request.folder("work")
         self.messages, self.now = [], 0.0
         self.trained = Counter()
         """How often each (key, epoch) was trained."""
 
     def sweep(
-        self, text, trials, objectives=("val/robust",), seeds=0, method="gge", epochs=4, **steering
+        self, text, trials, objectives=("val/robust",), seeds=0, method="gge", epochs=4, **more
     ):
         base = f"base: {{method: {{name: {method}}}, train: {{epochs: {epochs}}}}}\n"
         (path := self.request.out / "space.yaml").write_text(base + text)
-        return tune.build(
-            self.request, str(path), trials, seeds, objectives, False, Steering.parse(**steering)
-        )
+        counts = {"trials": trials, "seeds": seeds, "objective": objectives}
+        return sweep.tune(self.request, TuneOptions(space=str(path), **counts, **_typed(more)))
+
+    def comparison(self, spaces, **more):
+        return sweep.compare(self.request, CompareOptions(space=spaces, **_typed(more)))
 
     @contextlib.contextmanager
-    def scheduler(self, experiment):
-        with claim(self.folder, experiment.kind, experiment.setup, self.messages.append):
-            say = self.messages.append
-            earlier = earlier_trials(experiment, self.folder, say)
-            yield Scheduler(experiment, self.folder, say, lambda: self.now, earlier=earlier)
+    def scheduler(self, asked):
+        with handled_by(self.messages.append):
+            _, stored = resuming.find(self.request, asked.model_copy(update=self._name))
+            experiment = resuming.carried_on(stored, asked) if stored else asked
+            plan = Plan(experiment, self.request.dataset, self.request.info)
+            with claim(self.folder, experiment):
+                earlier = earlier_trials(plan, self.folder, asked.earlier)
+                yield Scheduler(plan, self.folder, lambda: self.now, earlier=earlier)
+
+    @property
+    def _name(self):
+        return {"name": self.folder.path.name}
 
     def run(self, experiment, callbacks=(), **options):
         """Run to the end, and return the runs that the folder then holds."""
         with self.scheduler(experiment) as scheduler:
-            retention = CheckpointRetention(self.folder, self.messages.append)
+            retention = CheckpointRetention(self.folder)
             callbacks = [StatusFile(self.folder, scheduler, dict), retention, *callbacks]
             driver.run(scheduler, self.folder, Workers(self, **options), callbacks)
         return self.runs()
@@ -118,5 +139,5 @@ class Workers:
                 self._lab.trained[run.key, epoch] += 1
                 (folder / layout.epoch_file(epoch)).touch()
                 yield Progress(history(run, epoch))
-            (folder / layout.MODEL).touch()
+            safetensors.torch.save_file({"x": torch.zeros(1)}, folder / layout.MODEL)
         yield completed(run)

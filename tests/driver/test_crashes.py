@@ -74,13 +74,13 @@ def test_a_steered_sweep_also_gives_the_runs_of_an_unbroken_one(lab, tiny, tmp_p
     earlier.run(earlier.sweep(RATE, 3))
     steering = {"finalists": 2, "require": ["val/accuracy>=0.0002"]}
     space = RATE + "enqueue: [{train.learning_rate: 0.002}]"
-    experiment = lab.sweep(space, 6, seeds=1, earlier=[str(earlier.folder.path)], **steering)
+    experiment = lab.sweep(space, 6, seeds=1, from_=[str(earlier.folder.path)], **steering)
 
     runs, crashes = run_with_crashes(lab, experiment, random.Random(0), monkeypatch)
 
     assert crashes >= 3
     assert [run.source for run in runs if run.search] == ["work"] * 3 + [None] * 3
-    assert sum(run.is_repeat for run in runs) == 4
+    assert sum(run.role == "finalist" for run in runs) == 4
     assert runs == unbroken.run(experiment)
     assert lab.trained == unbroken.trained
     assert lab.folder.outline() == unbroken.folder.outline()

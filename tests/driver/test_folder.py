@@ -1,6 +1,5 @@
 """The results folder by itself."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,31 +15,18 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run, State
 from tests.commands import small
 from tests.support import ROOT
+from tests.tracking.support import EXPERIMENT
 
-STORED = sorted((ROOT / "tests/release/stored").glob("*/**/setup.json"))
+STORED = ROOT / "tests/release/stored/2/sweep"
 RUN = Run("run-1", "é", {"seed": 1}, "at_end", row="row", code="abc", chosen={"a": [1]})
 
 
 @pytest.mark.parametrize("state", get_args(State))
-def test_a_run_is_read_as_it_was_saved_and_earlier_releases_see_a_state_that_they_know(
-    tmp_path, state
-):
+def test_a_run_is_read_as_it_was_saved(tmp_path, state):
     folder = ResultsFolder(tmp_path)
-    with claim(folder, "ablate", {}, print):
+    with claim(folder, EXPERIMENT):
         folder.save(saved := replace(RUN, state=state))
         assert ResultsFolder(tmp_path).runs() == [saved]
-    record = json.loads((tmp_path / "records/run-1.json").read_text(encoding="utf-8"))
-    assert record["run"]["state"] == (state if saved.has_ended else "running")
-
-
-@pytest.mark.parametrize("manifest", STORED, ids=lambda path: str(path.parent)[-20:])
-def test_a_stored_record_is_saved_again_with_the_same_content(manifest):
-    with ResultsFolder(manifest.parent) as folder:
-        assert folder.trials()
-        assert folder.manifest().to_record() == json.loads(manifest.read_bytes())
-        for seed in folder.seed_runs():
-            stored = json.loads((folder.path / "records" / f"{seed.key}.json").read_bytes())
-            assert seed.to_record() == stored | {"state": "complete"}
 
 
 def test_reading_a_folder_imports_no_torch_ray_or_mlflow():
@@ -50,7 +36,7 @@ sys.modules.update(torch=None, ray=None, mlflow=None)
 from raygge.analysis.reading import read_findings
 from raygge.analysis.caveats import notes
 from raygge.results.folder import ResultsFolder
-found = read_findings(ResultsFolder(pathlib.Path({str(STORED[-1].parent)!r})))
+found = read_findings(ResultsFolder(pathlib.Path({str(STORED)!r})))
 assert found.results and found.searches[0].winner and notes(found)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -58,11 +44,11 @@ assert found.results and found.searches[0].winner and notes(found)
 
 def test_a_second_driver_is_refused_and_takes_nothing_from_the_first(tmp_path):
     first, second = ResultsFolder(tmp_path / "work"), ResultsFolder(tmp_path / "work")
-    with claim(first, "tune", {}, print):
-        with pytest.raises(InputError, match="is in use by"), claim(second, "tune", {}, print):
+    with claim(first, EXPERIMENT):
+        with pytest.raises(InputError, match="is in use by"), claim(second, EXPERIMENT):
             pass
         assert second.has_driver
-        assert second.manifest().starts == 1
+        assert second.experiment().starts == 1
     assert not second.has_driver
 
 
@@ -70,7 +56,7 @@ def test_a_folder_with_other_files_is_not_taken(tmp_path):
     for name in (".lock", "study.db"):
         (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="not raygge's"):
-        claim(ResultsFolder(tmp_path), "tune", {}, print).__enter__()
+        claim(ResultsFolder(tmp_path), EXPERIMENT).__enter__()
     assert (tmp_path / "study.db").read_text() == "mine"
 
 

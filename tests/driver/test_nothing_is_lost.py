@@ -162,10 +162,10 @@ def forget_trials(path):
         ("study.db", lambda path: truncate(path, 5000)),
         ("study.db", Path.unlink),
         ("study.db", forget_trials),
-        ("setup.json", lambda path: truncate(path, 0)),
+        ("experiment.json", lambda path: truncate(path, 0)),
         ("records/*", truncate),
     ],
-    ids=["emptied", "truncated", "deleted", "behind", "manifest", "record"],
+    ids=["emptied", "truncated", "deleted", "behind", "experiment", "record"],
 )
 def test_what_the_folder_lost_comes_back_from_the_snapshot(raygge, file, harm):
     command = [*tune(seeds=1), "--storage", "shared"]

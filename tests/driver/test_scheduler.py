@@ -12,7 +12,6 @@ from raygge.driver.run_results import (
 )
 from raygge.driver.scheduler import ATTEMPTS
 from raygge.errors import RunError
-from raygge.experiments import compare
 from raygge.results.folder import ResultsFolder
 from tests.driver.simulation import RATE, completed, history
 
@@ -87,7 +86,7 @@ def test_fixed_rows_fill_free_slots_and_the_winners_row_waits_for_the_last_trial
 
 
 def test_a_comparisons_searches_take_turns(lab):
-    with lab.scheduler(compare.build(lab.request, ["gge", "rubi"], trials=2)) as scheduler:
+    with lab.scheduler(lab.comparison(["gge", "rubi"], trials=2)) as scheduler:
         assert [run.search for run in iter(scheduler.suggest, None)] == [
             *("baseline", "gge", "rubi")
         ] * 2

@@ -5,16 +5,21 @@ import json
 import pytest
 
 from raygge.cli import run
-from raygge.experiments import ablate, tune
-from raygge.experiments.request import Options, Request
+from raygge.experiments import ablation, sweep
+from raygge.experiments.request import Request
+from raygge.options import AblateOptions, Options, TuneOptions
 from raygge.shipped import shipped
 from raygge.training.config_file import config_text
 from tests.commands import free_port, small
 
 
+def ablate(request, study, config):
+    return ablation.build(request, AblateOptions(study=study, config=config))
+
+
 @pytest.fixture
 def request_(tiny):
-    return Request(Options(str(tiny.path.parent), ["small"]))
+    return Request(Options(data=str(tiny.path.parent), preset=("small",)))
 
 
 @pytest.fixture
@@ -31,32 +36,34 @@ def winner(request_, tmp_path):
 @pytest.mark.parametrize("space", sorted(shipped().keys() - {"question_only"}))
 def test_every_sweeps_baseline_is_the_plain_baseline(request_, space):
     plain = request_.resolve({"method.name": "baseline"})
-    assert tune.build(request_, space).rows["baseline"] == plain
+    assert sweep.tune(request_, TuneOptions(space=space)).rows["baseline"] == plain.settings()
 
 
 def test_the_baseline_takes_what_the_user_set(request_):
     given = {"backbone.name": "ban", "backbone.output_bias": -3, "train.epochs": 7}
-    baseline = tune.build(request_.with_overrides(given), "sum_dq").rows["baseline"]
-    assert baseline == request_.resolve({"method.name": "baseline"} | given)
+    baseline = sweep.tune(request_.with_overrides(given), TuneOptions(space="sum_dq")).rows[
+        "baseline"
+    ]
+    assert baseline == request_.resolve({"method.name": "baseline"} | given).settings()
 
 
 def test_a_winner_moves_no_switch_that_the_rows_are_there_to_compare(request_, winner):
     tuned = {"train.learning_rate": 0.004, "method.shortcut_hidden_size": 16}
     switches = {"method.loss_family": "sxce", "method.schedule": "iter", "method.biases": "q"}
     config = winner({"method.name": "gge"} | tuned | switches)
-    plain, found = (ablate.build(request_, "gge_table4", config=c) for c in (None, config))
+    plain, found = (ablate(request_, "gge_table4", config=c) for c in (None, config))
     for name, row in found.rows.items():
-        assert row.method.loss_family == ("sxce" if "sxce" in name else "bce")
-        expected = plain.rows[name].settings()
-        assert row.settings() == expected | {p: v for p, v in tuned.items() if p in expected}
+        assert row["method.loss_family"] == ("sxce" if "sxce" in name else "bce")
+        expected = plain.rows[name]
+        assert row == expected | {p: v for p, v in tuned.items() if p in expected}
     assert "method.loss_family" in found.remarks[0]
 
 
 def test_a_tuned_number_reaches_the_rows_that_leave_it_alone(request_, winner):
     def weights(value):
         config = winner({"method.name": "hqd_em", "method.supcon_weight": value})
-        rows = ablate.build(request_, "hqd_em", config=config).rows
-        return [rows[n].method.supcon_weight for n in ("HQD-EM", "without the contrastive loss")]
+        rows = ablate(request_, "hqd_em", config=config).rows
+        return [rows[n]["method.supcon_weight"] for n in ("HQD-EM", "without the contrastive loss")]
 
     assert weights(0.123) == [0.123, 0]
     assert weights(0)[0] > 0
@@ -69,8 +76,8 @@ def test_a_baseline_takes_nothing_that_belongs_to_the_winners_method(
     (study := tmp_path / "study.yaml").write_text(f"rows: {rows}")
     tuned = {"train.grad_clip_norm": 0.5}
     config = winner({"method.name": "hint", "method.inverse_supervision": True} | tuned)
-    found = ablate.build(request_, str(study), config=config)
-    plain = request_.resolve({"method.name": "baseline"} | tuned)
+    found = ablate(request_, str(study), config=config)
+    plain = request_.resolve({"method.name": "baseline"} | tuned).settings()
     assert [*found.controls.values(), *[*found.rows.values()][1:]] in ([plain], [plain] * 2)
 
 

@@ -1,6 +1,7 @@
 """The user's own method or backbone, in a file or a package outside raygge."""
 
 import json
+import pickle
 import re
 import shutil
 import subprocess
@@ -83,7 +84,7 @@ def test_train_logs_the_code_and_its_results_load_only_with_it(tiny, folder, cap
     (folder / "mine.py").write_text("open('ran', 'w').close()")
     evaluate = ["evaluate", result["directory"], "--data", str(tiny.path), "--json"]
     assert run([*evaluate, "--code", "net.py"]) == 2
-    assert f"--code '{folder / 'mine.py'}'" in capsys.readouterr().err
+    assert f"--code '{folder / 'runs/own/code/mine.py'}'" in capsys.readouterr().err
     assert run([*evaluate, "--code", "net.py", "--code", str(moved)]) == 0
     scores = json.loads(capsys.readouterr().out)["metrics"]
     assert scores["test/accuracy"] == result["metrics"]["test/accuracy"]
@@ -137,7 +138,7 @@ def test_a_wrong_name_or_setting_is_refused(tiny, folder, name, settings, messag
 def test_a_space_finds_the_file_beside_it_and_searches_its_settings(tiny, folder):
     space = Space(ROOT / "examples" / "reweight.yaml", ["small"], {}, DataInfo.of(tiny))
     assert space.defaults() == ({"method.power": 1}, [])
-    assert space.config({}).sources() == {str(ROOT / "examples" / "reweight.py"): EXAMPLE}
+    assert plugins.as_tree(space.config({}).sources()) == {"reweight.py": EXAMPLE}
 
 
 @pytest.mark.parametrize("name", ["mine.py:Reweight", "lab.methods.mine:Reweight"])
@@ -148,7 +149,7 @@ def test_the_sources_are_enough_where_the_files_are_absent(tiny, folder, name):
     (package / "core.py").write_text(EXAMPLE)
     (package / "mine.py").write_text("from .core import Reweight")
     config = config_of(tiny, name)
-    job = json.dumps([config.settings(), config.sources()])
+    job = pickle.dumps([config.settings(), config.sources()])
     expected = fit(config, tiny).metrics
 
     shutil.rmtree(folder / "lab")
@@ -156,7 +157,8 @@ def test_the_sources_are_enough_where_the_files_are_absent(tiny, folder, name):
     for module in [key for key in sys.modules if key.startswith(("lab.", "raygge_plugin_"))]:
         del sys.modules[module]
     sys.modules.pop("lab", None)
-    settings, sources = json.loads(job)
+    plugins._read.clear()
+    settings, sources = pickle.loads(job)
     with pytest.raises(InputError):
         type(config).from_settings(settings)
     with plugins.provided(sources):

@@ -20,7 +20,7 @@ from raygge.training.config_file import read_config
 from raygge.training.loop import fit
 from tests.commands import assert_recorded_once, result_here
 
-RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
+RELEASES = [Path(__file__).with_name("stored") / name for name in ("1", "2")]
 DATA = ["--data", "dataset", "--preset", "small", "--out", "."]
 TUNE = ["tune", "--space", "space.yaml", *DATA, "--objective", "val/accuracy", "--name", "sweep"]
 

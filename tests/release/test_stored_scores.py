@@ -19,5 +19,5 @@ def test_it_has_its_scores_class_names_and_spellings():
     assert (dataset.is_intact(), dataset.fingerprint) == (True, "6e9df7668ae25f56")
     assert labels_of(dataset) == labels_of(Reencoded(dataset, dataset.vocabulary)) == scores
     assert dataset.region_classes().tolist() == ["cup"] * 4
-    first, _ = result_entries(dataset, "test", dataset.spelt_answers()[:2], "vizwiz", print)
+    first, _ = result_entries(dataset, "test", dataset.spelt_answers()[:2], "vizwiz")
     assert first == {"image": "COCO_val2014_000000000003", "answer": "tin_can"}

@@ -92,9 +92,9 @@ def test_a_storage_of_several_folders_gives_each(on_the_head, tmp_path, capsys):
     assert_same_weights("runs/one/model.safetensors", tmp_path / "model.safetensors")
 
 
-def test_a_snapshot_of_the_first_release_is_enough_for_the_scores(on_the_head, tmp_path, capsys):
+def test_a_snapshot_without_an_outline_is_enough_for_the_scores(on_the_head, tmp_path, capsys):
     result = on_the_head(*tune())
-    later = ("outline.json", "provenance.json", "result.json")
+    later = ("outline.json", "result.json")
     snapshot = tmp_path / "storage/sweep/snapshot.zip"
     rewrite_snapshot(snapshot, lambda folder: [(folder / name).unlink() for name in later])
     (found,) = report(capsys, snapshot.parent)
@@ -102,9 +102,7 @@ def test_a_snapshot_of_the_first_release_is_enough_for_the_scores(on_the_head, t
         {r["values"]["test/accuracy"][0] for r in x["results"]} for x in (found, result)
     )
     assert ours == theirs
-    prepare_review(
-        TrackerAddress.choose(None, out := Path("runs").absolute()), out, "../storage", print
-    )
+    prepare_review(TrackerAddress.choose(None, out := Path("runs").absolute()), out, "../storage")
 
 
 def from_a_later_mlflow(folder):
@@ -121,7 +119,7 @@ def test_mlflow_gets_every_run_with_its_artifacts(on_the_head, tmp_path, monkeyp
     # MLflow remembers where each run's artifacts were, which a new process would not.
     monkeypatch.setattr("mlflow.tracking._tracking_service.utils._artifact_repos_cache", {})
     for _ in range(2):
-        prepare_review(address, out, str(tmp_path / "storage"), print)
+        prepare_review(address, out, str(tmp_path / "storage"))
     client = mlflow_client(address.uri)
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
     by_key = {found.data.tags["raygge.key"]: found for found in runs}

@@ -147,8 +147,8 @@ def test_running_work_is_reported_as_unfinished(ablation, tmp_path, capsys):
 
 def test_other_data_is_never_mixed_in_nor_counted_as_a_look(ablation, tmp_path, capsys):
     first, _, other = (copy_of(ablation, tmp_path / name) for name in "abc")
-    setup = (other / "setup.json").read_text()
-    (other / "setup.json").write_text(setup.replace(ablation["fingerprint"], "f00d"))
+    setup = (other / "experiment.json").read_text()
+    (other / "experiment.json").write_text(setup.replace(ablation["fingerprint"], "f00d"))
     assert read_findings(ResultsFolder(first)).test_looks == {"here": 6, "in_all": 12}
     assert run(["report", str(first), str(other), "--format", "md"]) == 0
     out = capsys.readouterr().out

@@ -8,9 +8,10 @@ import pytest
 from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
-from raygge.experiments.ablate import resolve_rows
+from raygge.experiments.ablation import resolve_rows
 from raygge.experiments.ablation_file import read_ablation
-from raygge.experiments.request import Options, Request
+from raygge.experiments.request import Request
+from raygge.options import Options
 from raygge.shipped import shipped
 from raygge.training.config_file import config_text
 from raygge.training.metrics import metric_names
@@ -32,8 +33,10 @@ BASE = "base: {method: {name: gge}}\n"
 def rows_of(tiny, tmp_path):
     def resolve(text, config=None, preset="small", skip=(), **overrides):
         (path := tmp_path / "study.yaml").write_text(text, encoding="utf-8")
-        options = Options(str(tiny.path), [preset], overrides)
-        rows = resolve_rows(read_ablation(path), config or {}, Request(options), skip)
+        options = Options(data=str(tiny.path), preset=(preset,))
+        rows = resolve_rows(
+            read_ablation(path), config or {}, Request(options).with_overrides(overrides), skip
+        )
         return {name: found.settings() for name, found in rows.items()}
 
     return resolve

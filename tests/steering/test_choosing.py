@@ -1,7 +1,5 @@
 """`enqueue`, `--require` and `--finalists`, with workers that make their scores up."""
 
-from dataclasses import replace
-
 import pytest
 
 from raygge.analysis.caveats import notes
@@ -125,7 +123,7 @@ def test_finalists_undo_a_lucky_seed_on_seeds_of_their_own_without_test(lab, luc
     assert first == {"number": 1, "mean": pytest.approx(100.03), "n": 3}
     assert second["mean"] == pytest.approx(100.03 - 3.0103 + 5 / 3, abs=1e-3)
     assert lab.folder.outline().rows[0].settings[LR] == 0.001
-    repeats = [run for run in runs if run.is_repeat]
+    repeats = [run for run in runs if run.role == "finalist"]
     assert [run.test for run in repeats] == ["never"] * 4
     table = {seed for row in found.results for seed in row["seeds"]}
     assert table == {1, 2}
@@ -136,7 +134,7 @@ def test_finalists_undo_a_lucky_seed_on_seeds_of_their_own_without_test(lab, luc
 
 def test_a_finalist_that_diverges_on_another_seed_loses(lab, monkeypatch):
     def completed(run, plain=simulation.completed):
-        is_unstable = run.is_repeat and run.settings[LR] == 0.001
+        is_unstable = run.role == "finalist" and run.settings[LR] == 0.001
         return Failed("it diverged") if is_unstable else plain(run)
 
     monkeypatch.setattr(simulation, "completed", completed)
@@ -152,8 +150,5 @@ def test_a_near_tie_is_judged_on_the_finalists_means(lab):
 
 
 def test_finalists_are_refused_for_an_oracle(lab):
-    from raygge.experiments import tune
-
-    steering = replace(lab.sweep(RATE, 1).steering, finalists=2)
     with pytest.raises(InputError, match="validation only"):
-        tune.build(lab.request, "gge", 2, 1, ["test/accuracy"], True, steering)
+        lab.sweep(RATE, 2, ["test/accuracy"], oracle=True, finalists=2)

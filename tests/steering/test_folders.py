@@ -77,7 +77,7 @@ def test_list_shows_old_folders_and_damaged_ones_and_skips_the_rest(lab):
     lab.run(lab.sweep(RATE, 1))
     for name in ("broken", "notes"):
         (out / name).mkdir()
-    (out / "broken" / "setup.json").write_text("{")
+    (out / "broken" / "experiment.json").write_text("{")
     states = {found["name"]: found["state"] for found in api.list_results(out)}
     assert (states.pop("work"), states.pop("broken")) == ("finished", "damaged")
     assert len(states) == old

@@ -1,7 +1,6 @@
 """`--from`, the rows that neighbours have trained, and the first stage of HINT and SCR."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -46,7 +45,7 @@ def fitted(monkeypatch):
 
 
 def test_trials_that_fit_count_as_done_and_the_others_are_explained(lab, earlier):
-    experiment = lab.sweep(f"params: {{{LR}: {{log: [1e-6, 0.1]}}}}", 4, earlier=earlier)
+    experiment = lab.sweep(f"params: {{{LR}: {{log: [1e-6, 0.1]}}}}", 4, from_=earlier)
     runs = lab.run(experiment)
     assert lab.messages[0] == (
         f"Taking 2 of 3 trials from {earlier[0]}. Not taken: 1 because {LR} is out of range."
@@ -57,13 +56,13 @@ def test_trials_that_fit_count_as_done_and_the_others_are_explained(lab, earlier
         assert [t.value for t in folder.studies.load("search").trials] == [
             run.metrics["val/robust"] for run in runs
         ]
-    assert lab.run(experiment) == lab.run(replace(experiment, steering=lab.sweep(RATE, 1).steering))
+    assert lab.run(experiment) == lab.run(experiment.model_copy(update={"earlier": []}))
     assert lab.runs() == runs
 
 
 def test_a_setting_that_is_searched_only_now_has_its_old_value(lab, earlier):
     space = f"params: {{{LR}: {{log: [1e-4, 1]}}, method.biases: {{choice: [d, q, dq]}}}}"
-    runs = lab.run(lab.sweep(space, 3, earlier=earlier))
+    runs = lab.run(lab.sweep(space, 3, from_=earlier))
     assert [run.params["method.biases"] for run in runs] == ["dq"] * 3
     assert not lab.trained
 
@@ -77,7 +76,7 @@ def test_a_setting_that_is_searched_only_now_has_its_old_value(lab, earlier):
     ],
 )
 def test_other_effective_settings_are_not_taken(lab, earlier, change, reason):
-    with lab.scheduler(lab.sweep(RATE, 3, earlier=earlier, **change)) as scheduler:
+    with lab.scheduler(lab.sweep(RATE, 3, from_=earlier, **change)) as scheduler:
         assert not scheduler.runs
     assert f"Not taken: 3 because {reason}." in lab.messages[0]
 
@@ -88,12 +87,12 @@ def test_other_data_other_code_and_failed_trials_are_not_taken(lab, earlier, tmp
     faults = iter([Failed("it diverged")])
     other.run(other.sweep(RATE, 2), fault=lambda: next(faults, None))
     monkeypatch.setattr("raygge.commands.warm_start.training_code", lambda: "edited")
-    with lab.scheduler(lab.sweep(RATE, 3, earlier=[*earlier, str(other.folder.path)])) as scheduler:
+    with lab.scheduler(lab.sweep(RATE, 3, from_=[*earlier, str(other.folder.path)])) as scheduler:
         assert not scheduler.runs
     assert "3 because raygge's own training code has changed" in lab.messages[0]
     assert "2 because the dataset is another" in lab.messages[1]
     again = Lab(Dataset(tmp_path / "data"), tmp_path / "again")
-    with again.scheduler(again.sweep(RATE, 3, earlier=[str(other.folder.path)])):
+    with again.scheduler(again.sweep(RATE, 3, from_=[str(other.folder.path)])):
         assert "1 because they failed" in again.messages[0]
 
 

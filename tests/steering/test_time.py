@@ -9,8 +9,7 @@ from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
 from raygge.driver.run_results import Paced, Progress, Started
 from raygge.errors import InputError
-from raygge.experiments import compare
-from raygge.experiments.steering import Steering
+from raygge.options import ResumeOptions
 from tests.driver.simulation import RATE, completed, history
 
 
@@ -19,16 +18,16 @@ def trials(runs):
 
 
 @pytest.mark.parametrize(
-    ("given", "seconds"), [("90s", 90), ("30m", 1800), ("1.5h", 5400), ("1d 12H", 129600), (7, 7)]
+    ("given", "seconds"), [("90s", 90), ("30m", 1800), ("1.5h", 5400), ("1d 12H", 129600)]
 )
 def test_a_time_has_units(given, seconds):
-    assert Steering.parse(time_budget=given).time_budget == seconds
+    assert ResumeOptions(time_budget=given).limits() == {"time_budget": seconds}
 
 
-@pytest.mark.parametrize("given", ["30", "", "0s", "-1h", "2 weeks", "1:30", float("nan")])
+@pytest.mark.parametrize("given", ["30", "", "0s", "-1h", "2 weeks", "1:30", "nans"])
 def test_any_other_time_is_refused(given):
     with pytest.raises(InputError, match=r"--trial-timeout.*s, m, h or d"):
-        Steering.parse(trial_timeout=given)
+        ResumeOptions(trial_timeout=given).limits()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,9 @@ def test_each_method_of_a_comparison_gets_the_same_time(lab):
         base = f"base: {{method: {{name: {name}}}, train: {{epochs: {epochs}}}}}\n"
         (lab.request.out / f"{name}.yaml").write_text(base + RATE)
     spaces = [str(lab.request.out / f"{name}.yaml") for name in ("gge", "rubi")]
-    experiment = compare.build(lab.request, spaces, 1000, 1, ["val/robust"], Steering.parse(260))
+    experiment = lab.comparison(
+        spaces, trials=1000, seeds=1, objective=["val/robust"], time_budget=260
+    )
     seconds = Counter()
     for run in trials(lab.run(experiment)):
         seconds[run.search] += run.seconds + 2  # to start and to be scored

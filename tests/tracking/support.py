@@ -1,10 +1,11 @@
 from raygge.files import digest
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.results.manifest import Manifest
-from raygge.results.provenance import Provenance
 from raygge.tracking.writer import Writer
+
+EXPERIMENT = Experiment(kind="ablate", name="", fingerprint="fingerprint", versions={"torch": "2"})
 
 
 def writer_for(address, path):
-    manifest = Manifest("ablate", {"data": "fingerprint"}, digest(path.name, 32))
-    return Writer(address, ResultsFolder(path), manifest, Provenance(versions={"torch": "2"}))
+    experiment = EXPERIMENT.model_copy(update={"id": digest(path.name, 32)})
+    return Writer(address, ResultsFolder(path), experiment)

@@ -34,7 +34,7 @@ def assert_opens(path):
     """Return the runs of the page that `ui` would print, all with their artifacts in the folder."""
     path = Path(path).absolute()
     address = TrackerAddress.choose(None, path.parent)
-    page = prepare_review(address, path.parent, None, print, ResultsFolder(path))
+    page = prepare_review(address, path.parent, None, ResultsFolder(path))
     client = mlflow_client(address.uri)
     experiment = client.get_experiment(page.split("/")[3])
     assert experiment.name == path.name

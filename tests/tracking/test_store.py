@@ -33,11 +33,11 @@ def make_earlier_store(file):
         )
 
 
-def test_an_earlier_store_is_upgraded_and_its_original_kept(tmp_path):
+def test_an_earlier_store_is_upgraded_and_its_original_kept(tmp_path, said):
     make_earlier_store(file := tmp_path / "mlflow.db")
-    original, said = file.read_bytes(), []
+    original = file.read_bytes()
     address = TrackerAddress.choose(None, tmp_path)
-    check_reachable(address, said.append)
+    check_reachable(address)
     assert store.connect(address).get_experiment_by_name("mine")
     (kept,) = tmp_path.glob("mlflow.db.*")
     assert kept.read_bytes() == original
@@ -46,7 +46,7 @@ def test_an_earlier_store_is_upgraded_and_its_original_kept(tmp_path):
 
 @pytest.mark.parametrize("name", ["mlflow.db", "shared.db"])
 def test_a_later_store_is_set_aside_only_if_it_is_raygges_own(tmp_path, name):
-    store.prepare(TrackerAddress.choose(f"sqlite:///{tmp_path / name}", tmp_path), print)
+    store.prepare(TrackerAddress.choose(f"sqlite:///{tmp_path / name}", tmp_path))
     with sqlite3.connect(tmp_path / name) as connection:
         connection.execute("UPDATE alembic_version SET version_num = 'unheard_of'")
     original = (tmp_path / name).read_bytes()

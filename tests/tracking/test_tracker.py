@@ -9,7 +9,7 @@ from raygge.tracking.entries import Entry, entry_of
 from raygge.tracking.store import connect
 from raygge.tracking.tracker import Tracker, check_reachable
 from tests.commands import free_port
-from tests.tracking.support import writer_for
+from tests.tracking.support import EXPERIMENT, writer_for
 
 PARENT = Entry("sweep", "my sweep", "complete")
 
@@ -20,15 +20,16 @@ def address(tmp_path_factory):
 
 
 @pytest.fixture
-def write(address, tmp_path, request):
+def write(address, tmp_path, request, said):
     """Each call is a new driver, which writes its entries and stops."""
 
     def write(*entries):
         def make_writer():
             return writer_for(address, tmp_path / request.node.name)
 
-        tracker = Tracker(make_writer, entries, pytest.fail)
+        tracker = Tracker(make_writer, entries)
         tracker.close()
+        assert not said
         return tracker
 
     return write
@@ -39,7 +40,9 @@ def trial(epochs, state="running", **fields):
         {"metrics": {"val/a@b": float(n)}, "seconds": 1.0, "ended": n} for n in range(epochs)
     ]
     settings = {"method.ratios": [0.5, 1], "train.clip": None}
-    return entry_of(Run("trial-0", "trial-0", settings, "never", "sweep", state, history, **fields))
+    return entry_of(
+        Run("trial-0", "trial-0", settings, "never", "sweep", state, history, **fields), EXPERIMENT
+    )
 
 
 def test_a_resumed_run_is_reopened_and_gets_each_step_once(write, address):

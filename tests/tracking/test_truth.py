@@ -1,7 +1,6 @@
 """Whatever the terminal says, MLflow says. The workers here make their scores up."""
 
 import json
-import math
 import subprocess
 from dataclasses import replace
 
@@ -24,6 +23,7 @@ from raygge.yaml_files import read_yaml
 from tests.commands import free_port, raygge_here, small
 from tests.driver import simulation
 from tests.driver.simulation import RATE, Lab
+from tests.tracking.support import EXPERIMENT
 
 NOTE = "mlflow.note.content"
 ALPHA = "method.inference_alpha"
@@ -37,14 +37,15 @@ class Review:
         self.client = store.connect(self.address)
 
     def run(self, *sweep, callbacks=(), workers=None, **options):
-        self.mlflow = MlflowCallback(self.address, self.lab.folder, {}, pytest.fail)
+        self.mlflow = MlflowCallback(self.address, self.lab.folder, {})
         self.lab.run(self.lab.sweep(*sweep, **options), [self.mlflow, *callbacks], **workers or {})
+        assert not [text for text in self.lab.messages if "MLflow" in text]
         return read_findings(self.lab.folder, self.mlflow.run_ids)
 
     def view(self, what):
         """The runs that a saved view shows, by the query that MLflow's page makes of it."""
         tags = self.client.get_experiment(self.mlflow.experiment_id).tags
-        key = view_key(what, self.lab.folder.manifest().id)
+        key = view_key(what, self.lab.folder.experiment().id)
         state = json.loads(json.loads(tags[f"mlflow.sharedViewState.{key}"])["state"])
         order = f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"
         return self.client.search_runs(
@@ -77,7 +78,7 @@ def test_a_trial_shows_the_score_and_settings_that_were_chosen_after_training(re
     for name in ("objective", "val/robust", "selected/val/robust"):
         assert [first.data.metrics[name]] == search.best["values"]
     assert first.data.metrics["last_epoch/val/robust"] == search.best["values"][0] - 100
-    for name in ("objective", "val/robust"):
+    for name in ("objective_so_far", "val/robust"):
         steps = [m.step for m in review.client.get_metric_history(first.info.run_id, name)]
         assert sorted(steps) == [1, 2, 3, 4]
     assert first.data.params[ALPHA] == "0.75"
@@ -107,13 +108,13 @@ def test_the_order_is_the_terminals_with_ties_and_in_either_direction(outcomes, 
         Run(f"{n}", "", {}, "never", state=state, metrics={objective: value}, number=n)
         for n, (state, value) in enumerate(outcomes)
     ]
-    rule = Rule(objective)
-    for run in sorted(left, key=lambda run: trial_entry(run, rule, Standing()).tags[ORDER]):
+    rule, experiment = Rule(objective), EXPERIMENT.model_copy(update={"objectives": [objective]})
+    for run in sorted(left, key=lambda run: trial_entry(run, experiment, Standing()).tags[ORDER]):
         assert rule.leaders(None, left)[:1] in ([run], [])
         left.remove(run)
 
 
-def test_pruned_failed_and_interrupted_runs_say_so_and_a_failed_one_has_no_score(review):
+def test_pruned_failed_and_interrupted_runs_say_so_and_have_no_objective(review):
     class Stop(Callback):
         def on_run_update(self, run):
             if run.number == 9:
@@ -128,7 +129,8 @@ def test_pruned_failed_and_interrupted_runs_say_so_and_a_failed_one_has_no_score
     assert [*filter(None, dict.fromkeys(remarks))] == [
         *("(best)", "(interrupted)", "(pruned)", "(failed)")
     ]
-    assert math.isnan(shown[-1].data.metrics["objective"])
+    for run, remark in zip(shown, remarks, strict=True):
+        assert ("objective" in run.data.metrics) == (remark in ("", "(best)"))
     assert "stopped before its end" in review.all()["sweep"].data.tags[NOTE]
 
 
@@ -164,7 +166,7 @@ def test_what_a_person_typed_survives_and_durations_stay(review):
     client.set_tag(trial.info.run_id, NOTE, "odd curve")
     client.set_tag(trial.info.run_id, "paper", "figure 2")
     client.update_run(trial.info.run_id, name="my favourite")
-    view = f"mlflow.sharedViewState.{first_view(review.lab.folder.manifest())}"
+    view = f"mlflow.sharedViewState.{first_view(review.lab.folder.experiment())}"
     saved = json.loads(client.get_experiment(top.info.experiment_id).tags[view]) | {"updatedAt": 5}
     client.set_experiment_tag(top.info.experiment_id, view, json.dumps(saved))
 
@@ -230,7 +232,7 @@ def test_a_remote_server_gets_the_views_and_keeps_a_renamed_folders_runs(review,
         assert again.best["run_id"] == search.best["run_id"]
         printed = raygge_here("ui", tmp_path / "renamed", "--tracking-uri", url).stdout
         assert f"{url}/#/experiments/{review.mlflow.experiment_id}/runs" in printed
-        assert first_view(review.lab.folder.manifest()) in printed
+        assert first_view(review.lab.folder.experiment()) in printed
 
 
 def test_finalists_lead_by_their_means_and_an_infeasible_trial_says_so(review, monkeypatch):

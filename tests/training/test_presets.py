@@ -173,7 +173,7 @@ def test_on_real_data_small_keeps_the_papers_method_and_its_ranges(data, name):
     paper, small = (Space(find("space", name), [preset], {}, real) for preset in ("paper", "small"))
     assert maths(small.config({}).settings()) == maths(paper.config({}).settings())
     assert maths(small.ranges) == maths(paper.ranges)
-    assert small.describe()["inference"] == paper.describe()["inference"]
+    assert small.inference == paper.inference
     assert small.config({}).backbone.hidden_size <= 128
     for size in (2_000, 400_000):
         sized = dataclasses.replace(real, train_size=size)

@@ -1,0 +1,179 @@
+"""`raygge status`, `list` and `delete`."""
+
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.prompt import Confirm
+
+from raygge.cli import tables
+from raygge.cli.flags import Json
+from raygge.cli.terminal import console, print_json
+from raygge.errors import InputError, RunError, some
+from raygge.reporting.document import duration, one_line, setting
+from raygge.shipped import shipped
+from raygge.storage import Location
+
+_SHOWN_RUNS = 16
+_STATES = {
+    "running": "is running",
+    "stopped": "has stopped, and no driver is alive",
+    "finished": "has finished",
+    "failed": "has failed, since none of its runs succeeded",
+}
+
+
+def status(directory: str = "runs", /, *, as_json: Json = False) -> None:
+    """Show what is done, running and left, the best trial so far, and whether the driver is alive.
+
+    Args:
+        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
+            several stands for the newest.
+    """
+    from raygge.commands.status import status_of
+
+    found = status_of(directory)
+    if as_json:
+        print_json(found)
+        return
+    out = console()
+    out.print(one_line(f"{found['name']} ({found['kind']}) {_STATES[found['state']]}.\n"))
+    for label, text in _lines(found):
+        out.print(f"{label:<9}{one_line(text)}")
+
+
+def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "Command", shlex.join(["raygge", *found["command"]])
+    if found["data"]:
+        yield "Data", found["data"]
+    if found["methods"]:
+        yield "Methods", ", ".join(found["methods"])
+    for label, counts in (("Trials", found["trials"]), ("Runs", found["runs"])):
+        begun = [f"{n} {state}" for state, n in counts.items() if n and state != "wanted"]
+        if counts["wanted"]:
+            yield label, f"{', '.join(begun) or 'none begun'}, of {counts['wanted']}"
+    if found["seconds"] is not None:
+        left = found["seconds_left"]
+        more = "" if left is None else f", and about {duration(left)} left"
+        yield "Time", f"{duration(found['seconds'])}{more}"
+    leaders = found["searches"] or ({"": found["best"]} if found["best"] else {})
+    for search, best in leaders.items():
+        name = f"{search}, trial {best['number']}" if search else f"trial {best['number']}"
+        yield "Best", f"{name}: {found['objective']} {best['values'][0]:.2f}"
+        for path, value in {} if search else (best["params"] | best["inference"]).items():
+            yield "", f"  {path} = {setting(value)}"
+    if found["trials"]["complete"] and not found["best"]:
+        yield "Best", "no trial meets the requirements"
+    for run in found["running"][:_SHOWN_RUNS]:
+        seconds = run["silent_seconds"]
+        heard = "waiting for a worker" if seconds is None else f"heard {duration(seconds)} ago"
+        yield "Running", f"{run['name']}: epoch {run['epoch']}/{run['epochs']}, {heard}"
+    if (hidden := len(found["running"]) - _SHOWN_RUNS) > 0:
+        yield "", f"and {hidden} more"
+    for cause in found["failures"]:
+        yield "Failed", f"{cause['count']}, first {cause['first']}: {cause['cause']}"
+    if found["state"] == "stopped":
+        yield "Resume", shlex.join(["raygge", "resume", found["directory"]])
+
+
+def list_names(*, out: str = "runs", as_json: Json = False) -> None:
+    """Name the methods, backbones, search spaces and studies, and show the results folders.
+
+    Args:
+        out: The folder that holds the results folders, or a --storage such as s3://BUCKET/raygge.
+    """
+    from raygge.backbones import BACKBONES, backbone_class
+    from raygge.commands.status import statuses_in
+    from raygge.methods import METHODS, method_class
+
+    results = statuses_in(Location.parse(out, "--out"))
+    groups = {
+        "methods": {name: _first_line(method_class(name).__doc__) for name in METHODS},
+        "backbones": {name: _first_line(backbone_class(name).__doc__) for name in BACKBONES},
+        "spaces": {name: _heading(path) for name, path in shipped().items()},
+        "studies": {name: _heading(path) for name, path in shipped("studies").items()},
+    }
+    if as_json:
+        print_json({kind: list(names) for kind, names in groups.items()} | {"results": results})
+        return
+    for kind, names in groups.items():
+        table = tables.new_table(["name", ""])
+        for name, summary in names.items():
+            table.add_row(name, summary)
+        if names:
+            tables.print_table(kind.capitalize(), table)
+    if results:
+        _print_results(out, results)
+
+
+def _print_results(out: str, results: list[dict[str, Any]]) -> None:
+    labels = ["name", "state", "command", "data", "methods", "updated"]
+    table = tables.new_table(labels, ["trials", "runs", "best"])
+    for found in results:
+        cells = [one_line(found["name"]), found["state"]]
+        if found["state"] != "damaged":
+            cells += [
+                found["kind"],
+                one_line(found["data"] or ""),
+                one_line(some(found["methods"])),
+            ]
+            cells.append(time.strftime("%F %R", time.localtime(found["updated"])))
+            cells += [_ended(found["trials"]), _ended(found["runs"])]
+            if best := found["best"]:
+                cells.append(f"{one_line(found['objective'])} {best['values'][0]:.2f}")
+        table.add_row(*cells)
+    tables.print_table(f"Results in {out}", table)
+
+
+def _ended(counts: dict[str, int]) -> str:
+    ended = counts["complete"] + counts["pruned"] + counts["failed"]
+    return f"{ended}/{counts['wanted']}" if counts["wanted"] else ""
+
+
+def _first_line(text: str | None) -> str:
+    return (text or "").strip().partition("\n")[0]
+
+
+def _heading(path: Path) -> str:
+    return _first_line(path.read_text(encoding="utf-8")).lstrip("# ")
+
+
+def delete(
+    directory: str,
+    /,
+    *,
+    yes: bool = False,
+    storage: str | None = None,
+    tracking_uri: str | None = None,
+    as_json: Json = False,
+) -> None:
+    """Remove one results folder, its checkpoints and its MLflow runs. Your own files stay.
+
+    Args:
+        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME.
+        yes: Do not ask first.
+        storage: The --storage of its command. The default is the one that the folder recorded.
+        tracking_uri: Its MLflow server or database. The default is the one that it recorded.
+    """
+    from raygge.commands.deletion import plan
+
+    deletion = plan(directory, storage, tracking_uri)
+    console(stderr=True).print(deletion.describe())
+    if not yes:
+        try:
+            is_agreed = Confirm.ask("Go on?", console=console(stderr=True), default=False)
+        except EOFError:
+            print(file=sys.stderr)
+            raise InputError("nobody answered, so nothing was deleted. Add --yes.") from None
+        if not is_agreed:
+            raise RunError("nothing was deleted.")
+    result = deletion.carry_out()
+    if as_json:
+        print_json(result)
+    else:
+        console().print(f"Deleted {directory}.")
+        if result["kept"]:
+            console().print(f"raygge did not make these, and kept them: {some(result['kept'], 20)}")

@@ -1,0 +1,176 @@
+"""Callbacks that look after a folder: its status, its checkpoints and its snapshot."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from raygge.analysis.findings import Findings
+from raygge.driver.callback import Callback
+from raygge.driver.scheduler import Scheduler
+from raygge.results import layout, snapshots, status
+from raygge.results.experiment import Experiment
+from raygge.results.folder import ResultsFolder
+from raygge.results.lock import Lease
+from raygge.results.run import Run
+from raygge.training.first_stage import first_stage_key
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SNAPSHOTS = 2
+_SECONDS_AFTER_A_FAILURE = 30
+_SECONDS_BETWEEN_SAVES = 5
+"""The status also counts the time towards a budget, so it is saved even when no run changes."""
+
+
+class CheckpointRetention(Callback):
+    """Deletes the checkpoints of failed runs, and of trials that have ended and are not the best.
+
+    A row's models always stay, because a later command may ask for that row or seed again. A shared
+    first stage stays while a leader has it, or a run that has not ended.
+    """
+
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        self._experiment, self._runs = experiment, runs
+        self._delete()
+
+    def on_run_update(self, run: Run) -> None:
+        if run.has_ended:
+            # Ray Train stops a pruned run's workers a moment later, so its folder waits a turn.
+            self._delete(spare=run.key if run.state == "pruned" else None)
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        self._delete()
+
+    def _delete(self, spare: str | None = None) -> None:
+        runs = self._runs.values()
+        experiment, kept = self._experiment, list[Run]()
+        for name in experiment.searches:
+            kept += experiment.rule.leaders(name, runs)[: max(1, experiment.finalists)]
+        spent = {run.key for run in runs if run.role in ("trial", "finalist") and run.has_ended}
+        # A failed run that has scores was complete, and failed only on a test set added later.
+        spent |= {run.key for run in runs if run.state == "failed" and not run.metrics}
+        spent -= {spare, *(run.key for run in kept)}
+        waiting = [run for run in runs if not run.has_ended and run.state != "abandoned"]
+        stages = {first_stage_key(run) for run in (*kept, *waiting)}
+        try:
+            stored = self._folder.checkpoint_keys()
+            spent |= set(filter(layout.STAGE_KEY.fullmatch, stored)) - stages
+            self._folder.delete_checkpoints(spent.intersection(stored))
+        except OSError as error:
+            log.warning(f"could not delete old checkpoints, and will try again: {error}")
+
+
+class Snapshots(Callback):
+    """Saves a snapshot soon after each change, from a thread that works a tenth of the time.
+
+    It also brings each tested run's predictions from the storage into the folder.
+    """
+
+    def __init__(
+        self,
+        folder: ResultsFolder,
+        lease: Lease,
+        mlflow_store: Path | None,
+    ) -> None:
+        self._folder, self._lease, self._mlflow_store = folder, lease, mlflow_store
+        self._changed, self._stop = threading.Event(), threading.Event()
+        self._saving = threading.Lock()
+        self._study_bytes = 0
+        self._to_take: list[Run] = []
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        self._folder.give_predictions(run for run in runs.values() if run.is_tested)
+        self._save()
+        threading.Thread(target=self._work, name="snapshots", daemon=True).start()
+
+    def on_run_update(self, run: Run) -> None:
+        self._changed.set()
+        if run.state == "complete" and run.is_tested:
+            self._to_take.append(run)
+            try:
+                self._folder.take_predictions(self._to_take)
+                self._to_take.clear()
+            except OSError as error:
+                log.warning(f"could not fetch the predictions of {run.name}: {error}")
+
+    def on_step(self) -> None:
+        self._lease.check()
+
+    def close(self, error: BaseException | None) -> None:
+        self._stop.set()
+        self._changed.set()
+        self.try_to_save()
+
+    def _work(self) -> None:
+        while self._changed.wait() and not self._stop.is_set():
+            self._changed.clear()
+            started, pause = time.monotonic(), _SECONDS_BETWEEN_SNAPSHOTS
+            if not self.try_to_save():
+                self._changed.set()
+                pause = _SECONDS_AFTER_A_FAILURE
+            self._stop.wait(max(pause, 10 * (time.monotonic() - started)))
+
+    def _save(self) -> None:
+        self._study_bytes = snapshots.save(self._folder, self._mlflow_store, self._study_bytes)
+
+    def try_to_save(self) -> bool:
+        """Save a snapshot now, and return whether that worked."""
+        try:
+            with self._saving:
+                if not self._lease.is_lost:  # The snapshot would then be another driver's.
+                    self._save()
+        except (OSError, sqlite3.Error) as error:
+            log.warning(f"could not save a snapshot to {self._folder.storage}: {error}")
+            return False
+        return True
+
+
+class StatusFile(Callback):
+    """Keeps the file that `raygge status` reads."""
+
+    def __init__(
+        self, folder: ResultsFolder, scheduler: Scheduler, run_ids: Callable[[], Mapping[str, str]]
+    ) -> None:
+        self._folder, self._scheduler, self._run_ids = folder, scheduler, run_ids
+        self._is_due, self._saved_at = False, 0.0
+
+    def on_worker_start(self, run: Run) -> None:
+        self.save()
+
+    def on_run_update(self, run: Run) -> None:
+        self.save()
+        self._is_due = run.has_ended  # The scheduler goes on to plan whatever follows it.
+
+    def on_step(self) -> None:
+        if self._is_due or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def on_experiment_end(self, findings: Findings) -> None:
+        self.save()
+
+    def save(self) -> None:
+        scheduler = self._scheduler
+        experiment, runs, silences = scheduler.experiment, scheduler.runs, scheduler.silences()
+        found = status.describe(experiment, scheduler.outline, runs, self._run_ids())
+        if scheduler.outline.is_searching:
+            rows = len(experiment.searches) + len(experiment.rows) + len(experiment.controls)
+            found["runs"]["wanted"] = rows * experiment.seeds
+        found["running"] = [
+            {
+                "name": run.name,
+                "epoch": len(run.history),
+                "epochs": scheduler.pace.length(run),
+                "silent_seconds": silences.get(run.key),
+            }
+            for run in runs.values()
+            if run.state == "running"
+        ]
+        times = {"seconds": scheduler.elapsed(), "seconds_left": scheduler.seconds_left()}
+        self._folder.save_status(found | times)
+        self._is_due, self._saved_at = False, time.monotonic()

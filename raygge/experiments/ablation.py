@@ -1,0 +1,220 @@
+"""`raygge ablate`: named variants, each trained on the same seeds."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from raygge import plugins
+from raygge.config import CLASS_PATHS, Settings, merged
+from raygge.errors import InputError, UnsuitedDataError, blame, some, unknown
+from raygge.experiments.ablation_file import Ablation, Published, read_ablation
+from raygge.experiments.request import Request
+from raygge.experiments.shared_settings import (
+    applicable,
+    baseline_for,
+    check_same_test,
+    check_used,
+    for_another_method,
+    is_plain,
+    own_paths,
+)
+from raygge.files import digest, read_text
+from raygge.options import AblateOptions, check_count
+from raygge.results.experiment import Experiment
+from raygge.shipped import find
+from raygge.training.config import RunConfig
+from raygge.training.config_file import read_config
+
+log = logging.getLogger(__name__)
+
+_BASELINE_CONTROL = "plain baseline"
+
+
+def build(request: Request, options: AblateOptions) -> Experiment:
+    check_count("--seeds", options.seeds, 1)
+    ablation, config = read_ablation(find("study", options.study, "studies")), options.config
+    from_file = _read_winner(config, options.code, ablation) if config else {}
+    request = request.after(config)
+    if options.reproduce:
+        request = request.with_overrides({"train.include_val": True})
+    rows = resolve_rows(ablation, from_file, request, options.skip)
+    name, reference = next(iter(rows.items()))
+    plain = (
+        n for n, c in rows.items() if is_plain(request, c) and c.backbone == reference.backbone
+    )
+    controls = {}
+    if (baseline := next(plain, None)) is None:
+        given = ablation.base | _inherited(ablation, from_file, None, request)
+        given |= {p: v for p, v in ablation.rows[name].items() if p.startswith("backbone.")}
+        given |= request.overrides | {"train.dev_from_test": reference.train.dev_from_test}
+        controls[_BASELINE_CONTROL] = baseline_for(request, reference, given).settings()
+    on_this_data = (p for p in ablation.published if p.describes(request.dataset))
+    published = next((p for p in on_this_data if p.has_features_like(request.dataset)), None)
+    return request.experiment(
+        "ablate",
+        ablation.path.stem,
+        # Rows are no part of the request, so a new row joins the runs that exist.
+        request.typed(study={"base": ablation.base, "config": from_file}),
+        marks=request.marks([*rows.values()]),
+        rows={name: row.settings() for name, row in rows.items()},
+        controls=controls,
+        top="study",
+        seeds=options.seeds,
+        dev_from_test=reference.train.dev_from_test,
+        master_seed=reference.seed,
+        reference=name,
+        baseline=baseline or _BASELINE_CONTROL,
+        published=published.figures() if published else {},
+        published_source=f"{published.source}, on {published.dataset}" if published else None,
+        remarks=[
+            *_not_inherited(ablation, from_file, rows, request),
+            *_same_rows(rows),
+            *_unlike_the_paper(ablation, published, reference, request),
+        ],
+        code=request.own_code(list(rows.values())),
+        study=(ablation.path.stem, read_text(ablation.path)),
+    )
+
+
+def resolve_rows(
+    study: Ablation, from_file: Settings, request: Request, skip: Sequence[str] = ()
+) -> dict[str, RunConfig]:
+    """Return each row's run. Later layers win: presets < base < --config < the row < --set."""
+    for name in skip:
+        if name not in study.rows:
+            raise InputError(f"--skip: {unknown('row', name, study.rows)}")
+    rows, lacking = {}, {}
+    for name, changes in study.rows.items():
+        with _blaming(f"{study.path}, row {name!r}", request.overrides):
+            method = (study.base | from_file | changes | request.overrides).get("method.name")
+            base = merged(study.base, _inherited(study, from_file, method, request))
+            given = base | changes | request.overrides
+            try:
+                paths = own_paths(given, request)
+                settings = merged(
+                    applicable(base, paths), changes, applicable(request.overrides, paths)
+                )
+                config = request.resolve(settings)
+                request.check(config)
+            except InputError as error:
+                if name in skip:
+                    continue
+                # What the data lacks is cured by leaving the row out, but a typo is not.
+                if not isinstance(error, UnsuitedDataError):
+                    raise
+                lacking[name] = error
+            else:
+                rows[name] = config
+    if lacking:
+        first = next(iter(lacking))
+        raise InputError(
+            f"{study.path}, row {first!r}: {lacking[first]} To go on without, give --skip for "
+            f"each of: {some(map(repr, lacking), 12)}."
+        )
+    if rows.keys() <= set(skip):
+        raise InputError("--skip leaves no row.")
+    with _blaming(f"{study.path}, under base", request.overrides):
+        check_used(study.base | request.overrides, rows.values())
+    rows = {name: config for name, config in rows.items() if name not in skip}
+    if len({config.train.include_val for config in rows.values()}) > 1:
+        raise InputError(
+            f"{study.path}: rows differ in train.include_val, so they would train on different "
+            "data. Set it under base, or use --reproduce."
+        )
+    check_same_test(rows.values())
+    return rows
+
+
+def _read_winner(config: Path, code: Sequence[str], study: Ablation) -> Settings:
+    settings = read_config(config, code)
+    for path in (path for path in CLASS_PATHS if path in study.base and path in settings):
+        ours, theirs = (plugins.short_name(found[path]) for found in (study.base, settings))
+        if ours == theirs and study.base[path] != settings[path]:
+            log.warning(
+                f"{ours} has been edited since {config} was written. The rows run the edit."
+            )
+            settings[path] = study.base[path]
+        elif ours != theirs and path == "method.name":
+            raise InputError(
+                f"{config} holds settings of {theirs}, and {study.path.stem} is a study of {ours}. "
+                "Give a config of that method, or another study."
+            )
+    if all(path in settings for path in CLASS_PATHS):
+        with _blaming(str(config), {}):
+            RunConfig.from_settings(settings)
+    return settings
+
+
+def _inherited(study: Ablation, from_file: Settings, method: object, request: Request) -> Settings:
+    """Return what a row of `method` takes from `--config`, so that it stays what its name says."""
+    decided = _decided_by_rows(study, from_file)
+    taken = {path: value for path, value in from_file.items() if path not in decided}
+    if from_file.get("method.name", method) == method:
+        return taken
+    return for_another_method(taken, from_file, request)
+
+
+def _decided_by_rows(study: Ablation, from_file: Settings) -> set[str]:
+    """Return the settings on which the study's rows differ, and which `--config` must not move.
+
+    A row that is silent on a switch which another row turns means the switch's default. A tuned
+    number is no switch, unless it is the very value that another row is there to try.
+    """
+    return {
+        path
+        for changes in study.rows.values()
+        for path, value in changes.items()
+        if path in from_file and path not in CLASS_PATHS
+        if type(from_file[path]) not in (int, float) or from_file[path] == value
+    }
+
+
+def _not_inherited(
+    study: Ablation, from_file: Settings, rows: dict[str, RunConfig], request: Request
+) -> Iterator[str]:
+    changed = [
+        path
+        for path in sorted(_decided_by_rows(study, from_file) - request.overrides.keys())
+        if any(
+            config.settings().get(path, from_file[path]) != from_file[path]
+            for name, config in rows.items()
+            if path not in study.rows[name]
+        )
+    ]
+    if changed:
+        yield (
+            f"The rows are there to compare values of {some(changed, 12)}, so they do not take "
+            "those from --config."
+        )
+
+
+def _unlike_the_paper(
+    study: Ablation, published: Published | None, reference: RunConfig, request: Request
+) -> Iterator[str]:
+    if not published and any(table.describes(request.dataset) for table in study.published):
+        yield "The published figures are not shown, as they come from other image features."
+    elif study.published and not published:
+        names = " or ".join(dict.fromkeys(p.dataset for p in study.published))
+        yield f"The published figures are not shown, as this data is not {names}."
+    if published and reference.train.dev_from_test:
+        yield "The paper tested on all of test, and these runs leave dev's images out."
+    if reference.train.include_val:
+        yield "Every run trained on all of train, so there are no validation scores."
+    elif published and request.dataset.sizes["val"]:
+        yield "The paper trained on all of train, and these runs did not: see --reproduce."
+
+
+def _same_rows(rows: dict[str, RunConfig]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name, config in rows.items():
+        if (twin := first.setdefault(digest(config.settings(), 16), name)) != name:
+            yield f"{name} has the same settings as {twin} here, so they share their runs."
+
+
+@contextlib.contextmanager
+def _blaming(place: str, overrides: Settings) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise blame(error, place, overrides) from error.__cause__

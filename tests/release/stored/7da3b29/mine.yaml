@@ -1,0 +1,4 @@
+base:
+  method: {name: "mine.py:Smoothed"}
+params:
+  method.amount: {uniform: [0, 0.5]}
