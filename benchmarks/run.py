@@ -43,24 +43,13 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
     def module(name: str) -> Any:
         return __import__(f"benchmarks.{name}", fromlist=[name])
 
-    def on_gpu() -> dict[str, Any] | str:
-        if not torch.cuda.is_available():
-            return "not measured: there is no GPU"
-        card, dataset = torch.device("cuda"), Dataset(store(_SMALL))
-        torch.set_float32_matmul_precision("high")  # for the plain step too
-        return {
-            # These come first, and each is printed as it is known.
-            "epoch_seconds": steps.epoch_times(Dataset(store(_TWO_GB, "float16")), card),
-            "steps": steps.step_times(dataset, card),
-        }
-
     def workers() -> Any:
         generate(folder / "builtin", {"train": 1000, "val": 100, "test": 100})
         return module("workers").all_reduce(store(_SMALL), folder / "builtin", folder)
 
     return {
-        "gpu": on_gpu,
         "flops": lambda: steps.flops(Dataset(store(_SMALL))),
+        "sweep_flops": lambda: steps.sweep_flops(Dataset(store(_SMALL))),
         "steps": lambda: steps.step_times(Dataset(store(_SMALL)), steps.CPU),
         "switches": lambda: steps.switch_times(Dataset(store(_SMALL))),
         "saving": lambda: steps.saving_times(Dataset(store(_SMALL)), folder / "saved"),

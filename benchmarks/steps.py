@@ -2,26 +2,26 @@
 
 import itertools
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.plain import steps as plain
-from benchmarks.plain.loader import PerItem
+from benchmarks.plain.loader import PerItem, loader
 from benchmarks.samples import RUNS
+from raygge.backbones import text
 from raygge.backbones.base import compile_backbones
+from raygge.cluster.estimate import flop_counter
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader, epoch_batches
-from raygge.data.resident import keep_on_card
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
 from raygge.training.loop import Training, learn_batches
@@ -30,7 +30,8 @@ from raygge.training.step import Stepper
 
 Step = Callable[[], object]
 CPU = torch.device("cpu")
-VQA_CP_STEPS = 856
+VQA_CP_QUESTIONS = 394_365
+"""Train, after a tenth has become validation."""
 
 
 def config_of(name: str, dataset: Dataset, size: int, changes: Settings | None = None) -> RunConfig:
@@ -71,12 +72,7 @@ def plain_step(config: RunConfig, dataset: Dataset, device: torch.device = CPU) 
 
 def megaflops(step: Step, name: str, size: int) -> float:
     """Matrix products for each question. HQD-EM has two alternating steps."""
-
-    def in_place(_: object, left: Any, right: Any, **rest: Any) -> int:
-        return 2 * left[0] * left[1] * right[1]
-
-    steps = 2 if name == "hqd_em" else 1
-    counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place})
+    steps, counter = 2 if name == "hqd_em" else 1, flop_counter()
     with counter:
         for _ in range(steps):
             step()
@@ -91,6 +87,31 @@ def flops(dataset: Dataset) -> dict[str, Any]:
         theirs = plain_step(config_of(name, dataset, 16), dataset)
         found[name] = {"plain": megaflops(theirs, name, 16), "raygge": megaflops(ours, name, 512)}
     return found
+
+
+def sweeps_config(dataset: Dataset, changes: Settings | None = None) -> RunConfig:
+    """Return the first trial of the shipped `hqd_em` sweep, on a dataset of VQA-CP v2's size."""
+    return resolve({"method.name": "hqd_em"} | (changes or {}), ["paper"], DataInfo.of(dataset))
+
+
+def sweep_flops(dataset: Dataset) -> dict[str, float]:
+    """The default sweep's step on each path, counted on a CPU."""
+    config = sweeps_config(dataset)
+    ours, size = Ours(config, dataset), config.train.batch_size
+
+    def count(questions: int) -> float:
+        return megaflops(ours.on(np.arange(questions)), "one step", questions)
+
+    found = {"cpu": count(size)}
+    with mock.patch.object(text, "is_on_cpu", return_value=False):
+        found["gpu"] = count(size)
+        with mock.patch.object(text, "packed_gru", with_all_padding):
+            found["gpu_with_all_padding"] = count(16)  # Every question costs the same.
+    return found
+
+
+def with_all_padding(batches: Any, lengths: Any, *rest: Any) -> Any:
+    return text.fused_gru(batches, *rest)
 
 
 def seconds(steps: dict[str, Step], repeats: int, rounds: int) -> dict[str, float]:
@@ -178,39 +199,30 @@ def saving_times(dataset: Dataset, folder: Path) -> dict[str, float]:
     }
 
 
-def epoch_times(
-    dataset: Dataset, device: torch.device, steps: int = VQA_CP_STEPS, size: int = 512
-) -> dict[str, Any]:
-    """Seconds for an epoch as long as VQA-CP v2's, in bfloat16 and with the loader."""
+def epoch_seconds(config: RunConfig, dataset: Dataset, device: torch.device, steps: int) -> float:
+    """An epoch as long as VQA-CP v2's, with the loader, from so many of its steps."""
+    ours, size = Ours(config, dataset, device), config.train.batch_size
     parts = [*np.random.default_rng(0).choice(dataset.sizes["train"], (steps, size))]
-    fixed, found = {"train.precision": "bfloat16"}, {}
+    for batches in (parts[:8], parts):  # The first few only warm up.
+        started = time.perf_counter()
+        ours.stepper.start_epoch(0)
+        learn_batches(ours.method, ours.stepper, ours.loader, batches)
+        captured = ours.stepper.finish_epoch().get("train/captured")  # This waits for the card.
+    assert bool(captured) == ours.stepper.is_capturable or steps <= 3
+    return (time.perf_counter() - started) * VQA_CP_QUESTIONS / (steps * size)
 
-    def measure(title: str, config: RunConfig, share: int = 1) -> None:
-        ours = Ours(config, dataset, device)
 
-        def epoch(batches: int) -> float:
-            started = time.perf_counter()
-            ours.stepper.start_epoch(0)
-            learn_batches(ours.method, ours.stepper, ours.loader, parts[:batches])
-            captured = ours.stepper.finish_epoch().get("train/captured")
-            assert bool(captured) == ours.stepper.is_capturable
-            return (time.perf_counter() - started) * share
-
-        try:
-            epoch(8)
-            found[title] = epoch(steps // share)
-        except Exception as error:  # Time on a card is scarce, so the other figures go on.
-            found[title] = f"failed: {error!r}"
-        print(f"{title}: {found[title]}", file=sys.stderr)
-
-    def paper(name: str, changes: Settings) -> RunConfig:
-        return resolve({"method.name": name} | fixed | changes, ["paper"], DataInfo.of(dataset))
-
-    measure("gge_from_host_memory", paper("gge", {}))
-    keep_on_card(dataset, device, 1)
-    measure("hqd_em_on_ban", released_on_ban(dataset, fixed), share=8)  # from an eighth of it
-    # A capture that fails can leave CUDA unfit for more, so those come last.
-    for switch, name in itertools.product(("", "compile", "cuda_graph"), ("gge", "hqd_em")):
-        changes = {f"train.{switch}": True} if switch else {}
-        measure(f"{name}_{switch or 'eager'}", paper(name, changes))
-    return found
+def plain_epoch_seconds(
+    config: RunConfig, dataset: Dataset, device: torch.device, steps: int
+) -> float:
+    """The same for the plain step and its loader."""
+    model = plain.build(config.settings(), DataInfo.of(dataset)).to(device)
+    size = config.train.batch_size
+    batches = loader(PerItem(dataset, "train", margins=True), size)
+    endless = (batch for _ in itertools.count() for batch in batches)
+    for count in (2, steps):
+        started = time.perf_counter()
+        for index in range(count):
+            model.step({key: value.to(device) for key, value in next(endless).items()}, index)
+        next(model.parameters()).sum().item()
+    return (time.perf_counter() - started) * VQA_CP_QUESTIONS / (steps * size)

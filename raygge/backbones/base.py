@@ -167,7 +167,9 @@ class Backbone(nn.Module):
         # Neither faster way has a second derivative, which methods that probe their inputs need.
         probed = inputs.features.requires_grad or inputs.word_embeddings is not None
         if self._compiled and self.training and not probed:
-            return self._compiled(self, replace(inputs, repeats=None, texts=None), words)
+            return self._compiled(
+                self, replace(inputs, repeats=None, texts=None, host_lengths=None), words
+            )
         if self._use_onednn and not probed:
             with ThroughOneDnn():
                 return self._answer(inputs, words)

@@ -2,7 +2,7 @@
 
 A GRU's state depends only on the tokens so far. Left-padded questions share their padding, and
 those of equal length often share their first words too, so a batch is a tree of prefixes with far
-fewer nodes than B x T. cuDNN's fused kernel is the better choice on a GPU.
+fewer nodes than B x T. `packed_gru` is the better choice on a GPU.
 """
 
 import functools

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raygge.backbones.packed_gru import packed_gru
 from raygge.backbones.prefix_gru import prefix_gru
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
@@ -52,23 +54,42 @@ class QuestionEncoder(WordEncoder):
     def forward(self, inputs: Inputs) -> Tensor:
         """The state after each token (B, T, d)."""
         if inputs.word_embeddings is None:
-            return self.read(inputs.tokens, self.gru)
+            return self.read(inputs)
         return self.gru(inputs.word_embeddings)[0]
 
-    def read(self, tokens: Tensor, gru: nn.GRU, last_only: bool = False) -> Tensor:
-        """The states of `gru` after each token (B, T, d), or after the last (B, 1, d)."""
-        return self.read_all([tokens], gru, last_only)[0]
+    def read(self, inputs: Inputs, last_only: bool = False) -> Tensor:
+        """The states after each token (B, T, d), or after the last (B, 1, d)."""
+        return self.read_all([inputs.tokens], [inputs.known_lengths], self.gru, last_only)[0]
 
-    def read_all(self, batches: Sequence[Tensor], gru: nn.GRU, last_only: bool) -> list[Tensor]:
-        """`read` each batch, in as few passes as their lengths allow."""
-        read = prefix_gru if batches[0].is_cpu else fused_gru
-        return read(batches, self.embedding, gru, -1 if last_only else 0)
+    def read_all(
+        self,
+        batches: Sequence[Tensor],
+        lengths: Sequence[np.ndarray | None],
+        gru: nn.GRU,
+        last_only: bool,
+    ) -> list[Tensor]:
+        """`read` each batch with `gru`, in as few passes as their widths allow.
+
+        `lengths` has the most real tokens that each row may have, where the host knows that.
+        """
+        start = -1 if last_only else 0
+        if is_on_cpu(batches[0]):
+            return prefix_gru(batches, self.embedding, gru, start)
+        known = [own for own in lengths if own is not None and len(own)]
+        if len(known) == len(batches):
+            return packed_gru(batches, known, self.embedding, gru, start)
+        return fused_gru(batches, self.embedding, gru, start)
+
+
+def is_on_cpu(tokens: Tensor) -> bool:
+    """Tests and benchmarks replace this, to take the GPU's path without one."""
+    return tokens.is_cpu
 
 
 def fused_gru(
     batches: Sequence[Tensor], embedding: nn.Embedding, gru: nn.GRU, start: int
 ) -> list[Tensor]:
-    """`prefix_gru` for a GPU, where batches of one shape share a call to cuDNN."""
+    """Read the padding in every row. Batches of one shape share a call to cuDNN."""
     if len(batches) > 1 and len({tokens.shape for tokens in batches}) == 1:
         return [*gru(embedding(torch.cat([*batches])))[0][:, start:].chunk(len(batches))]
     return [gru(embedding(tokens))[0][:, start:] for tokens in batches]

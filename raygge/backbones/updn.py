@@ -96,7 +96,7 @@ class UpDn(Backbone):
             and type(encoder) is QuestionEncoder
             and inputs.word_embeddings is None
         ):
-            return encoder.read(inputs.tokens, encoder.gru, last_only=True)
+            return encoder.read(inputs, last_only=True)
         return super()._read(inputs)
 
     def drop_question_projection(self) -> None:

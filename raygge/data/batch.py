@@ -7,6 +7,7 @@ Shapes throughout the package: B questions, K regions of D features, T tokens, C
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,22 @@ class Repeats:
         return same and features._version == self._version
 
 
+class HostLengths:
+    """The host's copy of the questions' lengths, so that nobody need ask a GPU for them."""
+
+    def __init__(self, tokens: Tensor, lengths: np.ndarray) -> None:
+        self._tokens, self._lengths, self._version = tokens, lengths, self._version_of(tokens)
+
+    def of(self, tokens: Tensor) -> np.ndarray | None:
+        """None once a method has replaced or edited the tokens."""
+        is_same = tokens is self._tokens and self._version_of(tokens) == self._version
+        return self._lengths if is_same else None
+
+    @staticmethod
+    def _version_of(tokens: Tensor) -> int:
+        return 0 if tokens.is_inference() else tokens._version
+
+
 @dataclass(frozen=True)
 class Inputs:
     """All that a model may see when it predicts. Edit a copy with `dataclasses.replace`."""
@@ -39,6 +56,12 @@ class Inputs:
     texts: Sequence[str] | None = None  # (B,) as written; an edit of `tokens` overrules them
     question_types: Tensor | None = None  # (B,) as in Batch, but -1 if training never met one
     region_words: Tensor | None = None  # (B, K, W) each region's class name, as padded tokens
+    host_lengths: HostLengths | None = None  # internal
+
+    @property
+    def known_lengths(self) -> np.ndarray | None:
+        """(B,) on the host, or None if `tokens` are no longer the loader's."""
+        return self.host_lengths.of(self.tokens) if self.host_lengths else None
 
     @property
     def visible(self) -> Tensor:

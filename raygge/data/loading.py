@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raygge.data.batch import Batch, Inputs, Repeats, tensors_of
+from raygge.data.batch import Batch, HostLengths, Inputs, Repeats, tensors_of
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_names
 from raygge.data.gathering import Gatherer, one_ahead
@@ -46,9 +46,11 @@ class Loader:
             self._classes = encode_names(classes[0], dataset.vocabulary).astype(int), classes[1]
 
     def inputs(self, rows: np.ndarray) -> Inputs:
+        tokens = self._move(self.split.tokens[rows]).long()
         question = Inputs(
             torch.empty(len(rows), 0, 0, dtype=self._dtype, device=self._device),
-            self._move(self.split.tokens[rows]).long(),
+            tokens,
+            host_lengths=HostLengths(tokens, self.split.lengths[rows]),
             texts=self._columns.texts[rows].tolist(),
             question_types=self._move(self._type_rows[self.split.question_types[rows]]),
         )

@@ -14,6 +14,7 @@ import random
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import BeforeValidator, Field
@@ -157,7 +158,22 @@ class Hierarchy(nn.Module):
             states = [encoder(dataclasses.replace(inputs, tokens=own)) for own in levels.values()]
         elif self.grus:
             grus = [encoder.gru, *self.grus]
-            states = [encoder.read(tokens, grus[n], last_only) for n, tokens in levels.items()]
+            states = [
+                encoder.read_all([tokens], [self.most_tokens(inputs, n)], grus[n], last_only)[0]
+                for n, tokens in levels.items()
+            ]
         else:
-            states = encoder.read_all([*levels.values()], encoder.gru, last_only)
+            lengths = [self.most_tokens(inputs, n) for n in levels]
+            states = encoder.read_all([*levels.values()], lengths, encoder.gru, last_only)
         return [self.projections[n](words) for n, words in zip(levels, states, strict=True)]
+
+    def most_tokens(self, inputs: Inputs, level: int) -> np.ndarray | None:
+        """How many real tokens a level may keep of each question, as far as the host can tell."""
+        config, ratio, lengths = self.config, self.ratios[level], inputs.known_lengths
+        if lengths is None or (config.hqd_sampling == "padded_batch" and ratio < 1):
+            return None
+        if config.hqd_prefix == "annotated" or config.hqd_keep_nouns:
+            return lengths
+        fixed = np.minimum(lengths.astype(int), config.hqd_prefix_tokens)
+        # A larger excess than that of `shorten`, so that no rounding can put this below its quota.
+        return fixed + np.floor(ratio * (lengths - fixed) + 0.501).astype(int)

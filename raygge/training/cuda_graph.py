@@ -60,7 +60,9 @@ class _Replayer:
         self._can_capture = True
 
     def learn(self, batch: Batch) -> None:
-        index = self._stepper.batch_index
+        # The lengths would give each batch shapes of its own.
+        inputs = dataclasses.replace(batch.inputs, host_lengths=None)
+        batch, index = dataclasses.replace(batch, inputs=inputs), self._stepper.batch_index
         if self._can_capture and 0 < index < _ORDINARY_STEPS:
             self._can_capture = _learn_watched(self._method, batch, self._stepper)
             return self._stepper.log(captured=0)

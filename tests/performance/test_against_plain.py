@@ -17,6 +17,7 @@ from benchmarks.plain import steps as plain
 from benchmarks.plain.loader import PerItem
 from benchmarks.plain.models import our_name
 from benchmarks.samples import RUNS, paper_sized
+from raygge.backbones import text
 from raygge.data.info import DataInfo
 from raygge.training.optimizers import Optimizer
 from tests.support import ROOT
@@ -59,9 +60,14 @@ def gradients_of(model, step):
     return found
 
 
-@pytest.mark.parametrize("images", [10, 3], ids=["distinct images", "shared images"])
+@pytest.mark.parametrize(
+    ("images", "is_on_cpu"),
+    [(10, True), (3, True), (10, False)],
+    ids=["distinct images", "shared images", "the GPU's path"],
+)
 @pytest.mark.parametrize("name", RUNS)
-def test_every_update_has_the_plain_steps_gradients(dataset, name, images):
+def test_every_update_has_the_plain_steps_gradients(monkeypatch, dataset, name, images, is_on_cpu):
+    monkeypatch.setattr(text, "is_on_cpu", lambda tokens: is_on_cpu)
     own = {"gge": {"method.shortcut_hidden_size": 12}, "baseline": {}}
     changes = NARROW | own.get(RUNS[name]["method.name"], NARROW_GAN)
     config, data = steps.config_of(name, dataset, 10, changes), DataInfo.of(dataset)
@@ -107,6 +113,6 @@ def test_matrix_products_are_within_a_tenth_of_what_is_needed(dataset, name):
 def test_the_step_benchmark_and_the_device_tests_need_neither_ray_nor_mlflow():
     program = (
         "import sys; sys.modules.update(ray=None, mlflow=None, optuna=None)\n"
-        "import benchmarks.run, tests.conftest, tests.training.test_devices"
+        "import benchmarks.gpu, tests.conftest, tests.backbones.test_packed_gru"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0

@@ -80,6 +80,6 @@ def install(monkeypatch):
     }.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(step, "_has_graphs", lambda device: True)
-    monkeypatch.setattr(text, "prefix_gru", text.fused_gru)
+    monkeypatch.setattr(text, "is_on_cpu", lambda tokens: False)
     adamax = sys.modules["torch.optim.adamax"]
     monkeypatch.setattr(adamax, "_get_capturable_supported_devices", lambda **_: ["cpu"])
