@@ -3,6 +3,7 @@
 Checkpoints store these hashes, so what goes into one must never change.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Iterable
 
@@ -12,6 +13,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.records import Question
 from raygge.data.text import tokenize
 from raygge.data.views import WholeTrain, held_out
+from raygge.errors import InputError
 from raygge.results.experiment import Marks, image_hash
 from raygge.training.checkpoint import Checkpoint
 
@@ -44,12 +46,18 @@ def dev_marks(view: Dataset) -> Marks:
 
 
 def dev_share(saved: Checkpoint, dataset: Dataset) -> float:
-    """Return a model's `train.dev_from_test` if `dataset` has its questions, and otherwise 0."""
+    """Return a model's `train.dev_from_test` if that gives its dev in `dataset`, and else 0."""
     share: float = saved.settings.get("train.dev_from_test", 0)
     if not share or dataset.fingerprint == saved.fingerprint:
         return share
     if saved.trained_on is None or "dev" in dataset.sizes:
         return 0
+    if saved.marks.dev_images:
+        with contextlib.suppress(InputError):
+            if dev_marks(held_out(dataset, share)).dev_images <= saved.marks.dev_images:
+                return share
+        return 0
+    # Without hashes of its dev images, the same training questions tell the same data.
     has_val = saved.settings.get("train.include_val") and dataset.sizes["val"]
     train = train_hashes(WholeTrain(dataset) if has_val else dataset)
     return share if np.array_equal(train, saved.trained_on.numpy()) else 0

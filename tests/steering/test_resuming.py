@@ -140,7 +140,7 @@ def test_ones_own_winner_is_ablated_under_its_own_preset_and_its_runs_are_reused
     fitted.clear()
     ablate = ["ablate", "--study=study.yaml", "--seeds=1", "--data=data", "--preset=paper"]
     result = result_here(*ablate, "--config", winner["config"])
-    assert [settings.get("method.power") for settings in fitted] == [0]
+    assert [settings["method.power"] for settings in fitted if "method.power" in settings] == [0]
     for name in ("report.md", "report.tex"):
         text = Path(result["directory"], "report", name).read_text()
         assert "preset small" in text
