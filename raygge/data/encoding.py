@@ -115,9 +115,11 @@ class Labeller:
             return self.scores(question)
         return self._count(map(self.label, question.answers))
 
-    def _count(self, answers: Iterable[str]) -> Counter[int]:
-        ids = self.ids
-        return Counter([ids[answer] for answer in answers if answer in ids])
+    def _count(self, answers: Iterable[str]) -> dict[int, int]:
+        given = list(answers)
+        return {
+            self.ids[answer]: given.count(answer) for answer in set(given) if answer in self.ids
+        }
 
 
 @dataclass(frozen=True)
@@ -266,6 +268,9 @@ def positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 
 
+_type_tokens = functools.lru_cache(maxsize=4096)(tokenize)
+
+
 def _prefix_length(question: Question) -> int:
-    prefix = tokenize(question.question_type)
+    prefix = _type_tokens(question.question_type)
     return len(prefix) if tokenize(question.text)[: len(prefix)] == prefix else 0

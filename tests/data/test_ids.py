@@ -63,7 +63,7 @@ def test_a_hint_goes_to_the_question_as_it_is_written(tmp_path, file):
 
 def test_images_that_differ_in_their_zeros_never_merge(tmp_path, file, capsys):
     records = [{"image": name, "question": "Why?"} for name in ("07.png", "007.png")]
-    with pytest.raises(InputError, match="record 2: the images 07 and 007 differ only in their"):
+    with pytest.raises(InputError, match=r"record 2: the images 07.png and 007.png differ only"):
         read(write_json(tmp_path / "two", records))
     features = write_tsv(tmp_path / "f.tsv", pictures([1, 2, 3, 4, 4]))
     first, _, last = features.read_bytes().rpartition(b"\n4\t")

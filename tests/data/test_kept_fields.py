@@ -39,5 +39,5 @@ def test_a_dataset_without_them_is_as_it_was_before_the_flag_existed(tmp_path):
 
 def test_a_field_that_no_record_has_is_refused(tmp_path, capsys):
     message = refusal(capsys, tmp_path / "d", **files(tmp_path), keep="organ")
-    assert message.startswith("--keep organ: no question has such a key or column.")
+    assert message.startswith("no file has a key or column 'organ', only ")
     assert "'Body Part'" in message

@@ -151,6 +151,20 @@ def test_a_few_flawed_records_are_left_out(tmp_path, write, flaw, capsys):
     assert "Left out 1 of 40." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("flaw", ["7,Red, or blue?,red", "7,Why?,\"['a', 'b\"", "7"])
+def test_one_malformed_row_in_many_is_left_out(tmp_path, flaw, caplog):
+    rows = [f"{n},Why?,no" for n in range(20)]
+    (tmp_path / "q").write_text("\n".join(["image,question,answers", flaw, *rows]))
+    assert len(read(tmp_path / "q")) == 20
+    assert "line 2" in caplog.text
+
+
+def test_a_turn_from_an_unknown_speaker_is_never_skipped(tmp_path):
+    record = {"image": 7, "conversations": turns("from", "value", ["asker", "gpt"])}
+    with pytest.raises(InputError, match="a turn from 'asker' neither asks nor replies"):
+        read(write_json(tmp_path / "q", [record]))
+
+
 def test_many_flawed_records_need_the_flag(tmp_path, questions, capsys):
     train = write_json(tmp_path / "q", asked(["yes", "no", ""] * 5))
     options = {"train": train, "test": questions["test"], "val_fraction": 0}

@@ -17,16 +17,7 @@ from zipfile import BadZipFile
 import h5py
 import numpy as np
 
-from raygge.data.importing.features import (
-    BOX_NAMES,
-    SIZE_IS_UNKNOWN,
-    Entry,
-    Regions,
-    Size,
-    Source,
-    as_fractions,
-    lacks_size,
-)
+from raygge.data.importing.features import Entry, Regions, Source
 from raygge.data.importing.files import File, read_values
 from raygge.data.importing.names import id_key, image_key, image_name
 from raygge.data.importing.pickles import load_pickle
@@ -41,6 +32,17 @@ _FEATURE_NAMES = ("image_feature", "pooled_feat", "x", "feat", "features", "arr_
 _SIZE_NAMES = ("image_w", "image_h")
 _USUAL_SIZE = 2048
 _DAMAGE = (BadZipFile, EOFError, MemoryError, RuntimeError, SyntaxError, TokenError, zlib.error)
+# Those that need no image size come first.
+_BOX_NAMES = (
+    *("spatial_features", "spatial_feature", "norm_rois"),
+    *("image_bb", "rois", "bbox", "boxes"),
+)
+_SIZE_IS_UNKNOWN = (
+    "{} gives boxes in pixels but no image sizes, so each image is taken to end where its "
+    "furthest box does."
+)
+
+Size = tuple[Any, Any]  # width, height
 
 
 class Hdf5Source(Source):
@@ -60,10 +62,10 @@ class Hdf5Source(Source):
                     if count < 1:
                         yield Entry(self, key, self.path, row, damage=f"row {row} has no regions")
                         continue
-                    is_guessed |= boxes is not None and lacks_size(boxes, layout.size(row))
+                    is_guessed |= boxes is not None and _lacks_size(boxes, layout.size(row))
                     yield Entry(self, key, self.path, row, count, layout.feature_size, has_boxes)
         if is_guessed:
-            logger.info(SIZE_IS_UNKNOWN.format(self.path))
+            logger.info(_SIZE_IS_UNKNOWN.format(self.path))
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
         with self._open() as layout:
@@ -124,7 +126,7 @@ class _Layout:
         def first(*names: str) -> h5py.Dataset | None:
             return next((file[n] for n in names if isinstance(file.get(n), h5py.Dataset)), None)
 
-        features, self.boxes = first(*_HDF5_NAMES), first(*BOX_NAMES)
+        features, self.boxes = first(*_HDF5_NAMES), first(*_BOX_NAMES)
         self.ids = first("ids", "image_ids")
         self._spans, self._sizes = first("pos_boxes"), (first("widths"), first("heights"))
         if features is None:
@@ -223,12 +225,12 @@ class ArrayFileSource(Source):
                 if isinstance(image, str):
                     yield Entry(self, key, path, damage=image)
                     continue
-                if image.boxes is not None and lacks_size(image.boxes, image.size):
+                if image.boxes is not None and _lacks_size(image.boxes, image.size):
                     guessed = (box_path or path).parent
                 count, size = image.features.shape
                 yield Entry(self, key, path, 0, count, size, image.boxes is not None, box_path)
         if guessed:
-            logger.info(SIZE_IS_UNKNOWN.format(guessed))
+            logger.info(_SIZE_IS_UNKNOWN.format(guessed))
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
         for entry in entries:
@@ -273,7 +275,7 @@ def _arrays(path: Path) -> dict[str, Any]:
         with np.load(io.BytesIO(content)) as archive:
             if not any(name.endswith("/data.pkl") for name in archive):
                 # Other members stay unread: one of them, `info`, is a pickled object.
-                known = (*_FEATURE_NAMES, *BOX_NAMES, *_SIZE_NAMES)
+                known = (*_FEATURE_NAMES, *_BOX_NAMES, *_SIZE_NAMES)
                 return {name: archive[name] if name in known else None for name in archive}
     value = load_pickle(content)
     return value if isinstance(value, dict) else {"features": value}
@@ -284,7 +286,7 @@ def _interpret(arrays: dict[str, Any]) -> _Image:
     if name is None:
         raise ValueError(f"none of its arrays is called {', '.join(_FEATURE_NAMES[:-1])}")
     features = _matrix(arrays, name)
-    box_name = next((name for name in BOX_NAMES if arrays.get(name) is not None), None)
+    box_name = next((name for name in _BOX_NAMES if arrays.get(name) is not None), None)
     if box_name is None:
         is_transposed = len(features) == _USUAL_SIZE != features.shape[1]
         return _Image(features.T if is_transposed else features, None, None)
@@ -311,3 +313,24 @@ def _matrix(arrays: dict[str, Any], name: str) -> np.ndarray:
     if array.dtype.kind not in "fiu" or array.ndim != 2 or not array.size:
         raise ValueError(f"{name!r} is not an array of numbers with a row for each region")
     return array
+
+
+def as_fractions(boxes: np.ndarray, size: Size | None) -> np.ndarray:
+    """(K, 4) from (K, 4 or more), in float32 throughout, as the usual converters compute them."""
+    corners = boxes[:, :4].astype(np.float32)
+    if not _in_pixels(boxes):
+        return corners
+    if _lacks_size(boxes, size):
+        size = corners[:, 2].max(), corners[:, 3].max()
+    elif size is None:
+        size = boxes[0, 6], boxes[0, 5]  # SCR's files give height, then width, with each box
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return corners / np.array([*size, *size], np.float32).reshape(4)
+
+
+def _lacks_size(boxes: np.ndarray, size: Size | None) -> bool:
+    return size is None and boxes.shape[1] < 7 and _in_pixels(boxes)
+
+
+def _in_pixels(boxes: np.ndarray) -> bool:
+    return bool(boxes[:, :4].max() > 2)

@@ -71,7 +71,7 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
         options = replace(options, question_vocab_splits=word_splits, min_answer_count=count)
         words = collect_words(everything if word_splits == "all" else splits["train"])
         follows_papers = has_votes and contents.names_the_best
-        vocabulary = _vocabulary(words, splits["train"], count, follows_papers, options)
+        vocabulary = _vocabulary(words, splits["train"], follows_papers, options)
     _note_poor_fit(splits, vocabulary)
     embeddings, nouns = contents.embed(words) if contents.embed else None, None
     if mark := contents.mark_nouns:
@@ -79,15 +79,8 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
             nouns = {name: mark(part, options.max_question_length) for name, part in splits.items()}
     with step("Encoding questions"):
         hints = dict.fromkeys(splits, contents.hints) if contents.hints else None
-        store.write_unsealed(
-            draft.outline,
-            splits,
-            vocabulary,
-            images=layout,
-            embeddings=embeddings,
-            hints=hints,
-            nouns=nouns,
-        )
+        extras: dict[str, Any] = {"embeddings": embeddings, "hints": hints, "nouns": nouns}
+        store.write_unsealed(draft.outline, splits, vocabulary, images=layout, **extras)
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
     unrecorded = ("out", "overwrite", "test_set")
     flags = {name: _plain(value) for name, value in vars(options).items() if name not in unrecorded}
@@ -115,13 +108,10 @@ def image_layout(
 
 
 def _vocabulary(
-    words: list[str],
-    train: list[Question],
-    count: int,
-    follows_papers: bool,
-    options: ImportOptions,
+    words: list[str], train: list[Question], follows_papers: bool, options: ImportOptions
 ) -> Vocabulary:
     """Data that `follows_papers` gets the labels of the VQA papers' code, with its losses."""
+    count = options.min_answer_count or 1
     answers = collect_answers(train, count, keep_marks=not follows_papers)
     if len(answers) == 1 and not follows_papers:
         # A model with one answer has nothing to choose, so dissenting annotators count too.

@@ -1,7 +1,6 @@
 """The description of a file of questions: where its records are, and which key is which field."""
 
 import functools
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -9,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from raygge.data.importing.names import as_object, as_text
+from raygge.data.importing.names import ABSENT, as_text, root_among, value_at
 from raygge.data.options import ListMeaning
 from raygge.errors import InputError, unknown
 
@@ -24,7 +23,6 @@ NESTING = frozenset({"each", "turns", "texts_by_source"})
 ANSWERS = frozenset({"answer", "answers", "scores"})
 OWN_KEY = "(its key)"
 """The key under which a record is given its own key, in an object of records."""
-ABSENT = object()
 _FIELDS = (*KNOWN["usual_keys"], *NESTING, "scores", "labels_by_source", "blanks")
 
 
@@ -127,28 +125,3 @@ class Description:
             "fields": " ".join(f"{kind}={keys[0]}" for kind, keys in self.fields.items()),
         }
         return {name: value for name, value in found.items() if value}
-
-
-@functools.lru_cache(maxsize=4096)
-def plain_name(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name).casefold())
-
-
-def value_at(value: Any, name: str) -> Any:
-    """Follow a dotted path. In a list of objects, it is followed in each."""
-    if isinstance(value := as_object(value), list):
-        items = [value_at(item, name) for item in value]
-        return items if items and ABSENT not in items else ABSENT
-    if not isinstance(value, dict) or (key := root_among(tuple(value), name)) is None:
-        return ABSENT
-    is_whole = plain_name(key) == plain_name(name)
-    return value[key] if is_whole else value_at(value[key], name.partition(".")[2])
-
-
-@functools.lru_cache(maxsize=1024)
-def root_among(keys: Keys, name: str) -> str | None:
-    """Return the key that is the whole of `name`, or else the one at which its path starts."""
-    for wanted in (name, name.partition(".")[0]):
-        if alike := [key for key in keys if plain_name(key) == plain_name(wanted)]:
-            return wanted if wanted in alike else alike[0]
-    return None

@@ -10,9 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raygge.data.importing.answers import could_be_a_list, from_text
+from raygge.data.importing import names, tables
 from raygge.data.importing.description import (
-    ABSENT,
     ANSWERS,
     KNOWN,
     LAYOUTS,
@@ -25,20 +24,10 @@ from raygge.data.importing.description import (
     Layout,
     Place,
     Record,
-    plain_name,
-    root_among,
-    value_at,
 )
-from raygge.data.importing.names import as_object, as_text, role_of
-from raygge.data.importing.tables import (
-    Content,
-    csv_cells,
-    json_records,
-    outer_columns,
-    place_of,
-    questions_within,
-    records,
-)
+from raygge.data.importing.names import ABSENT, as_object, as_text, plain_name, role_of, root_among
+from raygge.data.importing.reading import could_be_a_list, from_text
+from raygge.data.importing.tables import Content, json_records
 from raygge.data.options import ListMeaning
 from raygge.errors import InputError, some
 
@@ -70,8 +59,8 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
     """Refuse a file that lacks a field, or in which most answers could be read in two ways."""
     file, fields = content.file, description.fields.keys()
     if content.json is None:
-        names = [plain_name(name) for name in description.keys]
-        if repeated := [key for key in description.needed() if names.count(plain_name(key)) > 1]:
+        columns = [plain_name(name) for name in description.keys]
+        if repeated := [key for key in description.needed() if columns.count(plain_name(key)) > 1]:
             raise InputError(f"{file}: the column {repeated[0]!r} is repeated. Keep one.")
     has_image = description.image_column or fields & {"image", "image_id"}
     is_annotations = "question" not in fields and "question_id" in fields and fields & ANSWERS
@@ -103,7 +92,7 @@ def has_key(content: Content, description: Description, kind: str, flags: Correc
     name, key = flags.fields[kind], description.fields.get(kind, [""])[0]
     if plain_name(key) != plain_name(name) or "." not in name:
         return plain_name(key) == plain_name(name)
-    return any(value_at(own, name) is not ABSENT for _, own in _sample(content, description))
+    return any(names.value_at(own, name) is not ABSENT for _, own in _sample(content, description))
 
 
 def incomplete(file: object, description: Description) -> InputError:
@@ -152,8 +141,8 @@ def fields_among(keys: Keys, given: Mapping[str, str]) -> dict[str, Keys]:
             found[kind] = tuple(sorted(alike, key=lambda key: key != root)) or (name,)
             free = [key for key in free if plain_name(key) != plain_name(root)]
     for table in (KNOWN["usual_keys"], KNOWN["spare_keys"]):
-        for kind, names in table.items():
-            usual = [key for name in names for key in free if plain_name(key) == plain_name(name)]
+        for kind, known in table.items():
+            usual = [key for name in known for key in free if plain_name(key) == plain_name(name)]
             if kind == "question_id" and OWN_KEY in keys:
                 usual.append(OWN_KEY)
             is_spare = table is KNOWN["spare_keys"]
@@ -163,11 +152,11 @@ def fields_among(keys: Keys, given: Mapping[str, str]) -> dict[str, Keys]:
 
 
 def _layout(keys: Keys, flags: Corrections) -> Layout:
-    names = set(map(plain_name, keys))
+    present = set(map(plain_name, keys))
     has_question = "question" in fields_among(keys, flags.fields)
     for layout in LAYOUTS:
         is_needless = has_question and layout.fields.keys() & NESTING
-        if layout.when and names >= set(map(plain_name, layout.when)) and not is_needless:
+        if layout.when and present >= set(map(plain_name, layout.when)) and not is_needless:
             return layout
     return Layout()
 
@@ -187,10 +176,10 @@ def _describes_questions(keys: Keys, flags: Corrections) -> bool:
 
 def _sample(content: Content, description: Description) -> Iterator[tuple[str, Record]]:
     """Yield the first questions' records, each after the words that locate it."""
-    for found in itertools.islice(records(content, description), _SAMPLE_SIZE):
+    for found in itertools.islice(tables.records(content, description), _SAMPLE_SIZE):
         with contextlib.suppress(InputError):  # Reading reports a flawed record.
-            for record in questions_within(found.record, description):
-                yield place_of(found, description), record
+            for record in tables.questions_within(found.record, description):
+                yield tables.place_of(found, description), record
 
 
 def _with_label(content: Content, description: Description) -> Fields:
@@ -227,7 +216,7 @@ def _image_column(schema: Any, fields: Fields) -> str:
 def _outline(content: Content, flags: Corrections) -> Description:
     """Return the format, the place of the records, and their keys."""
     if content.schema is not None:
-        return Description("Arrow", keys=(*content.schema.names, *outer_columns(content)))
+        return Description("Arrow", keys=(*content.schema.names, *tables.outer_columns(content)))
     if content.json is not None:
         shape: Any = "list" if isinstance(content.json, list) else "one"
         places = list(_places(content.json, (), flags)) or [Place((), shape)]
@@ -287,9 +276,9 @@ def _is_one_record(value: Record, flags: Corrections) -> bool:
 
 def _table_shape(value: Record, flags: Corrections) -> Any:
     """Return how `value` is a table, written column by column or as pandas' `split`, or None."""
-    names, rows = value.get("columns"), value.get("data")
-    if isinstance(names, list) and isinstance(rows, list):
-        fit = all(isinstance(row, list) and len(row) == len(names) for row in rows)
+    header, rows = value.get("columns"), value.get("data")
+    if isinstance(header, list) and isinstance(rows, list):
+        fit = all(isinstance(row, list) and len(row) == len(header) for row in rows)
         return "rows" if fit and rows else None
     if not all(isinstance(column, list | dict) and column for column in value.values()):
         return None
@@ -305,14 +294,14 @@ def _table_shape(value: Record, flags: Corrections) -> Any:
 def _header(content: Content, flags: Corrections) -> tuple[str, int, Keys]:
     """Return the separator, the number of lines before the rows, and the columns' names."""
     file, lines = content.file, [line[: 1 << 16] for line in content.lines[:_TITLE_LINES]]
-    tables = {
-        own: [tuple(map(str.strip, next(csv_cells([line], own), []))) for line in lines]
+    tried = {
+        own: [tuple(map(str.strip, next(tables.csv_cells([line], own), []))) for line in lines]
         for own in _SEPARATORS
     }
-    separator = max(tables, key=lambda own: _regularity(tables[own]))
-    width = _regularity(tables[separator])[-1]
+    separator = max(tried, key=lambda own: _regularity(tried[own]))
+    width = _regularity(tried[separator])[-1]
     # A title fills one cell at most.
-    filled = ((n, row) for n, row in enumerate(tables[separator]) if len(row) - row.count("") > 1)
+    filled = ((n, row) for n, row in enumerate(tried[separator]) if len(row) - row.count("") > 1)
     titles, first = next(filled, (0, ()))
     # pandas heads unnamed columns with numbers, and those are then names like any other.
     if flags.fields.get("question", "").isdecimal() and not "".join(first).isdecimal():
@@ -322,11 +311,11 @@ def _header(content: Content, flags: Corrections) -> tuple[str, int, Keys]:
                 raise InputError(
                     f"--field {kind}={name}: the columns of {file} are numbered 1 to {width}."
                 )
-        usual = ((n, fields_among(row, {})) for n, row in enumerate(tables[separator], 1))
+        usual = ((n, fields_among(row, {})) for n, row in enumerate(tried[separator], 1))
         headers = (n for n, fields in usual if "question" in fields and len(fields) > 1)
         return separator, next(headers, titles), numbers
-    for number, rows in enumerate(zip(*tables.values(), strict=True), start=1):
-        for own, header in zip(tables, rows, strict=True):
+    for number, rows in enumerate(zip(*tried.values(), strict=True), start=1):
+        for own, header in zip(tried, rows, strict=True):
             if _describes_questions(header, flags):
                 return own, number, header
     start = next((line.strip() for line in lines if line.strip()), "")

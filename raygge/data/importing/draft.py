@@ -96,10 +96,8 @@ class Draft:
             logger.info(f"Resuming: {finished:,} of {len(names):,} images are done.")
 
         damaged = {}
-        with (
-            _Slots(path) as slots,
-            step("Storing features", len(names) - int(finished)) as advance,
-        ):
+        with path.open("r+b") as stream, step("Storing features", len(unfinished)) as advance:
+            slots = _Slots(path, stream)
             saved = slots.save(done, journal)
             try:
                 for source, rows in pending.items():
@@ -183,20 +181,17 @@ def _named(folder: Path, *patterns: str) -> list[Path]:
     return [path for pattern in patterns for path in paths if re.fullmatch(pattern, path.name)]
 
 
-class _Slots(contextlib.AbstractContextManager["_Slots"]):
+class _Slots:
     """Writes images past HDF5, whose own structures a killed process could leave broken."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stream: IO[bytes]) -> None:
+        self._file = stream
         with h5py.File(path, "r", locking=False) as file:
             group = file["images"]
             self._offsets, self._dtype = group["offsets"][:], group["features"].dtype
             self._feature_size = group["features"].shape[1]
             self._features_at = group["features"].id.get_offset()
             self._boxes_at = group["boxes"].id.get_offset() if "boxes" in group else None
-        self._file: IO[bytes] = path.open("r+b")
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     def put(self, row: int, regions: Regions) -> str | None:
         """Store one image, or say what is wrong with it."""

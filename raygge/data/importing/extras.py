@@ -1,5 +1,7 @@
 """What an import may add to its questions: hints, word vectors and the marks of nouns."""
 
+import contextlib
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from raygge.data.encoding import positions
 from raygge.data.importing.features import Entry
-from raygge.data.importing.files import File, files_at, read_values
+from raygge.data.importing.files import files_at, read_values
 from raygge.data.importing.names import id_text, match_ids
 from raygge.data.records import Question
 from raygge.data.text import tokenize
@@ -19,18 +22,29 @@ logger = logging.getLogger(__name__)
 
 
 def read_hints(
-    paths: Sequence[Path],
-    questions: Sequence[Question],
-    images: Mapping[str, Entry],
+    paths: Sequence[Path], questions: Sequence[Question], images: Mapping[str, Entry]
 ) -> dict[str, np.ndarray]:
     """The hints of these questions. Those of other questions are passed over."""
     regions = {question.id: images[question.image].regions for question in questions}
     hints: dict[str, np.ndarray] = {}
     for file in (file for path in paths for file in files_at(path)):
         with step(f"Reading {file.name}"):
-            given = _entries(file)
+            values = read_values(file)
+            if not all(isinstance(value, dict) for value in values):
+                raise InputError(f'{file} should map question ids to hints, as in {{"7": [0, 1]}}.')
+            given = [(id_text(key), hint) for value in values for key, hint in value.items()]
             owners = match_ids(dict(given), regions, file)
-            found = _check(file, [(owners[k], hint) for k, hint in given if k in owners], regions)
+            found = [(owners[key], _hint(hint)) for key, hint in given if key in owners]
+        if bad := [key for key, hint in found if hint.ndim != 1 or not np.isfinite(hint).all()]:
+            raise InputError(
+                f"{file}: the hints of questions {some(bad)} are not lists of finite numbers. "
+                "Correct or remove them."
+            )
+        if wrong := [f"{k} ({len(v)} for {regions[k]})" for k, v in found if len(v) != regions[k]]:
+            raise InputError(
+                f"{file}: hints need one number for each region, unlike those of questions "
+                f"{some(wrong)}. Use the features on which the hints were computed."
+            )
         if not found:
             raise InputError(
                 f"{file} has a hint for none of the questions. Its ids are "
@@ -49,30 +63,6 @@ def read_hints(
             "different questions. Give each question an id of its own."
         )
     return hints
-
-
-def _entries(file: File) -> list[tuple[str, object]]:
-    values = read_values(file)
-    if not all(isinstance(value, dict) for value in values):
-        raise InputError(f'{file} should map question ids to hints, as in {{"17": [0, 0.5, 1]}}.')
-    return [(id_text(key), hint) for value in values for key, hint in value.items()]
-
-
-def _check(
-    file: File, given: Sequence[tuple[str, object]], regions: Mapping[str, int]
-) -> list[tuple[str, np.ndarray]]:
-    found = [(key, _hint(hint)) for key, hint in given]
-    if bad := [key for key, hint in found if hint.ndim != 1 or not np.isfinite(hint).all()]:
-        raise InputError(
-            f"{file}: the hints of questions {some(bad)} are not lists of finite numbers. "
-            "Correct or remove them."
-        )
-    if wrong := [f"{k} ({len(v)} for {regions[k]})" for k, v in found if len(v) != regions[k]]:
-        raise InputError(
-            f"{file}: hints need one number for each region, unlike those of questions "
-            f"{some(wrong)}. Use the features on which the hints were computed."
-        )
-    return found
 
 
 def _hint(hint: object) -> np.ndarray:
@@ -96,7 +86,7 @@ def read_glove(path: Path, words: Sequence[str]) -> np.ndarray:
     file, *others = [file for file in files if "300d" in str(file.member)] or files
     if others:
         raise InputError(f"{path} holds several files. Name one: {some(files)}.")
-    rows = {word.encode(errors="surrogatepass"): row for row, word in enumerate(words)}
+    rows = positions(words)
     exact: dict[int, np.ndarray] = {}
     other_case: dict[int, np.ndarray] = {}
     size = 0
@@ -106,8 +96,9 @@ def read_glove(path: Path, words: Sequence[str]) -> np.ndarray:
             if not line.strip():
                 continue
             size = size or _vector_size(line)
-            word = line.split(None, 1)[0]
-            row = rows.get(word.lower() if word.isascii() else _lower(word))
+            word = line.split(None, 1)[0].decode(errors="surrogateescape")
+            # Published files hold a few stray bytes, which match no word.
+            row = rows.get(word.lower())
             if not size or row is None:
                 continue
             fields = line.split()
@@ -129,9 +120,7 @@ def read_glove(path: Path, words: Sequence[str]) -> np.ndarray:
 
 def _vector_size(line: bytes) -> int:
     """Return how many numbers end the line, or 0 for a title or a `count size` line."""
-    fields = line.split()[1:]
-    size = next((n for n, field in enumerate(reversed(fields)) if not _is_number(field)), None)
-    size = len(fields) if size is None else size
+    size = len(list(itertools.takewhile(_is_number, line.split()[:0:-1])))
     return size if size > 1 else 0
 
 
@@ -141,13 +130,10 @@ def _vector(fields: list[bytes], size: int, place: str) -> np.ndarray:
             f"{place}: {len(fields)} numbers, but the first vector has {size}. "
             "Copy the file again if it was cut short."
         )
-    try:
-        vector = np.array(fields, np.float32)
-    except ValueError:
-        vector = np.array([np.nan])
-    if not np.isfinite(vector).all():
-        raise InputError(f"{place}: the vector holds something other than finite numbers.")
-    return vector
+    with contextlib.suppress(ValueError):
+        if np.isfinite(vector := np.array(fields, np.float32)).all():
+            return vector
+    raise InputError(f"{place}: the vector holds something other than finite numbers.")
 
 
 def _is_number(field: bytes) -> bool:
@@ -156,11 +142,6 @@ def _is_number(field: bytes) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _lower(word: bytes) -> bytes:
-    """Return the word in lower case. Published files hold a few stray bytes, which are kept."""
-    return word.decode(errors="surrogateescape").lower().encode(errors="surrogateescape")
 
 
 def noun_marker() -> Callable[[Sequence[Question], int], np.ndarray]:

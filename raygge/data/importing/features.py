@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,17 +16,6 @@ from raygge.errors import InputError, some
 logger = logging.getLogger(__name__)
 
 _DROP = "pass --drop-missing to leave their questions out"
-# Those that need no image size come first.
-BOX_NAMES = (
-    *("spatial_features", "spatial_feature", "norm_rois"),
-    *("image_bb", "rois", "bbox", "boxes"),
-)
-SIZE_IS_UNKNOWN = (
-    "{} gives boxes in pixels but no image sizes, so each image is taken to end where its "
-    "furthest box does."
-)
-
-Size = tuple[Any, Any]  # width, height
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +69,7 @@ class DamagedImagesError(InputError):
 
 
 def locate(
-    images: Iterable[str],
-    aliases: Mapping[str, str],
-    sources: Sequence[Source],
-    *,
-    drop_missing: bool,
+    images: Iterable[str], aliases: Mapping[str, str], sources: Sequence[Source], drop_missing: bool
 ) -> dict[str, Entry]:
     """The first sound entry of each image. With `drop_missing`, images with none are left out."""
     names = {image: [image, aliases.get(image, image)] for image in images}
@@ -167,24 +152,3 @@ def _check_sizes(found: Mapping[str, Entry]) -> None:
             f"the features have mixed widths: {some(kinds)}. Use features of one model, and check "
             "for truncated rows."
         )
-
-
-def as_fractions(boxes: np.ndarray, size: Size | None) -> np.ndarray:
-    """(K, 4) from (K, 4 or more), in float32 throughout, as the usual converters compute them."""
-    corners = boxes[:, :4].astype(np.float32)
-    if not _in_pixels(boxes):
-        return corners
-    if lacks_size(boxes, size):
-        size = corners[:, 2].max(), corners[:, 3].max()
-    elif size is None:
-        size = boxes[0, 6], boxes[0, 5]  # SCR's files give height, then width, with each box
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return corners / np.array([*size, *size], np.float32).reshape(4)
-
-
-def lacks_size(boxes: np.ndarray, size: Size | None) -> bool:
-    return size is None and boxes.shape[1] < 7 and _in_pixels(boxes)
-
-
-def _in_pixels(boxes: np.ndarray) -> bool:
-    return bool(boxes[:, :4].max() > 2)

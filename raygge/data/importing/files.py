@@ -188,8 +188,8 @@ def parse_json(text: str, source: object, build: Callable[[Any], Any] | None = N
         if len(record) < len(pairs):
             keys = sorted(key for key, _ in pairs)
             repeated = dict.fromkeys(repr(a) for a, b in itertools.pairwise(keys) if a == b)
-            raise InputError(
-                f"{source}: the key {some(repeated)} is repeated in the object that starts with "
+            raise ValueError(
+                f"the key {some(repeated)} is repeated in the object that starts with "
                 f"{pairs[0][0]!r}: {pairs[0][1]!r:.60}. Keep one."
             )
         return build(record) if build else record
@@ -209,10 +209,8 @@ def parse_json(text: str, source: object, build: Callable[[Any], Any] | None = N
         raise InputError(f"{source} is nested too deeply to be a list of records.") from None
     except MemoryError:
         raise too_large(source) from None
-    except InputError:
-        raise
     except ValueError as error:
-        raise InputError(f"{source}: this is not usable JSON ({error}).") from None
+        raise InputError(f"{source}: {error}") from None
     return values
 
 

@@ -1,6 +1,6 @@
 """Grid features from raw images, by a pretrained vision model."""
 
-import abc
+import contextlib
 import io
 import itertools
 import math
@@ -17,7 +17,7 @@ from raygge.data.importing.features import Entry, Regions, Source
 from raygge.data.importing.files import File, files_under
 from raygge.data.importing.names import IMAGE_SUFFIXES, as_text, image_key
 from raygge.data.importing.reading import ImageNames, image_file
-from raygge.data.importing.tables import Inside, parse, read_images, records
+from raygge.data.importing.tables import Inside, is_arrow, parse, read_images, records
 from raygge.errors import InputError, missing_extra
 from raygge.progress import step
 
@@ -31,9 +31,7 @@ _BATCH_SIZE = 16
 # A model with one of these settings returns tokens that it has learnt, which stand for no place.
 _LEARNT_TOKENS = ("num_queries", "num_detection_tokens", "is_encoder_decoder")
 _IMAGENET = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
-CELLS = np.array(
-    [[x, y, x + 1, y + 1] for y in range(GRID) for x in range(GRID)], np.float32
-) / np.float32(GRID)
+CELLS = np.array([[x, y, x + 1, y + 1] for y, x in np.ndindex(GRID, GRID)], np.float32) / GRID
 
 
 class GridEncoder:
@@ -56,7 +54,9 @@ class GridEncoder:
                 name, dtype=torch.float32, trust_remote_code=False
             )
             # Only the statistics are read, because most image processors need torchvision.
-            settings = _IMAGENET | _statistics(transformers.ImageProcessingMixin, name)
+            given: dict[str, Any] = {}
+            with contextlib.suppress(OSError):
+                given, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
         except (OSError, ValueError, ImportError) as error:
             raise InputError(
                 f"cannot load the image model {name!r}: {str(error).strip().splitlines()[0]} "
@@ -65,7 +65,10 @@ class GridEncoder:
             ) from None
         self._model = getattr(model, "vision_model", model).to(self._device).eval()
         self._mean, self._std = (
-            torch.tensor(settings[key], device=self._device).view(-1, 1, 1) for key in _IMAGENET
+            torch.tensor(usual if given.get(key) is None else given[key])
+            .to(self._device)
+            .view(-1, 1, 1)
+            for key, usual in _IMAGENET.items()
         )
         ramp = [np.indices((SIDE, SIDE, 3)).sum(0).astype(np.uint8)]
         try:
@@ -92,12 +95,27 @@ class GridEncoder:
         return torch.nn.functional.adaptive_avg_pool2d(states, GRID).flatten(2).mT.cpu().numpy()
 
 
-class _GridSource(Source):
-    def __init__(self, model: str) -> None:
+class GridSource(Source):
+    """Extracts the features of image files, or of images inside tables, in one pass over each."""
+
+    def __init__(self, images: Sequence[tuple[str, Path | Inside]], model: str) -> None:
         with step(f"Loading {model}"):
-            self._encoder = GridEncoder(model)
+            self._images, self._encoder = images, GridEncoder(model)
         # A name does not identify weights: a folder can be rewritten, and a hub model updated.
         self.recipe = f"{model} {np.abs(self._encoder.probe).mean():.4g}"
+
+    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        seen: dict[str, Path] = {}
+        for number, (key, image) in enumerate(self._images):
+            path, position = (image, 0) if isinstance(image, Path) else (image.file.path, number)
+            if not is_wanted(key):
+                continue
+            if seen.setdefault(key, path) != path:
+                raise InputError(
+                    f"{seen[key]} and {path} are both image {key}, since names are compared "
+                    "without endings, capitals or leading zeros. Rename or remove one."
+                )
+            yield Entry(self, key, path, position, GRID * GRID, self._encoder.probe.shape[2], True)
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
         files = self._open(entries)
@@ -107,58 +125,27 @@ class _GridSource(Source):
             for item in loaded:
                 yield item if isinstance(item, str) else Regions(next(features), CELLS)
 
-    def _entry(self, key: str, path: Path, position: int = 0) -> Entry:
-        return Entry(
-            self, key, path, position, GRID * GRID, self._encoder.probe.shape[2], has_boxes=True
-        )
-
-    @abc.abstractmethod
     def _open(self, entries: Sequence[Entry]) -> Iterator[Path | IO[bytes]]:
-        """Yield the image file of each entry."""
-
-
-class FolderSource(_GridSource):
-    def __init__(self, folder: Path, model: str) -> None:
-        self._folder = folder
-        self._paths = [p for p in files_under(folder) if p.suffix.lower() in IMAGE_SUFFIXES]
-        if not self._paths:
-            raise InputError(f"there are no images in {folder}. Give --images a folder of them.")
-        super().__init__(model)
-
-    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        seen: dict[str, Path] = {}
-        for path in self._paths:
-            if is_wanted(key := image_key(path.relative_to(self._folder).as_posix())):
-                if seen.setdefault(key, path) != path:
-                    raise InputError(
-                        f"{seen[key]} and {path} are both image {key}, since names are compared "
-                        "without endings, capitals or leading zeros. Rename or remove one."
-                    )
-                yield self._entry(key, path)
-
-    def _open(self, entries: Sequence[Entry]) -> Iterator[Path]:
-        return (entry.path for entry in entries)
-
-
-class TableSource(_GridSource):
-    """Reads the images inside Parquet and Arrow files, in one pass over each."""
-
-    def __init__(self, images: Mapping[str, Inside], model: str) -> None:
-        self._images = sorted(images.items(), key=lambda item: (str(item[1].file), item[1].row))
-        super().__init__(model)
-
-    def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        for position, (key, image) in enumerate(self._images):
-            if is_wanted(key):
-                yield self._entry(key, image.file.path, position)
-
-    def _open(self, entries: Sequence[Entry]) -> Iterator[IO[bytes]]:
-        images = (self._images[entry.position][1] for entry in entries)
-        for (file, column), own in itertools.groupby(images, lambda i: (i.file, i.column)):
+        images = [self._images[entry.position][1] for entry in entries]
+        if not (inside := [image for image in images if isinstance(image, Inside)]):
+            yield from (entry.path for entry in entries)
+        for (file, column), own in itertools.groupby(inside, lambda image: image[:2]):
             yield from map(io.BytesIO, read_images(file, column, [image.row for image in own]))
 
 
-def images_in(file: File) -> dict[str, Inside]:
+def images_at(place: Path | None, inside: Mapping[str, Inside]) -> list[tuple[str, Path | Inside]]:
+    """Return the images of a folder or a table, or else those `inside` the question files."""
+    if place and not any(image.file.path.is_relative_to(place) for image in inside.values()):
+        if place.is_dir() or not is_arrow(File(place)):
+            paths = [path for path in files_under(place) if path.suffix.lower() in IMAGE_SUFFIXES]
+            if not paths:
+                raise InputError(f"there are no images in {place}. Give --images a folder of them.")
+            return [(image_key(path.relative_to(place).as_posix()), path) for path in paths]
+        inside = _images_in(File(place))
+    return [*sorted(inside.items(), key=lambda item: (str(item[1].file), item[1].row))]
+
+
+def _images_in(file: File) -> dict[str, Inside]:
     """Return the images of a table that has no questions, in which `id` is the image's."""
     description, images = detect(content := parse(file), Corrections.parse()), ImageNames()
     for found in records(content, description, images=True):
@@ -175,14 +162,6 @@ def load_pixels(path: Path | IO[bytes]) -> np.ndarray | str:
     if isinstance(image := open_rgb(path), str):
         return image
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
-
-
-def _statistics(processor: Any, name: str) -> dict[str, Any]:
-    try:
-        settings, _ = processor.get_image_processor_dict(name)
-    except OSError:
-        return {}
-    return {key: settings[key] for key in _IMAGENET if settings.get(key) is not None}
 
 
 def open_rgb(path: Path | IO[bytes]) -> Image.Image | str:

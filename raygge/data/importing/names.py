@@ -16,6 +16,7 @@ from raygge.files import not_text, open_text
 
 T = TypeVar("T")
 
+ABSENT = object()
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 ARRAY_SUFFIXES = (".pth", ".pt", ".npz", ".npy")
 _SUFFIXES = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES + ARRAY_SUFFIXES))})+$", re.I)
@@ -37,6 +38,8 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         text = (value if value.isprintable() else _INVISIBLE.sub("", value)).strip()
         return text if text.isascii() else unicodedata.normalize("NFC", text)
+    if value is None or value != value:
+        return ""
     if isinstance(value, bytes):
         try:
             return as_text(open_text(io.BytesIO(value), "utf-8").read())
@@ -44,8 +47,6 @@ def as_text(value: object) -> str:
             raise not_text(f"the value {value!r:.60}", error) from None
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if value is None or value != value:
-        return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
@@ -177,3 +178,28 @@ def role_of(name: str) -> str | None:
     """Return the split that a name speaks of. "data/validation-00000.parquet" gives "val"."""
     matches = (_WORD.search(piece) for piece in reversed(name.lower().split("/")))
     return next((match.lastgroup for match in matches if match), None)
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_name(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+def value_at(value: Any, name: str) -> Any:
+    """Follow a dotted path. In a list of objects, it is followed in each."""
+    if isinstance(value := as_object(value), list):
+        items = [value_at(item, name) for item in value]
+        return items if items and ABSENT not in items else ABSENT
+    if not isinstance(value, dict) or (key := root_among(tuple(value), name)) is None:
+        return ABSENT
+    is_whole = plain_name(key) == plain_name(name)
+    return value[key] if is_whole else value_at(value[key], name.partition(".")[2])
+
+
+@functools.lru_cache(maxsize=1024)
+def root_among(keys: tuple[str, ...], name: str) -> str | None:
+    """Return the key that is the whole of `name`, or else the one at which its path starts."""
+    for wanted in (name, name.partition(".")[0]):
+        if alike := [key for key in keys if plain_name(key) == plain_name(wanted)]:
+            return wanted if wanted in alike else alike[0]
+    return None

@@ -1,65 +1,67 @@
-"""The steps of an import. Whatever is quick to check comes before the features are read."""
+"""The steps of an import. Whatever is quick to check comes before the features are read.
+
+Each further test set is a small store beside the dataset, which itself does not change.
+"""
 
 import functools
 import logging
-from collections.abc import Container, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
+from raygge import __version__
+from raygge.data import store
 from raygge.data.dataset import Dataset
-from raygge.data.importing.build import Contents, assemble
+from raygge.data.importing.build import Contents, assemble, image_layout
+from raygge.data.importing.description import Corrections
+from raygge.data.importing.detect import detect
 from raygge.data.importing.draft import Draft, open_draft
 from raygge.data.importing.extras import noun_marker, read_glove, read_hints
 from raygge.data.importing.feature_files import open_sources
-from raygge.data.importing.features import DamagedImagesError, Entry, Source, locate
-from raygge.data.importing.files import File, files_at, files_under
-from raygge.data.importing.questions import Read, question_files, read_questions
-from raygge.data.importing.splitting import kept_apart
-from raygge.data.importing.tables import is_arrow
-from raygge.data.importing.test_sets import add_test_set, parse_test_sets, test_sets_of
+from raygge.data.importing.features import DamagedImagesError, Source, locate
+from raygge.data.importing.files import files_at, files_under
+from raygge.data.importing.names import ImageIndex
+from raygge.data.importing.questions import Read, labelled, question_files, read_questions
+from raygge.data.importing.splitting import check_unseen, kept_apart, split_by_ids
+from raygge.data.importing.tables import parse
 from raygge.data.options import ImportOptions
 from raygge.data.question_types import with_question_types
-from raygge.data.records import Splits, Written
+from raygge.data.records import Question, Splits, Written, merged
+from raygge.data.splits import check_test_set_name
 from raygge.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 
 IMAGE_MODEL = "facebook/dinov2-small"
+logger = logging.getLogger(__name__)
+
+Files = dict[str, list[Path]]
 
 
 def import_dataset(options: ImportOptions) -> None:
     """Make the dataset, unless there is no --train, and then add the further test sets to it."""
     _check(options)
-    out, (asking, listing) = options.out, parse_test_sets(options)
+    out, (asking, listing) = options.out, _parse_test_sets(options)
     sources = open_sources(options.features)
     if options.train:
         with open_draft(out, options.overwrite, _inputs(options)) as draft:
             read = read_questions(options, asking)
             main = {name: own for name, own in read.splits.items() if "/" not in name}
             splits = with_question_types(kept_apart(main, options.allow_overlap))
-            sets = test_sets_of(read, listing, splits["test"], read.text_ids["test"], options)
+            sets = _test_sets_of(read, listing, splits["test"], read.text_ids["test"], options)
             sources = sources or _image_sources(options, read)
             _make(options, read, splits, sources, draft)
     else:
         dataset = Dataset(out)
         read = read_questions(options, asking, dataset.source.get("description", {}).get("answers"))
         text_ids = (dataset.written("test") or Written()).text_ids
-        sets = test_sets_of(read, listing, dataset.questions("test"), text_ids, options)
+        sets = _test_sets_of(read, listing, dataset.questions("test"), text_ids, options)
         sources = sources or _image_sources(options, read)
-
-    def locate_new(images: Sequence[str]) -> dict[str, Entry]:
-        if not sources:
-            raise InputError(
-                f"the dataset has no features for {len(images):,} of the test set's images: "
-                f"{some(images)}. Give them with --features or --images."
-            )
-        if (ours := Dataset(out).source.get("image_model")) != _image_model(options, sources):
-            cure = f"--images and --image-model {ours}" if ours else "--features"
-            raise InputError(f"new images need features like the dataset's. Give {cure}.")
-        return locate(images, read.images.aliases, sources, drop_missing=options.drop_missing)
-
     for test_set in sets:
-        add_test_set(test_set, read, locate_new, options, _inputs(options))
+        _add_test_set(test_set, read, sources, options)
 
 
 def _check(options: ImportOptions) -> None:
@@ -86,9 +88,8 @@ def _check(options: ImportOptions) -> None:
 def _inputs(options: ImportOptions) -> Iterator[Path]:
     """Yield each file that a flag names, and those within a folder of --features."""
     for value in vars(options).values():
-        yield from (
-            p for p in (value if isinstance(value, tuple) else [value]) if isinstance(p, Path)
-        )
+        given = value if isinstance(value, tuple) else [value]
+        yield from (path for path in given if isinstance(path, Path))
     for folder in options.features:
         yield from files_under(folder)
 
@@ -99,7 +100,7 @@ def _make(
     mark_nouns, images = noun_marker() if options.nouns else None, {}
     if sources:
         wanted = dict.fromkeys(q.image for questions in splits.values() for q in questions)
-        images = locate(wanted, read.images.aliases, sources, drop_missing=options.drop_missing)
+        images = locate(wanted, read.images.aliases, sources, options.drop_missing)
         splits = _with_images(splits, images)
     everything = [question for questions in splits.values() for question in questions]
     contents = Contents(
@@ -137,14 +138,9 @@ def _image_sources(options: ImportOptions, read: Read) -> list[Source]:
                 f"their features, name a model, as in --image-model {IMAGE_MODEL}."
             )
         return []
-    from raygge.data.importing.images import FolderSource, TableSource, images_in  # loads torch
+    from raygge.data.importing.images import GridSource, images_at  # This loads torch.
 
-    model = options.image_model or IMAGE_MODEL
-    if place and not any(image.file.path.is_relative_to(place) for image in inside.values()):
-        if place.is_dir() or not is_arrow(File(place)):
-            return [FolderSource(place, model)]
-        inside = images_in(File(place))
-    return [TableSource(inside, model)]
+    return [GridSource(images_at(place, inside), options.image_model or IMAGE_MODEL)]
 
 
 def _with_images(splits: Splits, images: Container[str]) -> Splits:
@@ -155,3 +151,135 @@ def _with_images(splits: Splits, images: Container[str]) -> Splits:
         if dropped := len(questions) - len(kept[name]):
             logger.info(f"Left out {dropped:,} of {len(questions):,} {name} questions.")
     return kept
+
+
+class _FurtherSet(NamedTuple):
+    name: str
+    questions: list[Question]
+    text_ids: bool
+
+
+def _parse_test_sets(options: ImportOptions) -> tuple[Files, Files]:
+    """Return the files of each `NAME=FILE`: the sets that give questions, then those of ids."""
+    found, flags = defaultdict(list), Corrections.parse(options.field)
+    for flag in options.test_set:
+        name, _, file = flag.partition("=")
+        if not file:
+            raise InputError(f"--test-set {flag!r}: write NAME=FILE, as in tail=tail.json.")
+        check_test_set_name(name)
+        found[name].append(Path(file).expanduser())
+    asking = {name: own for name, own in found.items() if any(_asks(path, flags) for path in own)}
+    return asking, {name: own for name, own in found.items() if name not in asking}
+
+
+def _asks(path: Path, flags: Corrections) -> bool:
+    files = question_files(path)
+    try:
+        return any("question" in detect(parse(file), flags).fields for file in files)
+    except InputError:
+        return False  # A bare list of ids has no records.
+
+
+def _test_sets_of(
+    read: Read, listing: Files, test: Sequence[Question], text_ids: bool, options: ImportOptions
+) -> list[_FurtherSet]:
+    """Return the sets that were `read`, and the parts of `test` whose ids are in `listing`."""
+    sets = []
+    for split, questions in read.splits.items():
+        if name := split.partition("/")[2]:
+            sets.append(_FurtherSet(name, _with_twins(questions, test), read.text_ids[split]))
+    for name, paths in listing.items():
+        _, found = split_by_ids(test, paths, options, "test question")
+        logger.info(
+            f"{some(paths)}: read as the ids of {len(found):,} test questions. If it holds "
+            "questions of its own, name their key with --field question=NAME."
+        )
+        sets.append(_FurtherSet(name, found, text_ids))
+    cure = "Give their annotations in another --test-set of the same name."
+    return [
+        own._replace(questions=labelled(own.questions, own.name, cure, options)) for own in sets
+    ]
+
+
+def _with_twins(questions: Sequence[Question], test: Sequence[Question]) -> list[Question]:
+    """A question that test has too takes its answers and its type from there."""
+    by_text = {(question.image, question.text): question for question in test}
+    by_id = {(question.id, question.image, question.text): question for question in test}
+    found = []
+    for own in questions:
+        twin = by_id.get((own.id, own.image, own.text)) or by_text.get((own.image, own.text))
+        if twin and (not own.answers or (own.answers, own.scores) == (twin.answers, twin.scores)):
+            own = replace(twin, id=own.id, kept=merged(twin.kept, own.kept))
+        found.append(own)
+    return found
+
+
+def _add_test_set(
+    test_set: _FurtherSet, read: Read, sources: Sequence[Source], options: ImportOptions
+) -> None:
+    """Store the split `test/NAME`, with features only for the images that the dataset lacks."""
+    dataset, name = Dataset(options.out), test_set.name
+    old = next((own for own in dataset.test_sets if own.lower() == name.lower()), None)
+    if old and (old != name or not options.overwrite):
+        raise InputError(
+            f"this dataset already has the test set {old}. Choose another name, or replace it "
+            "under the same one with --overwrite."
+        )
+    directory = dataset.path.parent / store.TEST_SETS / name
+    # A set that was made for a dataset since replaced gives way, but a whole dataset does not.
+    if (directory / store.FILE_NAME).exists() and "extends" not in Dataset(directory, {}).source:
+        raise InputError(f"{directory} holds a dataset of its own. Choose another name.")
+    with open_draft(directory, True, chain([dataset.path], _inputs(options))) as draft:
+        train = dataset.questions("train")
+        questions = _with_known_names(dataset, train, test_set.questions, read.images.aliases)
+        if not options.allow_overlap:
+            check_unseen(questions, train, f"test/{name}")
+        known, layout, new = set(dataset.image_ids), None, {}
+        named = dict.fromkeys(question.image for question in questions)
+        if dataset.images and (wanted := [image for image in named if image not in known]):
+            ours = dataset.source.get("image_model")
+            if not sources or ours != _image_model(options, sources):
+                cure = f"--images and --image-model {ours}" if ours else "--features"
+                raise InputError(
+                    f"the dataset has no features for {len(wanted):,} of the test set's images: "
+                    f"{some(wanted)}. Give some like its own, with {cure}."
+                )
+            new = locate(wanted, read.images.aliases, sources, options.drop_missing)
+            features, has_boxes = dataset.images.features, dataset.images.boxes is not None
+            for image, entry in new.items():
+                if entry.feature_size != features.shape[1] or (has_boxes and not entry.has_boxes):
+                    raise InputError(
+                        f"image {image} in {entry.path} lacks the boxes or the {features.shape[1]} "
+                        "features of the dataset's regions. Use features of the same kind."
+                    )
+            shared = [image for image in named if image in known]
+            layout = image_layout(new, shared, has_boxes, features.dtype.name)
+            draft.check_space(layout.size)
+            questions = _with_images({name: questions}, known | new.keys())[name]
+        store.write_unsealed(draft.outline, {"test": questions}, dataset.vocabulary, images=layout)
+        source = {"raygge": __version__, "extends": dataset.fingerprint}
+        written = Written(read.images.written, test_set.text_ids).about(questions)
+        draft.finish(new, source | {"description": read.description}, written)
+
+
+def _with_known_names(
+    dataset: Dataset, train: list[Question], questions: list[Question], aliases: Mapping[str, str]
+) -> list[Question]:
+    """Images take the dataset's names for them, and each question a type that has a prior."""
+    known, stored = set(dataset.question_types), set(dataset.image_ids)
+    index = ImageIndex((image, image) for image in dataset.image_ids)
+
+    def renamed(question: Question) -> Question:
+        image, kind = question.image, question.question_type
+        if image not in stored:
+            matches = index.find(image) or index.find(aliases.get(image, image))
+            if len(matches) > 1:
+                raise InputError(f"image {image} could be any of the dataset's {some(matches)}.")
+            image = matches[0] if matches else image
+        return replace(question, image=image, question_type=kind if kind in known else "")
+
+    typed = with_question_types({"train": train, "set": [*map(renamed, questions)]})["set"]
+    ((commonest, _),) = Counter(question.question_type for question in train).most_common(1)
+    if strays := sum(question.question_type not in known for question in typed):
+        logger.info(f"{strays:,} questions fit no question type, and count as {commonest!r}.")
+    return [q if q.question_type in known else replace(q, question_type=commonest) for q in typed]

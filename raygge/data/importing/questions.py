@@ -4,7 +4,7 @@ import itertools
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -70,12 +70,6 @@ class _Sheet(NamedTuple):
     """The fields for which the file has the key that `--field` names."""
 
 
-class _Taken(NamedTuple):
-    rows: list[Row]
-    offered: set[str]
-    """The splits that the path holds, if it holds several."""
-
-
 def question_files(path: Path) -> list[File]:
     """Return the file itself, the useful files of a zip, or the tables in a folder."""
     if path.is_dir():
@@ -94,15 +88,13 @@ def question_files(path: Path) -> list[File]:
 
 
 def read_questions(
-    options: ImportOptions,
-    test_sets: Mapping[str, Sequence[Path]],
-    usual_meaning: ListMeaning | None = None,
+    options: ImportOptions, test_sets: Mapping[str, list[Path]], usual: ListMeaning | None = None
 ) -> Read:
-    """Read every split. `usual_meaning` is that of the dataset to which test sets are added."""
+    """Read every split. `usual` is what lists mean in the dataset that gets the test sets."""
     files = _Files(options)
     rows = files.main_rows() if options.train else {}
     for name, paths in test_sets.items():
-        rows[f"test/{name}"] = [row for path in paths for row in files.take(path, "test").rows]
+        rows[f"test/{name}"] = [row for path in paths for row in files.take(path, "test")[0]]
     text_ids = {name: all(r.has_text_id for r in own if r.text) for name, own in rows.items()}
     splits = {name: files.joined(own) for name, own in rows.items()}
     files.check_flags()
@@ -123,24 +115,16 @@ def read_questions(
     lists = [q.answers for own in splits.values() for q in own if q.answers and not q.scores]
     if meaning := list_meaning(lists):
         known = next(filter(None, (own.layout.answers for own in descriptions)), None)
-        meaning = options.answers or known or usual_meaning or meaning
+        meaning = options.answers or known or usual or meaning
         logger.info(f"Lists of answers are read as {_MEANINGS[meaning]}.")
     if meaning == "alternatives":
         splits = {name: [*map(_with_alternatives, own)] for name, own in splits.items()}
     names_the_best = any(row.answers.names_the_best for own in rows.values() for row in own)
     order = sorted(splits, key=lambda name: name not in ("train", "test"))
-    return Read(
-        {name: _with_distinct_ids(splits[name], name) for name in order},
-        text_ids,
-        files.images,
-        names_the_best and meaning == "votes",
-        {
-            "files": [
-                {"file": f.name, **own.description.summary()} for f, own in files.sheets.items()
-            ],
-            "answers": meaning,
-        },
-    )
+    splits = {name: _with_distinct_ids(splits[name], name) for name in order}
+    described = [{"file": f.name, **own.description.summary()} for f, own in files.sheets.items()]
+    description = {"files": described, "answers": meaning}
+    return Read(splits, text_ids, files.images, names_the_best and meaning == "votes", description)
 
 
 class _Files:
@@ -159,26 +143,26 @@ class _Files:
         options, offered = self._options, defaultdict[Path, set[str]](set)
 
         def rows(paths: Sequence[Path], role: str | None) -> list[Row]:
-            taken = [(path, self.take(path, role)) for path in paths]
-            offered.update({path: own.offered for path, own in taken})
-            return [row for _, own in taken for row in own.rows]
+            found = []
+            for path in paths:
+                own, offered[path] = self.take(path, role)
+                found += own
+            return found
 
         if options.test_ids:
             found = {"train": rows([*options.train, *options.test], None)}
         else:
             found = {"train": rows(options.train, "train")}
             if not (test := options.test or [p for p in options.train if "test" in offered[p]]):
-                raise InputError(
-                    "name the test questions with --test, or their ids with --test-ids."
-                )
+                raise InputError("name the test questions with --test, or list them in --test-ids.")
             found["test"] = rows(test, "test")
         # A path that gives both train and test gives val too, unless --dev has taken that part.
         whole = [p for p in options.train if p in (options.test or [p]) and p not in options.dev]
         val = options.val or [path for path in whole if offered[path] >= {"val", "test"}]
         return found | {n: rows(own, n) for n, own in (("val", val), ("dev", options.dev)) if own}
 
-    def take(self, path: Path, role: str | None) -> _Taken:
-        """Return the rows of a path. Of several splits, only `role` is taken, if that is given."""
+    def take(self, path: Path, role: str | None) -> tuple[list[Row], set[str]]:
+        """Return the rows for `role`, or all rows, and the splits of a path that holds several."""
         files, offered, rows = question_files(path), set[str](), []
         if role and (path.is_dir() or path in self._shared):
             names = [file.member or file.path.relative_to(path).as_posix() for file in files]
@@ -190,7 +174,7 @@ class _Files:
                 own, more = _part(path, own, self._part_names(path, own, role), role)
                 offered |= more
             rows += own
-        return _Taken(rows, offered)
+        return rows, offered
 
     def _part_names(self, path: Path, rows: Sequence[Row], role: str) -> list[str]:
         """A set that was split anew often keeps its old column, so that alone divides no file."""
@@ -225,19 +209,17 @@ class _Files:
 
     def check_flags(self) -> None:
         """Refuse a name that no record has, which is likely to be mistyped."""
-        if not (sheets := self.sheets.values()):
-            return
-        keys = shown_keys(*(sheet.description for sheet in sheets))
-        for kind, name in self.flags.fields.items():
-            if name and not any(kind in sheet.found_flags for sheet in sheets):
-                raise InputError(
-                    f"--field {kind}={name}: no file has a key or column {name!r}, only {keys}."
-                )
+        sheets, options = self.sheets.values(), self._options
+        found = {kind for sheet in sheets for kind in sheet.found_flags}
+        if options.test_ids or options.test_set:
+            found.add("question_id")  # It may name a column of a list of ids.
+        unused = [name for kind, name in self.flags.fields.items() if name and kind not in found]
         for name in self.flags.keep:
             if not any(name in dict(row.kept) for sheet in sheets for row in sheet.rows):
-                raise InputError(
-                    f"--keep {name}: no question has such a key or column. They have {keys}."
-                )
+                unused.append(name)
+        if unused and sheets:
+            keys = shown_keys(*(sheet.description for sheet in sheets))
+            raise InputError(f"no file has a key or column {some(map(repr, unused))}, only {keys}.")
 
     def joined(self, rows: Sequence[Row]) -> list[Question]:
         """Return the questions in order, each with its annotation. Those with no id get numbers."""
@@ -256,7 +238,7 @@ class _Files:
         if orphans := [key for key in annotations if key not in owners]:
             file = annotations[orphans[0]][0].file
             fault = f"{file}: annotations with no question: {some(orphans)}."
-            leave_out(len(orphans), len(annotations), fault, self._options.drop_missing)
+            leave_out(len(orphans), len(rows), fault, self._options.drop_missing)
         labels = {owner: annotations[key] for key, owner in owners.items()}
         repeated = {(r.id, r.image, r.text) for r in asked if uses[r.id] > 1 and r.id in labels}
         if unclear := [key for key, n in Counter(own[0] for own in repeated).items() if n > 1]:
@@ -326,7 +308,7 @@ def _with_alternatives(question: Question) -> Question:
 
 def _with_distinct_ids(questions: list[Question], split: str) -> list[Question]:
     """Exact copies are left out. Other questions that repeat an id become ID-2, ID-3 and so on."""
-    taken: Collection[str] = {question.id for question in questions}
+    taken = {question.id for question in questions}
     if len(taken) == len(questions):
         return questions
     distinct, uses = [], Counter[str]()

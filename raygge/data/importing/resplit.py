@@ -29,11 +29,10 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
     if not 0 < test_fraction < 1:
         raise InputError(f"--test-fraction {test_fraction}: choose more than 0, under 1.")
     source, vocabulary = dataset.source, dataset.vocabulary
+    is_halved = dataset.images and dataset.images.features.dtype == np.float16
     options = dataclasses.replace(
         options,
-        dtype="float16"
-        if dataset.images and dataset.images.features.dtype.itemsize == 2
-        else "float32",
+        dtype="float16" if is_halved else "float32",
         min_answer_count=source.get("min_answer_count"),
         max_question_length=vocabulary.max_question_length,
         normalize_annotator_answers=vocabulary.normalize_annotator_answers,
@@ -50,10 +49,8 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
         train, test = split_by_groups(questions, test_fraction, options.seed, "test")
 
         def embed(words: Sequence[str]) -> np.ndarray:
-            assert dataset.embeddings is not None
-            rows, padded = positions(dataset.vocabulary.words), dataset.embeddings
-            padded = np.vstack([padded, np.zeros_like(padded[:1])])
-            return padded[[rows.get(word, -1) for word in words]]
+            rows, vectors = positions(vocabulary.words), np.asarray(dataset.embeddings)
+            return np.pad(vectors, [(0, 1), (0, 0)])[[rows.get(word, -1) for word in words]]
 
         def mark_nouns(chosen: Sequence[Question], width: int) -> np.ndarray:
             return np.array([nouns[question.id] for question in chosen], bool).reshape(-1, width)
@@ -103,18 +100,14 @@ class _StoreSource(Source):
     def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         size, has_boxes = self._images.features.shape[1], self._images.boxes is not None
         offsets, names = self._images.offsets.tolist(), self._dataset.region_classes()
+        path = self._dataset.path
         for row, key in enumerate(self._dataset.image_ids):
-            if is_wanted(key):
-                start, end = offsets[row : row + 2]
-                own = () if names is None else tuple(names[start:end])
-                yield Entry(
-                    self, key, self._dataset.path, row, end - start, size, has_boxes, classes=own
-                )
+            start, end = offsets[row : row + 2]
+            own = () if names is None else tuple(names[start:end])
+            yield Entry(self, key, path, row, end - start, size, has_boxes, classes=own)
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
-        images = self._images
+        features, boxes = self._images.features, self._images.boxes
         for entry in entries:
-            rows = slice(*images.offsets[entry.position : entry.position + 2])
-            yield Regions(
-                images.features[rows], None if images.boxes is None else images.boxes[rows]
-            )
+            rows = slice(*self._images.offsets[entry.position : entry.position + 2])
+            yield Regions(features[rows], None if boxes is None else boxes[rows])

@@ -15,9 +15,16 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from raygge.data.importing.description import OWN_KEY, Description, Place, Record, value_at
+from raygge.data.importing.description import OWN_KEY, Description, Place, Record
 from raygge.data.importing.files import File, check_size, is_json, parse_json, too_large
-from raygge.data.importing.names import as_object, as_text, parse_cell
+from raygge.data.importing.names import (
+    as_keyword,
+    as_object,
+    as_text,
+    parse_cell,
+    role_of,
+    value_at,
+)
 from raygge.errors import InputError
 
 _LONGEST_CELL = 1 << 26  # A cell may hold an image's bytes, and csv's own limit is 128 KB.
@@ -52,7 +59,9 @@ class Found(NamedTuple):
     number: int
     """Its line in a text, and otherwise its place among the records."""
     record: Any
-    path: tuple[str | int, ...] = ()
+    """A dictionary if it is sound. A row that does not fit its header is an `InputError`."""
+    part: str = ""
+    """The name of the split under which JSON lists it."""
     image: Inside | None = None
 
 
@@ -92,8 +101,11 @@ def records(content: Content, description: Description, *, images: bool = False)
     if description.format == "JSON":
         numbers = itertools.count(1)
         for place in description.places:
-            for record in json_records(content.json, place):
-                yield Found(next(numbers), record, place.path)
+            splits = (key for key in place.path[::-1] if isinstance(key, str) and role_of(key))
+            part = next(splits, "")
+            yield from (
+                Found(next(numbers), own, part) for own in json_records(content.json, place)
+            )
     elif description.format == "CSV":
         yield from _csv_records(content, description)
     elif description.format == "lines":
@@ -138,11 +150,11 @@ def _csv_records(content: Content, description: Description) -> Iterator[Found]:
                 raise csv.Error("a cell opens a quote that swallows the next rows")
             if any(cells[named:]):
                 others = "other rows have" if header[0] == "1" else "header names"
-                raise InputError(
-                    f"{file}, line {start + 1}: {len(cells)} cells, but the {others} {named}. "
-                    f"Put quotes around text that holds {separator!r}."
+                cure = f"Put quotes around text that holds {separator!r}."
+                yield Found(
+                    start + 1, InputError(f"{len(cells)} cells, but the {others} {named}. {cure}")
                 )
-            if any(cells) and cells != header:  # Files joined with `cat` repeat their header.
+            elif any(cells) and cells != header:  # Files joined with `cat` repeat their header.
                 yield Found(start + 1, dict(itertools.zip_longest(header, cells[: len(header)])))
             start = end
     except csv.Error as error:
@@ -306,6 +318,8 @@ def _as_typed(value: Any, kind: Any) -> Any:
 
 def questions_within(record: Any, description: Description) -> list[Record]:
     """Return a record for each question that `record` holds, with the keys that they share."""
+    if isinstance(record, InputError):
+        raise record
     if not isinstance(record, dict):
         raise InputError(f"expected an object with a question or its answers, not {record!r:.60}.")
     values = description.values(record)
@@ -339,7 +353,7 @@ def _exchanges(turns: list[Record]) -> list[Record]:
     """Return each question of a conversation, with the reply that follows it."""
     found: list[Record] = []
     for turn in turns:
-        role = as_text(turn.get("from") or turn.get("role")).lower()
+        role = as_keyword(turn.get("from") or turn.get("role")).lower()
         text = turn.get("value", turn.get("content"))
         if isinstance(text, list):
             text = " ".join(t for part in text if isinstance(t := value_at(part, "text"), str))
@@ -347,6 +361,6 @@ def _exchanges(turns: list[Record]) -> list[Record]:
             found.append({"question": _IMAGE_MARKER.sub(" ", as_text(text))})
         elif role in _ANSWERS and found:
             found[-1].setdefault("answer", text)
-    if not found:
-        raise ValueError(f"no turn is from {' or '.join(_ASKS)}")
-    return found
+        elif role != "system":
+            raise ValueError(f"a turn from {role!r} neither asks nor replies")
+    return found or [{}]
