@@ -38,7 +38,7 @@ def info(directory: Path, /, *, plot: Path | None = None, json: bool = False) ->
     summary = _summarize(directory)
     if plot:
         from raygge.data.dataset import Dataset
-        from raygge.data.prior_plot import plot_priors
+        from raygge.data.summary import plot_priors
 
         plot_priors(summary["priors"], plot, Dataset(directory).paths())
     if json:

@@ -3,22 +3,101 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
 
 from raygge.data import store
-from raygge.data.columns import Columns
 from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions, priors_differ
-from raygge.data.images import Images
 from raygge.data.records import Question, Written
 from raygge.data.splits import ROLES, in_order
-from raygge.data.store_file import StoreFile, reading
+from raygge.data.store import StoreFile, reading
 from raygge.errors import DatasetError
+
+
+@dataclass(frozen=True)
+class Images:
+    """The regions of all images, mapped from disk: processes on a node share one copy."""
+
+    offsets: np.ndarray  # (images + 1,)
+    features: np.ndarray  # (all regions, D)
+    boxes: np.ndarray | None  # (all regions, 4)
+
+    @cached_property
+    def regions(self) -> int:
+        """The most that one image has."""
+        return int(np.diff(self.offsets).max())
+
+    @cached_property
+    def ragged(self) -> bool:
+        return int(np.diff(self.offsets).min()) != self.regions
+
+    def followed_by(self, other: "Images") -> "Images":
+        """Return the images of both for a loader, with no copy of either's features."""
+
+        def stacked(first: np.ndarray | None, second: np.ndarray | None) -> Any:
+            return None if first is None or second is None else _Stacked(first, second)
+
+        return Images(
+            np.concatenate([self.offsets, self.offsets[-1] + other.offsets[1:]]),
+            stacked(self.features, other.features),
+            stacked(self.boxes, other.boxes),
+        )
+
+
+class _Stacked:
+    """Two arrays, from which rows are taken as if the second followed the first."""
+
+    def __init__(self, first: np.ndarray, second: np.ndarray) -> None:
+        self._first, self._second = first, second
+        self.shape, self.dtype = (len(first) + len(second), first.shape[1]), first.dtype
+
+    def take(self, rows: np.ndarray, out: np.ndarray | None = None, **_: object) -> np.ndarray:
+        found = self._first.take(rows, axis=0, out=out, mode="clip")
+        later = rows >= len(self._first)
+        found[later] = self._second[rows[later] - len(self._first)]
+        return found
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The fields of a split that are text: the questions, and whatever else the import kept."""
+
+    texts: np.ndarray  # (N,)
+    kept: dict[str, np.ndarray]  # (N,) each, with None where a question lacks the field
+
+    @classmethod
+    def of(cls, texts: Sequence[str], kept: Mapping[str, Sequence[str | None]]) -> Self:
+        return cls(np.array(texts, object), {n: np.array(own, object) for n, own in kept.items()})
+
+    @cached_property
+    def values(self) -> dict[str, list[str]]:
+        """The distinct values of each kept field, in order."""
+        return {name: sorted(set(own) - {None}) for name, own in self.kept.items()}
+
+    @cached_property
+    def codes(self) -> dict[str, np.ndarray]:
+        """Each question's place in `values`, or -1."""
+        places = {name: positions(values) for name, values in self.values.items()}
+        return {
+            name: np.array([places[name].get(value, -1) for value in own], np.int64)
+            for name, own in self.kept.items()
+        }
+
+    def field(self, name: str) -> np.ndarray:
+        return self.kept[name] if name in self.kept else np.full(len(self.texts), None)
+
+    def select(self, rows: np.ndarray | slice) -> "Columns":
+        return Columns(self.texts[rows], {name: own[rows] for name, own in self.kept.items()})
+
+    def followed_by(self, other: "Columns") -> "Columns":
+        kept = {n: np.append(self.field(n), other.field(n)) for n in self.kept | other.kept}
+        return Columns(np.append(self.texts, other.texts), kept)
 
 
 class Dataset:

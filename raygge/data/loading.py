@@ -2,8 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,11 +16,14 @@ from torch import Tensor
 from raygge.data.batch import Batch, HostLengths, Inputs, Repeats, tensors_of
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import encode_names
-from raygge.data.gathering import Gatherer, one_ahead
 from raygge.data.resident import resident_features
 
 _SHORTEST_BATCH = 8
 _WIDE_FEATURES = 256
+A = TypeVar("A")
+B = TypeVar("B")
+
+_DTYPES = {"float16": torch.float16, "float32": torch.float32, "float64": torch.float64}
 
 
 class Loader:
@@ -169,3 +176,55 @@ def epoch_batches(
     if cuts and size - cuts[-1] < min(batch_size, _SHORTEST_BATCH):
         cuts.pop()
     return np.split(order, cuts)
+
+
+class Gatherer:
+    """`features[regions]` as a tensor on one device: at the papers' sizes, 151 MB for each step."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._device, self._dtype = device, dtype
+        self._stored, self._widened = _Buffer(), _Buffer()
+
+    def __call__(self, features: np.ndarray, regions: np.ndarray) -> Tensor:
+        shape, dtype = (*regions.shape, features.shape[1]), _DTYPES[features.dtype.name]
+        cuda = self._device.type == "cuda"
+        # torch reuses pinned memory itself, once the copy out of it has ended.
+        found = (
+            torch.empty(shape, dtype=dtype, pin_memory=True)
+            if cuda
+            else self._stored.lend(shape, dtype)
+        )
+        # In its default mode, `take` fills a temporary array first.
+        features.take(regions, axis=0, out=found.numpy(), mode="clip")
+        if self._device.type == "cpu" and dtype != self._dtype:
+            return self._widened.lend(shape, self._dtype).copy_(found)
+        return found.to(self._device, non_blocking=cuda).to(self._dtype)
+
+
+class _Buffer:
+    """Memory that is used again once no tensor refers to it. New pages cost more than the copy."""
+
+    def __init__(self) -> None:
+        self._memory = torch.empty(0)
+        self._loan: Callable[[], np.ndarray | None] = lambda: None
+
+    def lend(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        size, memory = math.prod(shape), self._memory
+        if self._loan() is not None or len(memory) < size or memory.dtype != dtype:
+            self._memory = torch.empty(size, dtype=dtype)
+        # The tensor's storage keeps this array alive, for its views and for autograd too.
+        array = self._memory[:size].view(shape).numpy()
+        self._loan = weakref.ref(array)
+        return torch.from_numpy(array)
+
+
+def one_ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    """`map`, with a thread that computes the next result while the caller uses this one."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = None
+        for item in items:
+            ready, waiting = waiting, thread.submit(function, item)
+            if ready:
+                yield ready.result()
+        if waiting:
+            yield waiting.result()

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from raygge.data.columns import Columns
-from raygge.data.dataset import Dataset
+from raygge.data.dataset import Columns, Dataset, Images
 from raygge.data.encoding import SparseRows, Split, Vocabulary, encode
-from raygge.data.images import Images
 from raygge.data.records import Question
 from raygge.data.splits import in_order, is_test, shuffled
 from raygge.errors import InputError

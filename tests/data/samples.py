@@ -176,8 +176,8 @@ def flags(**options):
     return arguments
 
 
-def read(*paths, field=(), keep=(), answers=None):
-    options = replace(DEFAULTS, field=tuple(field), keep=tuple(keep), answers=answers)
+def read(*paths, field=(), keep=()):
+    options = replace(DEFAULTS, field=tuple(field), keep=tuple(keep))
     return read_questions(options, {"given": paths}).splits["test/given"]
 
 

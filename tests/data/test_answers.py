@@ -253,6 +253,12 @@ def test_lists_hold_votes_if_their_answers_repeat(lists, meaning):
     assert list_meaning(lists) == meaning
 
 
+def test_a_best_answer_beside_alternatives_is_one_of_them(tmp_path):
+    records = [record | {"answer": "$40"} for record in asked([["40", "forty", ""]], "answers")]
+    (found,) = read(write_json(tmp_path / "q", records))
+    assert (found.answers, found.scores) == (("$40", "40", "forty"), (1, 1, 1))
+
+
 def test_the_flag_corrects_the_meaning_and_a_later_test_set_shares_it(tmp_path):
     file = write_json(tmp_path / "q", asked([["$40"], ["$40", "40"]] * 5, "answers"))
     assert labels_of(import_whole(file))[1] == {"$40": 1, "40": 1}

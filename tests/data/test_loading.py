@@ -6,8 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.data.gathering import one_ahead
-from raygge.data.loading import Loader, epoch_batches
+from raygge.data.loading import Loader, epoch_batches, one_ahead
 from tests.data.samples import dense, import_data, pictures, write_tsv
 
 CPU = torch.device("cpu")

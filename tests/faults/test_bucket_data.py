@@ -12,7 +12,7 @@ import pytest
 from benchmarks.relay import relayed
 from benchmarks.samples import paper_sized
 from raygge import transfers
-from raygge.data import remote_store
+from raygge.data import staging
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource, fetched, open_data, preview_data, share_store, stage
 from raygge.errors import DatasetError, DatasetReplacedError
@@ -64,7 +64,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYGGE_CACHE", str(tmp_path / "cache"))
     for name, value in {"BLOCK_BYTES": MB // 2, "STREAMS": 2, "_PAUSES": ()}.items():
         monkeypatch.setattr(transfers, name, value)
-    monkeypatch.setattr(remote_store, "_SAMPLE_ROWS", 64)
+    monkeypatch.setattr(staging, "_SAMPLE_ROWS", 64)
     stage.cache_clear()
     return tmp_path / "cache"
 

@@ -297,10 +297,8 @@ def _interpret(arrays: dict[str, Any]) -> _Image:
         features = features.T
     if len(features) != len(boxes) or boxes.shape[1] < 4:
         raise ValueError(f"its features are {features.shape}, but its boxes are {boxes.shape}")
-    if not arrays.keys() >= set(_SIZE_NAMES):
-        return _Image(features, boxes, None)
-    width, height = (float(_matrix(arrays, name).item()) for name in _SIZE_NAMES)
-    return _Image(features, boxes, (width, height))
+    sizes = [float(_matrix(arrays, name).item()) for name in _SIZE_NAMES if name in arrays]
+    return _Image(features, boxes, (sizes[0], sizes[1]) if len(sizes) == 2 else None)
 
 
 def _matrix(arrays: dict[str, Any], name: str) -> np.ndarray:

@@ -94,6 +94,10 @@ class Description:
     fields: Fields = field(default_factory=dict)
     keep: Keys = ()
 
+    @property
+    def has_image(self) -> bool:
+        return bool(self.image_column or self.fields.keys() & {"image", "image_id"})
+
     def needed(self) -> list[str]:
         """Return the columns whose values are read."""
         names = (*(keys[0] for keys in self.fields.values()), *self.keep)

@@ -62,9 +62,8 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
         columns = [plain_name(name) for name in description.keys]
         if repeated := [key for key in description.needed() if columns.count(plain_name(key)) > 1]:
             raise InputError(f"{file}: the column {repeated[0]!r} is repeated. Keep one.")
-    has_image = description.image_column or fields & {"image", "image_id"}
     is_annotations = "question" not in fields and "question_id" in fields and fields & ANSWERS
-    is_questions = fields & {"question", *NESTING} and (has_image or "each" in fields)
+    is_questions = fields & {"question", *NESTING} and (description.has_image or "each" in fields)
     if description.keys and not (is_annotations or is_questions):
         raise incomplete(file, description)
     kind = "answers" if "answers" in fields else "answer"
@@ -87,22 +86,18 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
         logger.info(f"{doubt} Each such text is read as one answer.")
 
 
-def has_key(content: Content, description: Description, kind: str, flags: Corrections) -> bool:
+def has_key(content: Content, description: Description, kind: str, name: str) -> bool:
     """Return whether the file has the key, or the path, that `--field` gives for a field."""
-    name, key = flags.fields[kind], description.fields.get(kind, [""])[0]
-    if plain_name(key) != plain_name(name) or "." not in name:
-        return plain_name(key) == plain_name(name)
-    return any(names.value_at(own, name) is not ABSENT for _, own in _sample(content, description))
+    is_used = plain_name(description.fields.get(kind, [""])[0]) == plain_name(name)
+    values = (names.value_at(own, name) for _, own in _sample(content, description))
+    return is_used and ("." not in name or any(value is not ABSENT for value in values))
 
 
 def incomplete(file: object, description: Description) -> InputError:
     """Return the error that names every field that the file lacks."""
     fields = description.fields.keys()
-    has = {
-        "question": "question" in fields,
-        "image": description.image_column or fields & {"image", "image_id"},
-        "answer": fields & ANSWERS,
-    }
+    has = {"question": "question" in fields, "image": description.has_image}
+    has["answer"] = bool(fields & ANSWERS)
     missing = [kind for kind, is_there in has.items() if not is_there]
     flags = " ".join(f"{kind}=NAME" for kind in missing)
     return InputError(

@@ -145,9 +145,7 @@ def _check_sizes(found: Mapping[str, Entry]) -> None:
     for image, entry in found.items():
         images[entry.feature_size].append(image)
     if len(images) > 1:
-        kinds = (
-            f"{n} wide in {found[own[0]].path} (images {some(own)})" for n, own in images.items()
-        )
+        kinds = (f"{n} wide in {found[i[0]].path} (images {some(i)})" for n, i in images.items())
         raise InputError(
             f"the features have mixed widths: {some(kinds)}. Use features of one model, and check "
             "for truncated rows."

@@ -28,9 +28,9 @@ from raygge.data.importing.questions import Read, labelled, question_files, read
 from raygge.data.importing.splitting import check_unseen, kept_apart, split_by_ids
 from raygge.data.importing.tables import parse
 from raygge.data.options import ImportOptions
-from raygge.data.question_types import with_question_types
 from raygge.data.records import Question, Splits, Written, merged
 from raygge.data.splits import check_test_set_name
+from raygge.data.text import with_question_types
 from raygge.errors import InputError, some
 
 logger = logging.getLogger(__name__)
@@ -133,10 +133,8 @@ def _image_sources(options: ImportOptions, read: Read) -> list[Source]:
     inside, place = read.images.inside, options.images
     if not place and not (inside and options.image_model):
         if inside:
-            logger.info(
-                f"The question files hold {len(inside):,} images, which are left out. To extract "
-                f"their features, name a model, as in --image-model {IMAGE_MODEL}."
-            )
+            cure = f"To extract their features, name a model, as in --image-model {IMAGE_MODEL}."
+            logger.info(f"The files hold {len(inside):,} images, which are left out. {cure}")
         return []
     from raygge.data.importing.images import GridSource, images_at  # This loads torch.
 

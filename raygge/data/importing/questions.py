@@ -203,7 +203,7 @@ class _Files:
             if description not in [sheet.description for sheet in self.sheets.values()]:
                 parts = (f"{name}: {value!r}" for name, value in description.summary().items())
                 logger.info(f"Read {file.name} with {', '.join(parts)}.")
-            found = {kind for kind in flags.fields if has_key(content, description, kind, flags)}
+            found = {own[0] for own in flags.fields.items() if has_key(content, description, *own)}
             self.sheets[file] = _Sheet(description, rows, found)
         return self.sheets[file]
 
@@ -302,7 +302,8 @@ def _with_alternatives(question: Question) -> Question:
     if not question.has_annotators:
         return question
     answers = tuple(filter(None, question.answers))
-    best = question.best_answer or answers[0]
+    if (best := question.best_answer or answers[0]) not in answers:
+        answers = (best, *answers)
     return replace(question, answers=answers, best_answer=best, scores=(1.0,) * len(answers))
 
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from raygge.data.dataset import Dataset
+from raygge.data.dataset import Dataset, Images
 from raygge.data.encoding import positions
-from raygge.data.images import Images
 from raygge.data.importing.build import Contents, assemble
 from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Entry, Regions, Source

@@ -175,10 +175,8 @@ def _line_pairs(content: Content, pattern: re.Pattern[str]) -> Iterator[Found]:
     for number, line in lines:
         question, (_, answer) = pattern.match(line), next(lines, (0, ""))
         if not question or not answer or pattern.match(answer):
-            raise InputError(
-                f"{content.file}, line {number}: expected a question that ends as the first one "
-                "does, and its answer on the next line."
-            )
+            fault = "expected a question that ends as the first does, and then its answer"
+            raise InputError(f"{content.file}, line {number}: {fault}.")
         yield Found(number, {"question": line, "answer": answer, **question.groupdict()})
 
 
