@@ -20,8 +20,7 @@ class ImportOptions:
     out: Path
     """The folder for the dataset."""
     train: Paths = ()
-    """Training questions and annotations: JSON, JSON Lines, CSV, Parquet or Arrow. A file or
-    folder that holds several splits gives each to its own."""
+    """Questions and annotations, in JSON, CSV, Parquet or Arrow. A path may hold several splits."""
     val: Paths = ()
     """The dataset's own validation questions. Without them, val is carved from train."""
     dev: Paths = ()
@@ -29,31 +28,25 @@ class ImportOptions:
     test: Paths = ()
     """Files of test questions, with or without annotations."""
     test_set: Texts = ()
-    """NAME=FILE, for one more test set: questions, or ids from --test. Repeatable. Without
-    --train, it is added to the dataset in --out."""
+    """NAME=FILE: one more test set, of questions or ids. Without --train, it is added to --out."""
     test_ids: Path | None = None
     """The ids that become test, from --train and --test pooled. Rebuilds VQA-CP."""
     field: Texts = ()
-    """FIELD=NAME, for a key or column with an unusual name, as in question=prompt. NAME may be a
-    path such as groups.local, a column's number if there is no header, or empty for no key."""
+    """FIELD=NAME, as in question=prompt. NAME is a key, a dotted path or a column's number."""
     answers: ListMeaning | None = None
-    """Whether a list of answers holds annotators' votes, or spellings of which any is right. The
-    default is detected."""
+    """Whether a list holds votes, or answers of which any is right. The default is detected."""
     keep: Texts = ()
     """More keys or columns of each question to store, for `raygge inspect --by`."""
     features: Paths = ()
-    """Region features: TSV or HDF5 files, folders of .pth, .npz or .npy files, or COCO's
-    instances_*.json."""
+    """Region features: TSV, HDF5, folders of .pth, .npz or .npy files, or COCO's instances."""
     images: Path | None = None
     """A folder or Parquet file of images, from which to extract a 6 x 6 grid of features."""
     image_model: str | None = None
-    """The model for --images, and for images inside the question files: a name on the Hugging
-    Face hub, or a folder. The default is facebook/dinov2-small."""
+    """The model for images: a Hugging Face name or a folder. Default: facebook/dinov2-small."""
     dtype: Literal["float32", "float16"] = "float32"
     """How features are stored. float16 halves their size."""
     drop_missing: bool = False
-    """Leave out the questions whose image is absent or unusable, and any number of flawed
-    records."""
+    """Leave out questions with no usable image, and any number of flawed records."""
     hints: Paths = ()
     """Pickle or JSON files that give each question's relevance of each region."""
     glove: Path | None = None
