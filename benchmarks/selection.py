@@ -32,8 +32,8 @@ from raygge.data.info import DataInfo
 from raygge.data.views import held_out
 from raygge.errors import DivergedError
 from raygge.files import atomic, digest
+from raygge.installation import find
 from raygge.search.space import Space
-from raygge.shipped import find
 from raygge.training.blind import rarest, runner_up
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import predict_split

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.relay import relayed
-from raygge import transfers
+from raygge.data import transfers
 from raygge.files import put_in_place
 from raygge.storage import Location
 

@@ -1,4 +1,8 @@
-"""The progress of long work. It goes to the log, unless the command line shows bars."""
+"""What raygge tells its user while it works: log messages, and the progress of long steps.
+
+Each module logs progress as info, and doubts as warnings. Steps go to the log too, unless the
+command line shows bars.
+"""
 
 import contextlib
 import contextvars
@@ -6,7 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 Advance = Callable[[int], None]
 """Takes the amount of work just finished."""
@@ -17,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 @contextlib.contextmanager
 def in_lines(
-    title: str, total: int | None, write: Callable[[str], None] = logger.info
+    title: str, total: int | None, write: Callable[[str], None] = log.info
 ) -> Iterator[Advance]:
     """Write the title, and then now and again the share that is done."""
     write(title)
@@ -48,3 +52,34 @@ def shown_by(display: Display) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+_logger = logging.getLogger("raygge")
+
+
+class _Handler(logging.Handler):
+    def __init__(self, show: Callable[[str], None], level: int) -> None:
+        super().__init__(level)
+        self._show, self._warnings = show, set[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            if text in self._warnings:  # Each of a folder's models may give the same one.
+                return
+            self._warnings.add(text)
+            text = f"Warning: {text}"
+        self._show(text)
+
+
+@contextlib.contextmanager
+def handled_by(show: Callable[[str], None], level: int = logging.INFO) -> Iterator[None]:
+    """Pass each message to `show`, and to nothing else, for the block."""
+    handlers, before, propagate = _logger.handlers, _logger.level, _logger.propagate
+    _logger.handlers, _logger.propagate = [_Handler(show, level)], False
+    _logger.setLevel(level)
+    try:
+        yield
+    finally:
+        _logger.handlers, _logger.propagate = handlers, propagate
+        _logger.setLevel(before)

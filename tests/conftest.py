@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
-from raygge.messages import handled_by
+from raygge.progress import handled_by
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

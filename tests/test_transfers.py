@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import pytest
 
-from raygge import transfers
+from raygge.data import transfers
+from raygge.data.transfers import Download, find, is_uploaded, upload_parts
 from raygge.errors import InputError
 from raygge.storage import Location
-from raygge.transfers import Download, find, is_uploaded, upload_parts
 
 BLOCK, STREAMS = 100, 4
 SIZE = 20 * BLOCK + 7

@@ -20,9 +20,9 @@ import torch
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import DivergedError
+from raygge.installation import find
 from raygge.results.run import Epoch, InferenceSearch
 from raygge.search.space import Params, Space
-from raygge.shipped import find
 from raygge.training.config import BLIND_OBJECTIVE
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit

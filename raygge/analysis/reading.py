@@ -12,8 +12,8 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.selection import selection_rule
 from raygge.analysis.statistics import summarize, with_differences
 from raygge.errors import InputError
+from raygge.results.experiment import PlannedRow, bare_outline
 from raygge.results.folder import ResultsFolder
-from raygge.results.outline import PlannedRow, bare_outline
 from raygge.results.row import Row
 from raygge.results.run import Run, Shares
 

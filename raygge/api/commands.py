@@ -17,9 +17,9 @@ from raygge import plugins
 from raygge.backbones import Backbone
 from raygge.config import flatten
 from raygge.errors import InputError, unknown
-from raygge.messages import handled_by
 from raygge.methods import Method
 from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
+from raygge.progress import handled_by
 
 if TYPE_CHECKING:
     from raygge.driver.callback import Callback

@@ -126,7 +126,7 @@ def evaluate_rows(
     It returns what `--json` prints. `data` is the folder's own dataset by default.
     """
     from raygge.commands.locating import one_folder
-    from raygge.commands.row_scoring import score_rows
+    from raygge.commands.scoring import score_rows
 
     where = None if data is None else os.fspath(data)
     with as_warnings():

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from raygge.backbones import hub
 from raygge.backbones.layers import NormedLinear, fully_connected, kaiming_
 from raygge.backbones.onednn import ThroughOneDnn
+from raygge.backbones.pinned import pin
 from raygge.backbones.pretrained_text import MeanPooled
 from raygge.backbones.text import QuestionEncoder, TextEncoder
 from raygge.backbones.text_settings import BUILT_IN, PRETRAINED_RATE, TextSettings
@@ -19,7 +20,6 @@ from raygge.config import Settings, Spec
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, SettingError, UnsuitedDataError
-from raygge.pinned import pin
 
 
 class Output(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from raygge.backbones.pinned import Pinned, locate, missing_extra
 from raygge.errors import InputError
-from raygge.pinned import Pinned, locate, missing_extra
 
 
 @functools.lru_cache(maxsize=8)

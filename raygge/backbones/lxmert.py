@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from raygge.backbones import hub
 from raygge.backbones.base import Backbone
+from raygge.backbones.pinned import Pinned
 from raygge.backbones.pretrained_text import PretrainedText
 from raygge.backbones.text import TextEncoder
 from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
-from raygge.pinned import Pinned
 
 _PIECES = 20
 

@@ -14,12 +14,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raygge.backbones import hub
 from raygge.backbones.pieces import Reader, Reading, alignment
+from raygge.backbones.pinned import Pinned
 from raygge.backbones.text import TextEncoder
 from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
-from raygge.pinned import Pinned
 
 Load = Callable[[Pinned], Any]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from raygge.pinned import Pinned
+from raygge.backbones.pinned import Pinned
 
 BUILT_IN = ("gru", "vgqe")
 PRETRAINED_RATE = 2e-5

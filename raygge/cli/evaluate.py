@@ -62,7 +62,7 @@ def evaluate(
     except InputError as error:
         raise InputError("--cgd-" + str(error).replace("_", "-")) from None
     if not isinstance(target := what_to_score(checkpoint, rows), Path):
-        from raygge.commands.row_scoring import score_rows
+        from raygge.commands.scoring import score_rows
 
         result = score_rows(target, data, split, code, grounding, official_evaluator, images)
         (print_json if as_json else _print_rows)(result)

@@ -13,8 +13,8 @@ from raygge.cli import tables
 from raygge.cli.flags import Json
 from raygge.cli.terminal import console, print_json
 from raygge.errors import InputError, RunError, some
+from raygge.installation import shipped
 from raygge.reporting.document import duration, one_line, setting
-from raygge.shipped import shipped
 from raygge.storage import Location
 
 _SHOWN_RUNS = 16

@@ -83,8 +83,10 @@ def _print_groups(found: "Inspection", split: str, by: str, groups: list[dict[st
         )
         table.add_row(one_line(group["group"]) or "(none)", f"{group['questions']:,}", *cells)
     seeds = ", ".join(map(str, found.seeds))
-    over = f", mean ± sd over seeds {seeds}" if len(found.seeds) > 1 else f", seed {seeds}"
-    tables.print_table(f"Accuracy on {split}, in percent{over * bool(seeds)}", table)
+    title = f"Accuracy on {split}, in percent"
+    if seeds:
+        title += f", mean ± sd over seeds {seeds}" if len(found.seeds) > 1 else f", seed {seeds}"
+    tables.print_table(title, table)
     if (more := len(groups) - _SHOWN_GROUPS) > 0:
         console().print(f"And {more:,} smaller groups, which --json has.", style="dim")
     if gap := found.difference:
@@ -103,8 +105,9 @@ def _print_questions(
     on_seed = f" on seed {found.seeds[0]}" if found.seeds else ""
     if found.against is None:
         title = f"{(lines['score'] == 0).sum():,} of {len(lines):,} answers score nothing{on_seed}"
-        surest = ". The most confident" * bool(found.seeds and len(shown))
-        _print_list(title + surest, shown, by, {"": found.row})
+        if found.seeds and len(shown):
+            title += ". The most confident"
+        _print_list(title, shown, by, {"": found.row})
         return
     differ = (lines["answer"] != lines["other_answer"]).sum()
     console().print(f"\nThe answers differ on {differ:,} of {len(lines):,} questions{on_seed}.")
@@ -121,7 +124,8 @@ def _print_list(title: str, lines: "pandas.DataFrame", by: str, names: dict[str,
         console().print(f"\n{title}.")
         return
     about = ["question_id", "image", "question", "truth"]
-    about[2:2] = [by] * (by not in (*about, "answer_type", "question_type"))
+    if by not in (*about, "answer_type", "question_type"):
+        about.insert(2, by)
     table = tables.new_table([one_line(name).removeprefix("question_") for name in about])
     for name in names.values():
         table.add_column(one_line(name), overflow="fold")

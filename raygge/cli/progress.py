@@ -13,8 +13,7 @@ from rich.table import Table
 from raygge.cli.tables import new_table, number
 from raygge.cli.terminal import bar, console
 from raygge.driver.callback import Callback
-from raygge.messages import handled_by
-from raygge.progress import Advance, shown_by
+from raygge.progress import Advance, handled_by, shown_by
 
 if TYPE_CHECKING:
     from raygge.results.experiment import Experiment

@@ -8,8 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from raygge.messages import handled_by
-from raygge.progress import Advance, in_lines, shown_by
+from raygge.progress import Advance, handled_by, in_lines, shown_by
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raygge import pinned
+from raygge.backbones import pinned
 
 
 def bring(wanted: Iterable[pinned.Pinned], driver_node: str) -> None:

@@ -15,11 +15,11 @@ from raygge.cluster.resources import Allocation, ResourceRequest, allocate, span
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource
 from raygge.data.store import FILE_NAME
+from raygge.data.transfers import free_bytes
 from raygge.errors import InputError, RunError
 from raygge.experiments.request import Request
+from raygge.installation import versions
 from raygge.storage import Location
-from raygge.transfers import free_bytes
-from raygge.versions import versions
 
 _RECENT_SECONDS = 600
 _CACHED_SHARE = 0.8

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import psutil
 
 from raygge.data.staging import partial_bytes
+from raygge.data.transfers import find, free_bytes
 from raygge.files import cache_directory
+from raygge.installation import versions
 from raygge.storage import Location
-from raygge.transfers import find, free_bytes
-from raygge.versions import versions
 
 
 @dataclass(frozen=True)

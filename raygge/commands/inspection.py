@@ -1,6 +1,5 @@
 """`raygge inspect`: joins the predictions that a folder kept to the questions of its dataset."""
 
-import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -55,7 +54,9 @@ def inspect(
     found = read_findings(folder)
     if not found.results:
         raise InputError(f"{found.name} has no tested run yet. Trials are never tested.")
-    rows = [_row(found, name, split) for name in (row, *[against] * (against is not None))]
+    rows = [_row(found, row, split)]
+    if against is not None:
+        rows.append(_row(found, against, split))
     if len(rows) == 2 and rows[0] is rows[1]:
         raise InputError(f'"{against}" is compared with itself. Name another with --row.')
     files = [_files(folder, found, own, split) for own in rows]
@@ -150,7 +151,6 @@ def _questions(
 ) -> list[Question]:
     """Return the questions that the runs answered. An import with more kept fields has them too."""
 
-    @functools.cache
     def matching(dataset: Dataset) -> list[Question]:
         try:
             view = held_out(dataset, found.dev_from_test)

@@ -26,6 +26,7 @@ from raygge.errors import InputError
 from raygge.experiments import ablation, sweep, train
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
+from raygge.installation import git_commit, versions
 from raygge.options import (
     AblateOptions,
     CompareOptions,
@@ -43,7 +44,6 @@ from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress, without_secrets
 from raygge.tracking.callback import MlflowCallback
-from raygge.versions import git_commit, versions
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 from raygge import plugins
 from raygge.config import CLASS_PATHS, Settings, differences, flatten
 from raygge.errors import DamagedFileError, InputError, some
-from raygge.experiments.ablation_file import rows_in
+from raygge.experiments.ablation import rows_in
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request, comparable
 from raygge.results import snapshots

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from raygge.errors import InputError
 from raygge.results import layout, snapshots, status
+from raygge.results.experiment import bare_outline
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_leased, is_locked
-from raygge.results.outline import bare_outline
 from raygge.results.status import Status
 from raygge.storage import Location
 

@@ -15,6 +15,7 @@ from raygge.driver.reuse import EarlierTrial, Neighbours
 from raygge.errors import InputError, some
 from raygge.experiments.plan import Plan
 from raygge.files import digest
+from raygge.installation import training_code
 from raygge.reporting.document import counted
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -22,7 +23,6 @@ from raygge.results.run import Run
 from raygge.search.study import new_trial, pruner_of
 from raygge.storage import Location
 from raygge.training.config import RunConfig
-from raygge.versions import training_code
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
-from raygge import transfers
+from raygge.data import transfers
 from raygge.data.builtin import builtin_dataset
 from raygge.data.dataset import Dataset
 from raygge.data.progress_lines import to_driver

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raygge.errors import InputError
+from raygge.installation import training_code
 from raygge.results import layout
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.storage import Location
 from raygge.training.checkpoint import is_intact
-from raygge.versions import training_code
 
 
 class EarlierTrial(NamedTuple):

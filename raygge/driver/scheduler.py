@@ -8,12 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from raygge.driver.budget import TimeBudget
 from raygge.driver.callback import Callback
-from raygge.driver.pace import Pace
-from raygge.driver.rescoring import Rescoring
 from raygge.driver.reuse import EarlierTrial, Neighbours, copy_model
-from raygge.driver.rows import RowPlanner, weights_run
+from raygge.driver.rows import Rescoring, RowPlanner, weights_run
 from raygge.driver.run_results import (
     Completed,
     Decision,
@@ -26,14 +23,14 @@ from raygge.driver.run_results import (
     WorkerLost,
     WorkerUnfit,
 )
-from raygge.driver.watchdog import Watchdog, common_failure
+from raygge.driver.timing import Pace, TimeBudget, Watchdog, common_failure
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.plan import Plan
+from raygge.installation import training_code
+from raygge.results.experiment import Outline
 from raygge.results.folder import ResultsFolder
-from raygge.results.outline import Outline
 from raygge.results.run import Run
 from raygge.search.study import Search
-from raygge.versions import training_code
 
 log = logging.getLogger(__name__)
 

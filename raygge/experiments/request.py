@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from raygge import plugins
+from raygge.backbones.pinned import Pinned, locate
 from raygge.config import Settings, identify_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
@@ -18,7 +19,6 @@ from raygge.errors import InputError
 from raygge.files import digest
 from raygge.methods import method_class
 from raygge.options import Options
-from raygge.pinned import Pinned, locate
 from raygge.plugins import Sources
 from raygge.results import layout
 from raygge.results.experiment import NO_MARKS, Experiment, Kind, Marks

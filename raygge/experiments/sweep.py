@@ -21,6 +21,7 @@ from raygge.experiments.shared_settings import (
     plain_method,
 )
 from raygge.files import digest, read_text
+from raygge.installation import find, shipped
 from raygge.methods import method_class
 from raygge.options import CompareOptions, SearchOptions, TuneOptions, check_count
 from raygge.results.experiment import Experiment, Kind, Marks, Search, row_name
@@ -28,7 +29,6 @@ from raygge.results.ranking import Requirement
 from raygge.search.objectives import check_requirements, choose_objectives, default_reason
 from raygge.search.space import Space
 from raygge.search.stored_space import resolved
-from raygge.shipped import find, shipped
 from raygge.storage import Location
 from raygge.training.config import RunConfig, default_objective
 from raygge.training.own_metrics import own_names

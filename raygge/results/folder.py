@@ -13,8 +13,7 @@ from raygge.errors import DamagedFileError, InputError
 from raygge.files import check_format, write_json
 from raygge.migrations import folder as migrations
 from raygge.results import layout, lock, status
-from raygge.results.experiment import Experiment
-from raygge.results.outline import Outline
+from raygge.results.experiment import Experiment, Outline
 from raygge.results.predictions import StoredPredictions, checksum
 from raygge.results.run import Run
 from raygge.results.status import Status

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from raygge.migrations import folder as migrations
-from raygge.results.experiment import Experiment
-from raygge.results.outline import Outline
+from raygge.results.experiment import Experiment, Outline
 from raygge.results.row import summarize_trial
 from raygge.results.run import Run, sign
 

@@ -150,7 +150,9 @@ def _divide(uri: str) -> tuple[str, set[str]]:
             private.append(value)
             option = option.removesuffix(value) + _HIDDEN
         options.append(option)
-    shown = scheme + place[0] + "?" * bool(options) + "&".join(options)
+    shown = scheme + place[0]
+    if options:
+        shown += "?" + "&".join(options)
     return shown, {credentials, user and f"{user}:", *_pieces(private, shown)}
 
 

@@ -17,9 +17,8 @@ from raygge.driver.callback import Callback
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES
-from raygge.results.experiment import Experiment, Search
+from raygge.results.experiment import Experiment, PlannedRow, Search
 from raygge.results.folder import ResultsFolder
-from raygge.results.outline import PlannedRow
 from raygge.results.run import Run
 from raygge.tracking import description
 from raygge.tracking.address import TrackerAddress, view_key

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from raygge import plugins
 from raygge.backbones import Backbone, BackboneFactory, backbone_class
+from raygge.backbones.pinned import Pinned
 from raygge.backbones.text_settings import TextSettings
 from raygge.config import (
     AnyCase,
@@ -26,7 +27,6 @@ from raygge.data.views import WholeTrain, held_out
 from raygge.errors import SettingError
 from raygge.methods import Method, Stage, method_class
 from raygge.methods.base import Optimizer, checked_stages, require_hints
-from raygge.pinned import Pinned
 
 MAX_SEED = 2**31 - 1
 BLIND_OBJECTIVE = "val/contrary"

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raygge.backbones.pinned import Pinned, locate
 from raygge.config import section
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import Vocabulary, positions
 from raygge.errors import InputError
 from raygge.methods import Method
-from raygge.pinned import Pinned, locate
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.overlap import question_hashes, train_hashes

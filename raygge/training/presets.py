@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from raygge.backbones import backbone_class
+from raygge.backbones.pinned import pin
 from raygge.config import (
     AnyCase,
     Settings,
@@ -22,7 +23,6 @@ from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, SettingError, unknown
 from raygge.methods import METHODS, Method, method_class
-from raygge.pinned import pin
 from raygge.training import checkpoint
 from raygge.training.config import RunConfig, TrainConfig
 

@@ -226,7 +226,7 @@ def test_the_function_returns_what_the_command_prints(cloud, aws, tmp_path, monk
     checkout = tmp_path / 'thèse #2: "vqa", {new}'
     checkout.mkdir()
     shutil.copy(ROOT / "cluster.yaml", checkout)
-    monkeypatch.setattr("raygge.shipped._PACKAGE", checkout / "raygge")
+    monkeypatch.setattr("raygge.installation._PACKAGE", checkout / "raygge")
 
     result = api.aws(region=REGION, bucket=BUCKET)
     assert written()["file_mounts"]["~/raygge-source/raygge"] == str(checkout / "raygge")

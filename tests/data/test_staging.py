@@ -9,9 +9,9 @@ import pytest
 from raygge import progress
 from raygge.data import progress_lines
 from raygge.data.staging import DataSource, stage
+from raygge.data.transfers import Download
 from raygge.errors import InputError
 from raygge.storage import Location
-from raygge.transfers import Download
 from tests.data.samples import import_data, write_json
 
 

@@ -17,8 +17,8 @@ from raygge.driver.scheduler import Scheduler
 from raygge.experiments import sweep
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
-from raygge.messages import handled_by
 from raygge.options import CompareOptions, Options, TuneOptions
+from raygge.progress import handled_by
 from raygge.results import layout
 from raygge.results.claim import claim
 

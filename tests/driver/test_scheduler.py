@@ -67,7 +67,7 @@ def test_no_later_command_deletes_a_retrained_model(lab, smaller):
 
 def test_a_model_outlives_a_failure_to_score_it_on_a_new_test_set(lab, monkeypatch):
     keys = [run.key for run in lab.run(lab.sweep(RATE, 1, seeds=1)) if not run.search]
-    monkeypatch.setattr("raygge.driver.rescoring.fingerprints_of_test_sets", lambda _: {"new": "1"})
+    monkeypatch.setattr("raygge.driver.rows.fingerprints_of_test_sets", lambda _: {"new": "1"})
     runs = lab.run(lab.sweep(RATE, 1, seeds=1), fault=lambda: Failed("out of memory"))
     assert {run.state for run in runs if not run.search} == {"failed"}
     assert all(lab.folder.final_checkpoint(key).path.exists() for key in keys)

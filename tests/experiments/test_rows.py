@@ -7,8 +7,8 @@ import pytest
 from raygge.cli import run
 from raygge.experiments import ablation, sweep
 from raygge.experiments.request import Request
+from raygge.installation import shipped
 from raygge.options import AblateOptions, Options, TuneOptions
-from raygge.shipped import shipped
 from raygge.training.config_file import config_text
 from tests.commands import free_port, small
 

@@ -11,8 +11,7 @@ import pytest
 
 from benchmarks.relay import relayed
 from benchmarks.samples import paper_sized
-from raygge import transfers
-from raygge.data import staging
+from raygge.data import staging, transfers
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource, fetched, open_data, preview_data, share_store, stage
 from raygge.errors import DatasetError, DatasetReplacedError

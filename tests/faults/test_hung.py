@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 # Once the file exists, the first trial has been silent for a day longer than it really has.
 LATER = """
 import os
-from raygge.driver.watchdog import Watchdog
+from raygge.driver.timing import Watchdog
 
 def silences(self, real=Watchdog.silences):
     skipped = 86400 * os.path.exists({file!r})

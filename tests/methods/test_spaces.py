@@ -1,9 +1,9 @@
 import pytest
 
 from raygge.data.info import DataInfo
+from raygge.installation import find
 from raygge.methods import METHODS
 from raygge.search.space import Space
-from raygge.shipped import find
 
 
 @pytest.mark.parametrize("preset", ["paper", "small"])

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from raygge.shipped import shipped
+from raygge.installation import shipped
 from tests.support import ROOT
 
 NOBODY = 65534
@@ -98,5 +98,7 @@ def test_the_wheel_runs_the_main_job_for_an_ordinary_user(home):
         (shutil.copytree if Path(local).is_dir() else shutil.copy)(local, mounted)
     editable = ["install", "--no-deps", "--editable", home / "raygge-source"]
     subprocess.run([*pip, "--python", python, *editable], check=True)
-    found = output(python, "-c", "from raygge.shipped import find; print(find('space', 'hqd_em'))")
+    found = output(
+        python, "-c", "from raygge.installation import find; print(find('space', 'hqd_em'))"
+    )
     assert Path(found.strip()).is_relative_to(home / "raygge-source")

@@ -8,11 +8,10 @@ import pytest
 from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
-from raygge.experiments.ablation import resolve_rows
-from raygge.experiments.ablation_file import read_ablation
+from raygge.experiments.ablation import read_ablation, resolve_rows
 from raygge.experiments.request import Request
+from raygge.installation import shipped
 from raygge.options import Options
-from raygge.shipped import shipped
 from raygge.training.config_file import config_text
 from raygge.training.metrics import metric_names
 from tests.commands import small

@@ -12,9 +12,9 @@ from raygge.backbones.updn import UpDn
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
+from raygge.installation import shipped
 from raygge.methods import METHODS, method_class
 from raygge.search.space import Space
-from raygge.shipped import shipped
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config_file import read_config
 from raygge.training.evaluation import evaluate

@@ -5,9 +5,9 @@ import copy
 import pytest
 
 from raygge.data.views import held_out
+from raygge.installation import shipped
 from raygge.search.objectives import choose_objectives, default_reason
 from raygge.search.space_file import parse_space
-from raygge.shipped import shipped
 from raygge.training.presets import PRESETS, choose_presets
 from raygge.yaml_files import read_yaml
 from tests.commands import raygge_here, result_here

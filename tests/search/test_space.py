@@ -4,8 +4,8 @@ import pytest
 
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
+from raygge.installation import shipped
 from raygge.search.space import Space
-from raygge.shipped import shipped
 from raygge.training.presets import resolve
 
 GGE = "base: {method: {name: gge}}\n"

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
 from raygge.driver.run_results import Failed
+from raygge.installation import git_commit
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from raygge.tracking import store
@@ -18,7 +19,6 @@ from raygge.tracking.address import TrackerAddress, first_view, view_key
 from raygge.tracking.callback import MlflowCallback
 from raygge.tracking.entries import ORDER, Standing, trial_entry
 from raygge.tracking.server import serve
-from raygge.versions import git_commit
 from raygge.yaml_files import read_yaml
 from tests.commands import free_port, raygge_here, small
 from tests.driver import simulation

@@ -8,10 +8,10 @@ import torch
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.errors import InputError
+from raygge.installation import find
 from raygge.methods import METHODS
 from raygge.methods.inverse_supervision import learn
 from raygge.search.space import Space
-from raygge.shipped import find
 from raygge.training.presets import PRESETS, choose_presets, resolve
 from raygge.training.step import Stepper
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
-from raygge import shipped
+from raygge import installation
 from raygge.cluster.aws.machines import Image, InstanceType
 from raygge.errors import InputError
 from raygge.files import digest, read_text, write_text
-from raygge.versions import versions
+from raygge.installation import versions
 
 _STAMP = (
     "# `raygge aws` wrote this file, and replaces it only while it is unedited (checksum {}).\n"
@@ -30,7 +30,7 @@ class Template:
     """This is the `cluster.yaml` that comes with this installation of raygge."""
 
     def __init__(self) -> None:
-        self._path = shipped.source("cluster.yaml")
+        self._path = installation.source("cluster.yaml")
         self._text = read_text(self._path)
         try:
             self._root = yaml.compose(self._text, yaml.SafeLoader)
@@ -61,7 +61,7 @@ class Template:
             values[size] = max(int(self._node(size).value), image.gigabytes + _FREE_GIGABYTES)
         # With absolute paths, `ray up` works from any folder.
         for remote, local in self._node(("file_mounts",)).value:
-            path = shipped.source(os.path.expanduser(local.value))
+            path = installation.source(os.path.expanduser(local.value))
             values["file_mounts", remote.value] = str(path.absolute())
         return _pinned(self._replaced(values))
 
