@@ -19,8 +19,7 @@ def notes(found: Findings) -> list[str]:
     return [
         *_standing(found),
         *_failures(found),
-        *_constant(found),
-        *_overlap(found),
+        *faults(found),
         *filter(None, [found.selection]),
         *_against_control(found),
         *_against_curve(found),
@@ -32,6 +31,11 @@ def notes(found: Findings) -> list[str]:
         *_looks(found),
         *found.remarks,
     ]
+
+
+def faults(found: Findings) -> list[str]:
+    """Return the notes that make a score unfit to quote, even that of a single run."""
+    return [*_constant(found), *_overlap(found)]
 
 
 def _standing(found: Findings) -> Iterator[str]:
@@ -69,8 +73,8 @@ def _failures(found: Findings) -> Iterator[str]:
 def _constant(found: Findings) -> Iterator[str]:
     if rows := [row for row in found.rows if "constant" in row]:
         yield (
-            f"{_listed(found, rows)} failed on some or all seeds, by giving one answer to every "
-            "question of a type. Such a score tells nothing about a method."
+            f"{_listed(found, rows)} failed by answering constants: one answer to all the "
+            "questions of a type. Such a score tells nothing about a method."
         )
 
 

@@ -7,12 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from raygge.analysis.statistics import mean_and_sd, scored, summarize
-from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.results.row import Row
 from raygge.results.run import Run
-from raygge.training.blind import blind_answers
-from raygge.training.diagnostics import Marker, blind_tables
 
 NAMES = {
     "prior": "per-type prior",
@@ -31,15 +28,6 @@ class Point(NamedTuple):
     strength: float
     val: float
     test: float
-
-
-def blind_controls(dataset: Dataset) -> list[Row]:
-    """Return the rows of the two controls that need no model."""
-    marker = Marker(dataset)
-    return [
-        scored(NAMES[method], method, [marker.metrics(answers)])
-        for method, answers in blind_tables(blind_answers(dataset)).items()
-    ]
 
 
 def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> list[Row]:

@@ -52,6 +52,8 @@ class Findings:
     command: list[str] = field(default_factory=list)
     """The arguments that began the work, without any folder or host."""
     methods: list[str] = field(default_factory=list)
+    training_code: frozenset[str] = frozenset()
+    """The versions of raygge's own code that trained the table's runs, where they are known."""
     presets: list[str] = field(default_factory=list)
     settings: dict[str, Settings] = field(default_factory=dict)
     """The settings of each row and trained control, by its name."""
@@ -93,7 +95,7 @@ class Findings:
                     "--from keeps these trials."
                 )
             failed = next((trial for trial in first.trials if trial["error"]), None)
-            owner = f"{first.name}: " * (self.kind == "compare")
+            owner = f"{first.name}: " if len(self.searches) > 1 else ""
             cause = failed and f" The first cause, in trial {failed['number']}: {failed['error']}"
             return f"{owner}none of the {len(first.trials)} trials finished.{cause or ''}"
         failures = [(row["name"], seed) for row in self.results for seed in row["failed"]]

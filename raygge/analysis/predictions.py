@@ -1,12 +1,25 @@
-"""Lays a tested model's answers out beside those of the controls, for the results folder."""
+"""What a folder keeps of the answers of models and controls, so that it reports without data."""
 
 import numpy as np
 
+from raygge.analysis.controls import NAMES
+from raygge.analysis.statistics import scored
 from raygge.data.dataset import Dataset
 from raygge.data.records import questions_digest
 from raygge.results import predictions
 from raygge.results.predictions import AnsweredSet, column_name, curve_point
-from raygge.training.diagnostics import STRENGTHS, Diagnosis
+from raygge.results.row import Row
+from raygge.training.blind import blind_answers
+from raygge.training.diagnostics import STRENGTHS, Diagnosis, Marker, blind_tables
+
+
+def blind_controls(dataset: Dataset) -> list[Row]:
+    """Return the rows of the two controls that need no model."""
+    marker = Marker(dataset)
+    return [
+        scored(NAMES[method], method, [marker.metrics(answers)])
+        for method, answers in blind_tables(blind_answers(dataset)).items()
+    ]
 
 
 def predictions_file(dataset: Dataset, found: Diagnosis) -> bytes:

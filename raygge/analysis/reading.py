@@ -36,8 +36,9 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
                 experiment.objectives,
                 experiment.rule,
                 run_ids,
+                begins_with_defaults=not (search.enqueue or experiment.earlier),
             )
-            for name in experiment.searches
+            for name, search in experiment.searches.items()
             if name in begun
         }
 
@@ -74,7 +75,10 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     controls = [evidence.with_intervals(row, curve) for row in controls]
     results = with_differences(rows, experiment.reference, evidence.compare)
     rule = experiment.rule if experiment.searches else None
-    selection = selection_rule(experiment.objectives, experiment.example, rule)
+    finalists = max((len(search.finalists) for search in searches.values()), default=0)
+    selection = selection_rule(
+        experiment.objectives, experiment.example, rule, None if outline.is_searching else finalists
+    )
     if experiment.marks.oracle and not experiment.searches:
         selection += " Its settings or starting weights were an oracle's choice."
     unfinished = any(row["unfinished"] for row in (*results, *controls))
@@ -106,6 +110,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         command=experiment.public_command,
         methods=experiment.methods,
         is_shifted=experiment.is_shifted,
+        training_code=frozenset(code for key in keys if (code := stored[key].training_code)),
         presets=experiment.presets,
         settings={row.name: row.settings for row in (*outline.rows, *outline.controls)},
         time_budget=outline.time_budget,

@@ -27,6 +27,7 @@ class SearchOutcome:
         objectives: Sequence[str],
         rule: Rule,
         run_ids: Mapping[str, str],
+        begins_with_defaults: bool = True,
     ) -> None:
         """Summarise a study, whose trials are among `runs`. Its storage may close afterwards."""
         self.name, self.objectives, self.rule = study.study_name, list(objectives), rule
@@ -40,7 +41,7 @@ class SearchOutcome:
         self._by_number = {trial["number"]: trial for trial in self.trials}
         self.ranked = [self._by_number[run.number] for run in ranked]
         """The trials that may win, with the winner first."""
-        self.begins_with_defaults = True
+        self.begins_with_defaults = begins_with_defaults
         """Whether trial 0 has the defaults. A space may enqueue others before them."""
         self._directions = study.directions
         self._frozen = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
@@ -59,7 +60,7 @@ class SearchOutcome:
         """Whether the winner is the trial with the defaults, as they are."""
         if not (winner := self.winner) or winner.number != 0 or not self.begins_with_defaults:
             return False
-        return not winner.source and winner.final_settings == winner.settings
+        return winner.final_settings == winner.settings
 
     @property
     def unmet(self) -> str | None:

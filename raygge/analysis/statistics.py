@@ -146,6 +146,8 @@ def summarize(name: str, runs: Sequence[Run], run_ids: Mapping[str, str]) -> Row
         "unfinished": [run.settings["seed"] for run in runs if not run.has_ended],
         "seconds": sum(run.seconds for run in runs),
     }
+    if runs[0].code:
+        row["code"] = runs[0].code
     if constant := [run.settings["seed"] for run in complete if run.diagnostics.get("constant")]:
         row["constant"] = constant
     if complete and "overlap" in complete[0].diagnostics:

@@ -104,5 +104,6 @@ def _print_single_run(result: dict[str, Any]) -> None:
     tables.print_table(
         "ORACLE: scores, in percent" if result["oracle"] else "Scores, in percent", table
     )
-    console().print(f"\n{result['selection']}\nThe model: {result['checkpoint']}")
+    lines = [*result["notes"], result["selection"], f"The model: {result['checkpoint']}"]
+    console().print("\n".join(["", *lines]))
     tables.print_review_command(result)

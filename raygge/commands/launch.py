@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.caveats import notes
+from raygge.analysis.caveats import faults, notes
 from raygge.analysis.reading import read_findings
 from raygge.analysis.selection import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
@@ -297,7 +297,8 @@ def _outcome(
     if experiment.top is None:
         (run,) = scheduler.runs.values()
         about = {"checkpoint": str(folder.model), "metrics": run.metrics, "oracle": found.oracle}
-        return {"run_id": run_ids.get(run.key), **about, "selection": found.selection}
+        about |= {"selection": found.selection, "notes": faults(found)}
+        return {"run_id": run_ids.get(run.key), **about}
     outcome: dict[str, Any] = {"run_id": run_ids.get(experiment.top), "oracle": found.oracle}
     searches = {}
     for search in found.searches:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.controls import blind_controls
+from raygge.analysis.predictions import blind_controls
 from raygge.config import CLASS_PATHS, Settings
 from raygge.errors import InputError, some
 from raygge.experiments.plan import Plan

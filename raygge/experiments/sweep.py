@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from raygge.analysis.selection import support
+from raygge.analysis.validation import support
 from raygge.config import CLASS_PATHS, Settings
 from raygge.data.splits import Metric
 from raygge.data.views import held_out

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from raygge import plugins
 from raygge.analysis.findings import Findings, full_name
 from raygge.analysis.statistics import correct_together, difference
 from raygge.data.splits import Metric
@@ -136,7 +137,10 @@ def _dataset_names(folders: Sequence[Findings]) -> dict[str, str]:
 
 
 def _is_oracles(entry: _Entry) -> bool:
-    return entry.folder.oracle and "search" in entry.row
+    """The fixed rows beside a search owe nothing to its oracle, and nor does a blind control."""
+    has_search = any("search" in row for row in entry.folder.results)
+    is_chosen = "search" in entry.row if has_search else bool(entry.row["seeds"])
+    return entry.folder.oracle and is_chosen
 
 
 def _name(entry: _Entry) -> str:
@@ -156,7 +160,25 @@ def _lines(entries: Sequence[_Entry], choice: Choice) -> list[_Line]:
         method = {name: method_of(own[0].row["name"]) for name, own in by_name.items()}
         methods = [*BASELINES, *method.values()]
         names.sort(key=lambda name: methods.index(method[name]))
-    return [line for name in names for line in _told_apart(name, by_name[name])]
+    return [
+        line
+        for name in names
+        for version, own in _by_version(name, by_name[name]).items()
+        for line in _told_apart(version, own)
+    ]
+
+
+def _by_version(name: str, entries: Sequence[_Entry]) -> dict[str, list[_Entry]]:
+    """Return the entries under names that keep methods apart, and versions of a user's code."""
+    methods = {plugins.short_name(entry.row["method"]) for entry in entries}
+    versions = {entry.row.get("code") for entry in entries}
+    found: dict[str, list[_Entry]] = {}
+    for entry in entries:
+        marks = [plugins.short_name(entry.row["method"])] if len(methods) > 1 else []
+        if len(versions) > 1 and "code" in entry.row:
+            marks.append(f"version {entry.row['code'][:6]}")
+        found.setdefault(f"{name} [{', '.join(marks)}]" if marks else name, []).append(entry)
+    return found
 
 
 def _told_apart(name: str, entries: Sequence[_Entry]) -> list[_Line]:
@@ -252,7 +274,10 @@ def _folders(folders: Sequence[Findings], datasets: dict[str, str]) -> Table:
 
 def _notes(folders: Sequence[Findings], datasets: dict[str, str]) -> list[str]:
     recipes = {(found.data, *terms.recipe(found)) for found in folders}
+    versions = {code for found in folders for code in found.training_code}
     notes = {
+        "These rows were trained by different versions of raygge's own code, so a shipped method "
+        "may differ from one folder to the next.": len(versions) > 1,
         f"These folders used {len(datasets)} different datasets. Compare scores only within a "
         "column.": len(datasets) > 1,
         "Folders on the same data differ in their preset or epochs, so a gap between their rows "

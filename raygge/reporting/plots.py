@@ -21,6 +21,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FormatStrFormatter, MaxNLocator, NullLocator
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from raygge import plugins
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import paired
@@ -447,8 +448,9 @@ def slices(search: SearchOutcome, colour: str) -> Drawing | None:
         if isinstance(found, CategoricalDistribution):
             numeric = all(isinstance(value, int | float) for value in places)
             names = [*dict.fromkeys(map(setting, sorted(places, key=None if numeric else str)))]
+            shown = [label(plugins.short_name(name), 36 // len(names)) for name in names]
             places = [names.index(setting(value)) for value in places]
-            axis.set_xticks(range(len(names)), [label(name, 36 // len(names)) for name in names])
+            axis.set_xticks(range(len(names)), shown)
             axis.set_xlim(-0.5, len(names) - 0.5)
         elif isinstance(found, FloatDistribution | IntDistribution):
             _numeric_axis(axis, found)

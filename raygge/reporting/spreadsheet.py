@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+from raygge import plugins
 from raygge.analysis.findings import Findings
 from raygge.reporting import terms
 from raygge.reporting.document import one_line
@@ -32,7 +33,7 @@ def render(folders: Sequence[Findings]) -> str:
 def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
     record = {
         "name": row["name"],
-        "method": row["method"],
+        "method": plugins.short_name(row["method"]),
         "role": "reference" if role == "result" and row["name"] == found.reference else role,
         "folder": found.name,
         "fingerprint": found.fingerprint,

@@ -1,9 +1,12 @@
 """A folder's section of a report, with the tables of its rows and of its trials."""
 
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from raygge import plugins
 from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings, full_name
 from raygge.analysis.searches import SearchOutcome
@@ -196,10 +199,9 @@ def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
     explained = terms.explain(metrics, split, shown.controls if found.results else [])
     if any(table.key == "differences" for table in tables):
         explained += terms.STATISTICS
-    name = f"{found.data_name}, " if found.data_name else "the data "
     return Section(
         title=found.name,
-        subtitle=f"raygge {found.kind}, on {name}with fingerprint {found.data}",
+        subtitle=_subtitle(found),
         verdict=verdict(found),
         tables=tables,
         notes=notes(found),
@@ -207,6 +209,22 @@ def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
         details=details,
         labels=list(found.labels.values()),
     )
+
+
+def _subtitle(found: Findings) -> str:
+    name = f"{found.data_name}, " if found.data_name else "the data "
+    methods = f" of {some(found.methods)}" if found.methods else ""
+    text = f"raygge {found.kind}{methods}, on {name}with fingerprint {found.data}"
+    if found.command:
+        text += f". The command: {shlex.join(['raygge', *found.command])}"
+    return text
+
+
+def _value(value: Any) -> str:
+    """Return a setting's value without the version or the folder of a file that it names."""
+    if isinstance(value, str) and value.startswith("/"):
+        return "/".join(PurePosixPath(value).parts[1:][-2:])
+    return plugins.short_name(value) if isinstance(value, str) else setting(value)
 
 
 def trial_tables(found: Findings) -> list[Table]:
@@ -395,7 +413,7 @@ def _changes(found: Findings, rows: Sequence[Row]) -> list[Table]:
         }
         if not changed:
             return "nothing"
-        return ", ".join(f"{path}={setting(value)}" for path, value in changed.items())
+        return ", ".join(f"{path}={_value(value)}" for path, value in changed.items())
 
     columns = [_names_column(found), Column(f"unlike {_reference(found)}", changes)]
     caption = "A setting that the reference lacks is shown if rows of its method differ in it."
@@ -476,7 +494,7 @@ def trials_and_winner(search: SearchOutcome, found: Findings) -> list[Table]:
         names = _names(search, found, "trials", "Trials, best first")
         tables.append(table(*names, _columns(search), [trials[:_SHOWN_TRIALS]], caption, 2))
     if best and (chosen := best["params"] | best["inference"]):
-        cells = [[path, setting(value)] for path, value in chosen.items()]
+        cells = [[path, _value(value)] for path, value in chosen.items()]
         title = f"Trial {best['number']} is the {'winner' if found.finished else 'leader'}"
         names = _names(search, found, "winner", title)
         tables.append(Table(*names, ["setting", "value"], [cells], labels=2))

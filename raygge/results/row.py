@@ -61,6 +61,7 @@ class Row(TypedDict):
     keys: NotRequired[list[str]]
     differences: NotRequired[dict[str, Difference]]
     intervals: NotRequired[dict[str, Difference]]
+    code: NotRequired[str]
     constant: NotRequired[list[int]]
     overlap: NotRequired[dict[str, list[int]]]
     search: NotRequired[SearchCost]

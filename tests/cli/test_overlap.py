@@ -123,3 +123,5 @@ def test_every_row_of_a_table_with_overlap_has_its_accuracy_on_unseen_questions(
         scores = api.load_predictions(tmp_path / "runs/work", row=row["name"])["score"]
         assert row["values"]["test/unseen_accuracy"] == [pytest.approx(scores[40:].mean())]
     assert found["results"][0]["overlap"] == {"test": [40, 190]}
+    alone = raygge_here("train", "--method", "baseline", "--set", "train.epochs=1", *flags[:-2])
+    assert "40 of the 190 test questions are also in train" in alone.stdout

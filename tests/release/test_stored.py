@@ -80,9 +80,14 @@ def test_the_sweep_resumes_and_gets_its_predictions_without_training(monkeypatch
     assert len(api.load_results("sweep")) > len(before["results"])
     monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
     after = result_here(*TUNE, "--trials", 2, "--seeds", 1)
-    for key, names in {"trials": ("params", "values"), "results": ("name", "metrics")}.items():
-        for old, new in zip(before[key], after[key], strict=True):
-            assert [old[name] for name in names] == [new[name] for name in names]
+    for old, new in zip(before["trials"], after["trials"], strict=True):
+        assert (old["params"], old["values"]) == (new["params"], new["values"])
+    for old, new in zip(before["results"], after["results"], strict=True):
+        assert old["name"] == new["name"]
+        old["metrics"].pop("test/gain", None)  # It is worked out from the scores, by today's rule.
+        assert old["metrics"].items() <= new["metrics"].items()
+        assert "test/shuffled_accuracy" in new["metrics"]
+    assert after["controls"][-1]["name"] == "baseline + inverted prior"
     assert_recorded_once(after)
     assert_predictions_give_the_scores()
 

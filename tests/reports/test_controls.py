@@ -6,9 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.controls import PriorCurve, baseline_controls, blind_controls
-from raygge.analysis.selection import support
+from raygge.analysis.controls import PriorCurve, baseline_controls
+from raygge.analysis.predictions import blind_controls
 from raygge.analysis.statistics import summarize
+from raygge.analysis.validation import support
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 from matplotlib.colors import to_hex
@@ -123,3 +124,16 @@ def test_the_overview_neither_hides_nor_mixes_scores():
     assert '"gge (tuned)" from a has the highest' in part.verdict[0]
     shifted = overview([a, folder("b", 9, dev_from_test=0.1)], EVERYTHING)
     assert shifted.tables[0].spans == [("d", 1), ("d (10% of test as dev)", 1)]
+
+
+def test_two_versions_of_a_method_share_no_line_even_on_different_data():
+    def folder(data, code):
+        return findings([row("mine", [1]) | {"code": code}], fingerprint=data)
+
+    def names(*folders):
+        return [line[0] for line in lines(overview(folders, EVERYTHING).tables[0])]
+
+    assert names(folder("a", "111"), folder("b", "111")) == ["mine"]
+    apart = names(folder("a", "111"), folder("b", "222"))
+    assert apart == ["mine [version 111]", "mine [version 222]"]
+    assert names(folder("a", "111"), replace(folder("b", "111"), oracle=True))[1] == "mine (ORACLE)"

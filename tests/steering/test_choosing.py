@@ -142,6 +142,14 @@ def test_a_finalist_that_diverges_on_another_seed_loses(lab, monkeypatch):
     assert read_findings(lab.folder).searches[0].best["number"] == 1
 
 
+@pytest.mark.parametrize(
+    ("trials", "expected"), [(1, "No finalist trained on further"), (2, "The 2 trials with the")]
+)
+def test_the_outputs_say_how_many_finalists_there_really_were(lab, trials, expected):
+    lab.run(lab.sweep(enqueued(0.001, 0.01), trials, seeds=1, finalists=3))
+    assert expected in read_findings(lab.folder).selection
+
+
 def test_a_near_tie_is_judged_on_the_finalists_means(lab):
     lab.run(lab.sweep(enqueued(0.001, 0.00101), 2, seeds=1, finalists=2))
     assert any(
