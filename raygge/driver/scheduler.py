@@ -308,9 +308,10 @@ class Scheduler:
             return replace(run, state="failed", error=f"the run has no value for {missing[0]}.")
         diagnostics = result.diagnostics
         if self._rescoring.lacks_only_predictions(run) and "predictions" in diagnostics:
-            # The recorded scores stay as they are.
-            diagnostics = run.diagnostics | {"predictions": diagnostics["predictions"]}
-            return replace(run, state="complete", diagnostics=diagnostics)
+            # The recorded scores stay as they are, and those that they lack join them.
+            metrics = result.metrics | run.metrics
+            diagnostics = run.diagnostics | diagnostics
+            return replace(run, state="complete", metrics=metrics, diagnostics=diagnostics)
         return replace(
             run,
             state="complete",

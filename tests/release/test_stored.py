@@ -84,8 +84,9 @@ def test_the_sweep_resumes_and_gets_its_predictions_without_training(monkeypatch
         assert (old["params"], old["values"]) == (new["params"], new["values"])
     for old, new in zip(before["results"], after["results"], strict=True):
         assert old["name"] == new["name"]
-        old["metrics"].pop("test/gain", None)  # It is worked out from the scores, by today's rule.
-        assert old["metrics"].items() <= new["metrics"].items()
+        # A gain is worked out from the scores, by today's rule.
+        for name in (name for name in old["metrics"] if not name.endswith("/gain")):
+            assert old["metrics"][name] == new["metrics"][name]
         assert "test/shuffled_accuracy" in new["metrics"]
     assert after["controls"][-1]["name"] == "baseline + inverted prior"
     assert_recorded_once(after)
