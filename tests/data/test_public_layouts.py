@@ -159,6 +159,14 @@ def test_one_malformed_row_in_many_is_left_out(tmp_path, flaw, caplog):
     assert "line 2" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "broken", [{}, [], None, 3, "[", {"from": ["human"], "value": []}], ids=str
+)
+def test_a_broken_conversation_is_named(tmp_path, broken):
+    with pytest.raises(InputError, match="record 1: "):
+        read(write_json(tmp_path / "q", [{"image": 7, "conversations": broken}]))
+
+
 def test_a_turn_from_an_unknown_speaker_is_never_skipped(tmp_path):
     record = {"image": 7, "conversations": turns("from", "value", ["asker", "gpt"])}
     with pytest.raises(InputError, match="a turn from 'asker' neither asks nor replies"):

@@ -127,7 +127,7 @@ def json_records(value: Any, place: Place) -> Iterator[Any]:
     if place.shape == "rows":
         return (dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"])
     if place.shape == "columns":
-        first = next(iter(value.values()))
+        first = next(iter(value.values()), [])
         rows = range(len(first)) if isinstance(first, list) else first
         return ({name: column[row] for name, column in value.items()} for row in rows)
     return iter(value if place.shape == "list" else [value])
@@ -336,7 +336,7 @@ def questions_within(record: Any, description: Description) -> list[Record]:
         else:
             return [record]
         return [record | own for own in inner]
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         fields = description.summary()["fields"]
         raise InputError(f"its questions are not laid out as in {fields} ({error}).") from None
 
