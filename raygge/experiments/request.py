@@ -78,7 +78,7 @@ class Request:
         """Return this request with the marks of a config file, and with its presets by default."""
         other = copy.copy(self)
         if config:
-            other._marks, presets = read_origin(config)
+            other._marks, presets = read_origin(config, self.dataset)
             if presets is not None:  # Its sizes lie over those of any other preset.
                 other.presets = choose_presets(self.options.preset or presets, self.dataset)
                 other._named_presets = presets

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from raygge import plugins
 from raygge.config import Settings
@@ -32,7 +32,7 @@ class Marks(Record):
 
     oracle: bool = False
     """Whether test scores did."""
-    dev_images: frozenset[str] = frozenset()
+    dev_images: Annotated[frozenset[str], PlainSerializer(sorted)] = frozenset()
     """The `image_hash` of each image that served as dev."""
 
     def __or__(self, other: "Marks") -> "Marks":
@@ -222,7 +222,7 @@ class Experiment(Record):
         for argument in self.command:
             flag, has_value, _ = argument.replace("_", "-").partition("=")
             if not is_place and flag not in _PLACE_FLAGS:
-                shown.append(re.sub(r"(^|=)(~|\w+:/)?/.*/(?=.)", r"\1", argument))
+                shown.append(re.sub(r"(^|=)(~|\w+:/)?/(.*/)?(?=.)", r"\1", argument))
             is_place = flag in _PLACE_FLAGS and not has_value
         return shown
 

@@ -1,5 +1,6 @@
 """Config files: what `train --config` reads, and what a sweep saves as `best.yaml`."""
 
+import contextlib
 import logging
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,15 @@ from pydantic import Field
 
 from raygge import plugins
 from raygge.config import CLASS_PATHS, Settings, Spec, flatten, identify_classes, section, validate
+from raygge.data.dataset import Dataset
+from raygge.data.views import held_out
 from raygge.errors import InputError, blame
 from raygge.files import check_format, read_text
 from raygge.migrations import models as migrations
 from raygge.results import layout
 from raygge.results.experiment import Experiment, Marks
 from raygge.results.run import Run
+from raygge.training.overlap import dev_marks
 from raygge.yaml_files import dump_yaml, read_yaml
 
 log = logging.getLogger(__name__)
@@ -47,11 +51,15 @@ def read_config(path: Path, code: Sequence[str] = ()) -> Settings:
         raise blame(error, path) from None
 
 
-def read_origin(path: Path) -> tuple[Marks, list[str] | None]:
+def read_origin(path: Path, dataset: Dataset) -> tuple[Marks, list[str] | None]:
     """Return a file's marks, and the presets behind it. Those are None if it leaves sizes open."""
     settings, origin = _read(path)
     marks = Marks(oracle=origin.oracle, dev_images=frozenset(origin.dev_images.split()))
     is_whole = {"train.epochs", "train.batch_size", "backbone.hidden_size"} <= settings.keys()
+    share = settings.get("train.dev_from_test")
+    if is_whole and isinstance(share, float) and not marks.dev_images:
+        with contextlib.suppress(InputError):  # Without hashes, the share tells which they were.
+            marks |= dev_marks(held_out(dataset, share))
     return marks, origin.presets if is_whole else None
 
 

@@ -10,7 +10,7 @@ from raygge import api
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.training.checkpoint import Checkpoint
-from raygge.training.config_file import read_origin
+from raygge.yaml_files import read_yaml
 from tests.commands import mlflow_client, raygge_here, result_here
 
 pytestmark = pytest.mark.usefixtures("without_plots")
@@ -42,7 +42,7 @@ def test_an_oracles_choice_is_marked_wherever_it_goes():
         run = mlflow_client(result["tracking_uri"]).get_run(result["run_id"])
         assert run.data.tags["raygge.oracle"] == "true"
         if "checkpoint" in result:
-            assert read_origin(Path(result["directory"], "config.yaml"))[0].oracle
+            assert read_yaml(Path(result["directory"], "config.yaml"))["origin"]["oracle"]
             assert result_here("evaluate", result["checkpoint"], "--data=data")["oracle"]
             assert "ORACLE" in raygge_here("predict", result["checkpoint"], "--data=data").stderr
 
@@ -70,7 +70,9 @@ def test_dev_images_never_return_to_test():
 
     start = ["train", "--method=gge", f"--set=train.init_from={model}", *FAST]
     again = ["train", "--config", sweep["config"], "--data=data"]
-    for command in (start, [*again, "--dev-from-test=0.1"]):
+    Path("older.yaml").write_text(Path(sweep["config"]).read_text().partition("origin:")[0])
+    older = ["train", "--config=older.yaml", "--data=data", "--set=train.dev_from_test=0"]
+    for command in (start, [*again, "--dev-from-test=0.1"], older):
         assert "was chosen on" in raygge_here(*command, status=2).stderr
     for command in ([*start, "--dev-from-test=0.2"], again):
         marks = Checkpoint.load(Path(result_here(*command)["checkpoint"])).marks
