@@ -1,6 +1,7 @@
 """How a process computes on its device, alike for training, scoring and estimates."""
 
 import contextlib
+import ctypes
 import logging
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ import torch
 from torch import nn
 
 logger = logging.getLogger(__name__)
+
+_OMP_PAUSE_SOFT = 1
 
 
 def prepare(device: torch.device, precision: str = "float32") -> None:
@@ -53,13 +56,21 @@ def move_for_scoring(model: nn.Module) -> torch.device:
 
 @contextlib.contextmanager
 def flushing_subnormals() -> Iterator[None]:
-    """Treat subnormal numbers as 0, in this thread and in those that it starts.
+    """Treat subnormal numbers as 0, in this thread and in those with which torch computes.
 
     The moments of weights that get no gradient decay to such numbers, on which a CPU is very slow.
     """
     was_flushing = sys.float_info.min / 2 == 0
-    torch.set_flush_denormal(True)
+    _flush(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(was_flushing)
+        _flush(was_flushing)
+
+
+def _flush(is_on: bool) -> None:
+    torch.set_flush_denormal(is_on)
+    # That sets one thread. OpenMP's are ended, and those that it starts again inherit the mode.
+    has_pool = sys.platform == "linux" and torch.get_num_threads() > 1
+    if has_pool and (end_threads := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        end_threads(_OMP_PAUSE_SOFT)

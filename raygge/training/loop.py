@@ -25,6 +25,7 @@ from raygge.results.run import Epoch, TestAccess, sign
 from raygge.training import checkpoint, cuda_graph
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
+from raygge.training.devices import flushing_subnormals
 from raygge.training.epoch_plan import plan_epoch
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.init_from import start_from
@@ -211,7 +212,7 @@ def learn_batches(
 ) -> None:
     """Take a step on each of `parts`, which are the rows of an epoch's batches."""
     batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
-    with cuda_graph.learning(method, stepper) as learn:
+    with flushing_subnormals(), cuda_graph.learning(method, stepper) as learn:
         for index, part in enumerate(parts):
             stepper.start_batch(index, len(parts), len(part))
             learn(next(batches))  # No name holds the batch, so its memory is free for the next.
