@@ -30,7 +30,7 @@ from benchmarks.run import hardware  # noqa: E402
 from benchmarks.samples import paper_sized  # noqa: E402
 from raygge.backbones import text  # noqa: E402
 from raygge.data.dataset import Dataset  # noqa: E402
-from raygge.data.resident import keep_on_card  # noqa: E402
+from raygge.data.loading import keep_on_card  # noqa: E402
 
 TESTS = [f"tests/training/test_{n}.py" for n in ("devices", "loop", "optimizers", "cuda_graph")]
 TESTS += ["tests/backbones/test_packed_gru.py"]

@@ -7,9 +7,9 @@ from typing import Any
 import pydantic
 
 from raygge.data.dataset import Dataset
-from raygge.data.options import ImportOptions
 from raygge.data.summary import summarize
 from raygge.errors import InputError, unknown
+from raygge.options import ImportOptions
 
 
 def import_data(**options: Any) -> dict[str, Any]:

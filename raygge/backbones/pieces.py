@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raygge.data.batch import Inputs
-from raygge.data.encoding import Vocabulary, positions
-from raygge.data.text import tokenize
+from raygge.data.encoding import Vocabulary, positions, tokenize
 
 _CHUNK = re.compile(r"\S+")
 

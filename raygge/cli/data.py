@@ -8,7 +8,7 @@ from rich.table import Table
 
 from raygge.cli.flags import Json
 from raygge.cli.terminal import console, print_json
-from raygge.data.options import ImportOptions, ValBy
+from raygge.options import ImportOptions, ValBy
 from raygge.progress import step
 
 app = cyclopts.App(name="data", help="Import and describe datasets.")

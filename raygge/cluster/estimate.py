@@ -17,8 +17,7 @@ from raygge.cluster.resources import Allocation
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.data.loading import Loader
-from raygge.data.resident import keep_on_card
+from raygge.data.loading import Loader, keep_on_card
 from raygge.errors import DivergedError
 from raygge.files import digest
 from raygge.methods.inverse_supervision import learn

@@ -15,7 +15,7 @@ import torch
 from raygge import distributed, plugins
 from raygge.analysis.predictions import predictions_file
 from raygge.backbones import backbone_class
-from raygge.data.resident import keep_on_card
+from raygge.data.loading import keep_on_card
 from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import (
     Completed,

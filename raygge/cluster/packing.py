@@ -14,7 +14,7 @@ from raygge.cluster.resources import Machines, ResourceRequest
 from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
-from raygge.data.resident import fits_in
+from raygge.data.loading import fits_in
 from raygge.data.staging import DataSource, stage
 from raygge.errors import UnusableGpuError
 from raygge.experiments.plan import Plan

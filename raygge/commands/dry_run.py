@@ -10,8 +10,7 @@ from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.resources import ResourceRequest, allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
 from raygge.commands.doctor import survey_cluster
-from raygge.data.progress_lines import from_workers
-from raygge.data.staging import stage
+from raygge.data.staging import from_workers, stage
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
 from raygge.options import Options

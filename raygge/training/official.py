@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
-from raygge.data.text import normalize_answer, normalize_punctuation
+from raygge.data.encoding import normalize_answer, normalize_punctuation
 
 Evaluator = Literal["2021", "legacy"]
 

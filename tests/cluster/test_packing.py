@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from raygge.cluster import packing
 from raygge.cluster.packing import GpuUse, blind_trials, share_for, worth_packing
 from raygge.cluster.resources import Machines, ResourceRequest, allocate
-from raygge.data.resident import fits_in
+from raygge.data.loading import fits_in
 from raygge.search.space_file import SearchConfig
 
 FOUR_GPUS = [Machines(cpus=0, gpus=0), Machines(cpus=16, gpus=1, count=4)]

@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from raygge.cli import run
 from raygge.data.dataset import Dataset
 from raygge.data.importing.questions import read_questions
-from raygge.data.options import ImportOptions
 from raygge.data.records import Question
 from raygge.errors import InputError
+from raygge.options import ImportOptions
 
 DEFAULTS = ImportOptions(out=Path())
 _KINDS = (

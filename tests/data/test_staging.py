@@ -7,8 +7,7 @@ import h5py
 import pytest
 
 from raygge import progress
-from raygge.data import progress_lines
-from raygge.data.staging import DataSource, stage
+from raygge.data.staging import DataSource, from_workers, stage
 from raygge.data.transfers import Download
 from raygge.errors import InputError
 from raygge.storage import Location
@@ -76,7 +75,7 @@ def test_a_workers_progress_is_picked_out_of_rays_output(tiny, capsys, caplog, m
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
     stage(DataSource.of(tiny, "head"), "worker")
     written = capsys.readouterr().err.splitlines()
-    with caplog.at_level("INFO", "raygge"), progress_lines.from_workers():
+    with caplog.at_level("INFO", "raygge"), from_workers():
         for line in [*written, "another line"]:
             print(f"\x1b[36m(train pid=7)\x1b[0m {line}\x1b[32m [repeated 2x]", file=sys.stderr)
     said = caplog.messages

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raygge.cluster import packing
-from raygge.data import resident
+from raygge.data import loading
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.errors import InputError
@@ -80,15 +80,15 @@ def test_bfloat16_is_close_to_float32_and_keeps_float32_weights(tiny, settings):
 
 @pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=[pytest.mark.cuda, needs_gpu])])
 def test_resident_features_give_the_same_batches(tiny, monkeypatch, device):
-    monkeypatch.setattr(resident, "_kept", {})
-    monkeypatch.setattr(resident, "_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(loading, "_kept", {})
+    monkeypatch.setattr(loading, "_BLOCK_ROWS", 1000)
     rows = np.arange(tiny.sizes["test"])[::-1]
     mapped = Loader(tiny, "test", device).inputs(rows).features
 
-    resident.load_features(tiny, device)
+    loading.load_features(tiny, device)
 
     assert torch.equal(Loader(tiny, "test", device).inputs(rows).features, mapped)
-    resident.resident_features(tiny, device).zero_()
+    loading.resident_features(tiny, device).zero_()
     assert not Loader(tiny, "test", device).inputs(rows).features.any()
 
 

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 import yaml
 
 from raygge.data.importing.names import ABSENT, as_text, root_among, value_at
-from raygge.data.options import ListMeaning
 from raygge.errors import InputError, unknown
+from raygge.options import ListMeaning
 
 Record = dict[str, Any]
 Keys = tuple[str, ...]

@@ -28,8 +28,8 @@ from raygge.data.importing.description import (
 from raygge.data.importing.names import ABSENT, as_object, as_text, plain_name, role_of, root_among
 from raygge.data.importing.reading import could_be_a_list, from_text
 from raygge.data.importing.tables import Content, json_records
-from raygge.data.options import ListMeaning
 from raygge.errors import InputError, some
+from raygge.options import ListMeaning
 
 logger = logging.getLogger(__name__)
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from raygge import __version__
 from raygge.data import store
 from raygge.data.dataset import Dataset
+from raygge.data.encoding import with_question_types
 from raygge.data.importing.build import Contents, assemble, image_layout
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect
@@ -27,11 +28,10 @@ from raygge.data.importing.names import ImageIndex
 from raygge.data.importing.questions import Read, labelled, question_files, read_questions
 from raygge.data.importing.splitting import check_unseen, kept_apart, split_by_ids
 from raygge.data.importing.tables import parse
-from raygge.data.options import ImportOptions
 from raygge.data.records import Question, Splits, Written, merged
 from raygge.data.splits import check_test_set_name
-from raygge.data.text import with_question_types
 from raygge.errors import InputError, some
+from raygge.options import ImportOptions
 
 logger = logging.getLogger(__name__)
 

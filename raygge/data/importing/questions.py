@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from raygge.data.encoding import normalize_answer
 from raygge.data.importing.description import KNOWN, Corrections, Description
 from raygge.data.importing.detect import (
     check,
@@ -23,10 +24,9 @@ from raygge.data.importing.names import match_ids, role_of
 from raygge.data.importing.reading import ImageNames, Row, leave_out, read_rows
 from raygge.data.importing.splitting import split_by_ids
 from raygge.data.importing.tables import parse
-from raygge.data.options import ImportOptions, ListMeaning
 from raygge.data.records import Question, merged
-from raygge.data.text import normalize_answer
 from raygge.errors import InputError, some
+from raygge.options import ImportOptions, ListMeaning
 from raygge.progress import step
 
 logger = logging.getLogger(__name__)

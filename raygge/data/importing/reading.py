@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from raygge.data.encoding import words_of
 from raygge.data.importing import names
 from raygge.data.importing.description import NESTING, Description, Record
 from raygge.data.importing.files import File
 from raygge.data.importing.names import ABSENT, as_keyword, as_object, as_text, parse_cell
 from raygge.data.importing.tables import Content, Found, Inside, place_of, questions_within, records
 from raygge.data.records import Kept
-from raygge.data.text import words_of
 from raygge.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -127,7 +127,7 @@ def json_records(value: Any, place: Place) -> Iterator[Any]:
     if place.shape == "rows":
         return (dict(zip(map(str, value["columns"]), row, strict=True)) for row in value["data"])
     if place.shape == "columns":
-        first = next(iter(value.values()), [])
+        first: Any = next(iter(value.values()), [])
         rows = range(len(first)) if isinstance(first, list) else first
         return ({name: column[row] for name, column in value.items()} for row in rows)
     return iter(value if place.shape == "list" else [value])
