@@ -213,7 +213,7 @@ def report(scores=(57, 58, 59)):
     return write_report([findings([row("base", scores)])], Path(), FILE_NAMES, pytest.fail)
 
 
-@pytest.mark.parametrize("name", ["report.tex", "report.md", "plots/val_against_test.pdf"])
+@pytest.mark.parametrize("name", ["report.tex", "tables/main.tex", "plots/val_against_test.pdf"])
 def test_a_report_spares_a_file_that_only_shares_its_name(name):
     write_text(Path(name), "mine")
     with pytest.raises(InputError, match=f"would replace {name}"):

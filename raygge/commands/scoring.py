@@ -166,8 +166,9 @@ def _model_of(folder: ResultsFolder, key: str, name: str) -> Location:
     place = Location(str(folder.model)) if is_single else folder.final_checkpoint(key)
     if place.size() is None:
         raise InputError(
-            f"the model of {name}, is not at {place}. If it has been deleted, the same command "
-            "under another --name trains it again."
+            f"the model of {name}, is not at {place}. If its command had a --storage, name "
+            f"STORAGE/{folder.path.name} in place of this folder. If it has been deleted, the same "
+            "command under another --name trains it again."
         )
     return place
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from raygge.analysis.findings import Findings
 from raygge.errors import InputError, some
 from raygge.files import atomic, read_text, write_text
+from raygge.migrations.report import list_of_files
 from raygge.reporting import html, latex, markdown, spreadsheet, tables
 from raygge.reporting.document import Plot
 from raygge.reporting.overview import overview
@@ -23,10 +24,6 @@ _LIST = ".raygge-report"
 _PLOT = (
     r"plots/(?:\d+-[\w-]*)?"
     r"(?:differences|val_against_test|answers|grid|history|pareto|importance|slices)"
-)
-# The first release kept no list, so its documents are known by what they say.
-_FIRST_RELEASE = re.compile(
-    rb"raygge \w+, on the data with fingerprint |\Aname,method,role,folder,fingerprint,"
 )
 _LINKED = {"LaTeX": FILE_NAMES["latex"], "CSV": FILE_NAMES["csv"]}
 
@@ -117,7 +114,7 @@ class Ownership:
         taken = [n for n in names if n not in self.files and os.path.lexists(directory / n)]
         if not self._is_listed and self.files - {FILE_NAMES["csv"]}:
             # Only the first release's Markdown names its plots, and it may have written none.
-            taken = [name for name in taken if name in FILE_NAMES.values()]
+            taken = [name for name in taken if not name.startswith("plots/")]
         is_own = directory.name == layout.REPORT and layout.is_results_folder(directory.parent)
         if taken and not is_own:
             raise InputError(
@@ -145,10 +142,5 @@ class Ownership:
         write_text(self._directory / _LIST, "".join(f"{name}\n" for name in sorted(names)))
 
     def _unlisted(self) -> list[str]:
-        """Return the documents that the first release wrote, and the plots that they name."""
         paths = (self._directory / name for name in FILE_NAMES.values())
-        contents = {path.name: path.read_bytes() for path in paths if path.is_file()}
-        documents = {name: text for name, text in contents.items() if _FIRST_RELEASE.search(text)}
-        page = documents.get(FILE_NAMES["md"], b"").decode(errors="replace")
-        stems = re.findall(rf"\]\(({_PLOT})\.png\)", page)
-        return [*documents, *(f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf"))]
+        return list_of_files({path.name: path.read_bytes() for path in paths if path.is_file()})

@@ -56,7 +56,9 @@ def made(tmp_path_factory, _no_plots):
     (folder / "study.yaml").write_text(STUDY)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        return folder, ablate("--storage", "storage")
+        result = ablate("--storage", "storage")
+    # The folder records where its data was, and a copy must not find it there.
+    return folder.rename(folder.with_name(f"{folder.name}-moved")), result
 
 
 @pytest.fixture
