@@ -90,9 +90,12 @@ class _Tables:
         self._commonest = _highest(scores, otherwise=of_kind.argmax(1))
         second = _highest(_without(scores, self._commonest), otherwise=self._commonest)
         # What a cell should hold is told by the cells with like answers, and for a count by size.
-        likeness = _shares(won) @ _shares(won).T
+        is_open = (cell_kinds == _OTHER) & won.any(1)
+        shares = _shares(won[is_open])
+        likeness = shares @ shares.T
         np.fill_diagonal(likeness, 0)
-        expected = likeness @ _shares(won)
+        expected = np.zeros(shape)
+        expected[is_open] = likeness @ shares
         expected[cell_kinds == _NUMBER] = [*map(_how_often_counted, dataset.vocabulary.answers)]
         expected[cell_kinds == _YES_NO] = self._answer_kinds == _YES_NO
         is_lacking = _shares(won) < _SELDOM * _shares(expected)
