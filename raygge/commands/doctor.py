@@ -19,7 +19,7 @@ from raygge.training.config import RunConfig
 
 def examine(options: Options, start_worker: bool) -> list[Check]:
     """Return every finding. No node is started unless `start_worker` asks for one."""
-    from raygge.tracking.tracker import check_reachable
+    from raygge.tracking.tracker import artifact_problem, check_reachable
 
     ResourceRequest.of(options)  # A wrong flag is refused before anything starts.
     request = Request(options)
@@ -38,6 +38,9 @@ def examine(options: Options, start_worker: bool) -> list[Check]:
     try:
         if tracker.file is None or tracker.file.exists():
             check_reachable(tracker)
+        if not tracker.is_database and (problem := artifact_problem(tracker)):
+            detail = f"{tracker} answers, but took no artifact from here: {problem}"
+            return [*checks, Check("tracker", "warning", detail)]
         return [*checks, Check("tracker", "ok", str(tracker))]
     except InputError as error:
         return [*checks, Check("tracker", "failed", str(error))]

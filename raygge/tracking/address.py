@@ -4,11 +4,13 @@ An address is shown by an allow-list: its scheme, host, port and path, and a few
 All the rest counts as secret, and is also removed from the messages of libraries.
 """
 
+import functools
 import itertools
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -26,6 +28,7 @@ _PLACE = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]*)(:[0-9]+)?(/[^@?#;&=]*)?(?=[?#
 _PUBLIC_OPTION = re.compile(
     r"(charset|connect_timeout|driver|host|port|sslmode)=[\w./+ -]*|[a-z_]+=(0|1|true|false)"
 )
+_ARN = re.compile(r"arn:[\w-]+:[\w-]+:[\w-]*:\d*:[\w/-]+")  # SageMaker's address has no secret.
 _WORD = re.compile(r"[^\W_]+")
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 
@@ -58,10 +61,10 @@ class TrackerAddress:
                 "raygge cannot record to Databricks, which needs workspace paths for experiments "
                 "and keeps artifacts its own way. Write http://HOST:PORT or sqlite:///FILE."
             )
-        if _scheme(address.uri).lower() in ("", "file://"):
+        if _scheme(address.uri).lower() in ("", "file://") and not address.is_plugin:
             raise InputError(
                 f"the tracking URI '{address}' is neither a server nor a database. "
-                "Write http://HOST:PORT or sqlite:///FILE."
+                "Write http://HOST:PORT or sqlite:///FILE, or install MLflow's plug-in for it."
             )
         return address
 
@@ -75,6 +78,17 @@ class TrackerAddress:
     def is_server(self) -> bool:
         return _scheme(self.uri).lower() in ("http://", "https://")
 
+    @property
+    def is_plugin(self) -> bool:
+        """Whether an installed plug-in of MLflow's serves it, as SageMaker's does `arn:`."""
+        scheme = self.uri.partition(":")[0].lower()
+        return not self.file and scheme in entry_points(group="mlflow.tracking_store").names
+
+    @functools.cached_property
+    def is_database(self) -> bool:
+        """Whether raygge writes to the store itself. Any other tracker keeps the artifacts too."""
+        return not (self.is_server or self.is_plugin)
+
     def __str__(self) -> str:
         return _divide(self.uri)[0]
 
@@ -87,6 +101,13 @@ def hide_secrets(text: str) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = re.sub(_spellings(secret), _HIDDEN, text, flags=re.IGNORECASE)
     return _URI_IN_TEXT.sub(lambda uri: _divide(uri[0])[0], text)
+
+
+def cause_of(error: BaseException) -> str:
+    """Return the innermost error's first line. The outer ones repeat the request."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return hide_secrets((str(error) or type(error).__name__).splitlines()[0])[:200]
 
 
 def without_secrets(arguments: Sequence[str]) -> list[str]:
@@ -129,7 +150,7 @@ def _scheme(uri: str) -> str:
 
 def _divide(uri: str) -> tuple[str, set[str]]:
     """Return the form of `uri` that may be shown, and the texts that must not be."""
-    if uri.startswith((_SQLITE, "file:///")):
+    if uri.startswith((_SQLITE, "file:///")) or _ARN.fullmatch(uri):
         return uri, set()
     scheme = _scheme(uri)
     rest = uri.removeprefix(scheme)

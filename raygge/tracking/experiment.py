@@ -1,12 +1,12 @@
 """Finds the MLflow experiment of a results folder, also after the folder has moved."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
 from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
 
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -14,13 +14,14 @@ from raygge.tracking.address import TrackerAddress, runs_page
 from raygge.tracking.views import is_edited, keys_among, saved_views
 
 _PAGE = 200
+_NAMESAKES = 1000
 
 
 def open_experiment(
     client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, work: Experiment
 ) -> str:
     """Return the id of the folder's experiment, which is made if need be, and has its views."""
-    experiment = find_experiment(client, folder, work) or _named(client, address, folder)
+    experiment = find_experiment(client, folder, work) or _named(client, address, folder, work)
     number = str(experiment.experiment_id)
     was = _recorded_path(experiment, work)
     is_renamed = was is not None and experiment.name == was.name != folder.path.name
@@ -76,16 +77,23 @@ def find_runs(client: MlflowClient, experiment_ids: list[str], folder_id: str) -
 
 
 def _named(
-    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder
+    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, work: Experiment
 ) -> MlflowExperiment:
-    # MLflow never frees the name of a deleted experiment.
-    candidate, numbers = folder.path.name, itertools.count(2)
-    while found := client.get_experiment_by_name(candidate):
-        if found.lifecycle_stage == "active":
-            return found
-        candidate = f"{folder.path.name} ({next(numbers)})"
+    """Return the experiment of the folder's name, or of the next name that this user may use."""
+    name = folder.path.name
+    for candidate in (name, *(f"{name} ({number})" for number in range(2, _NAMESAKES))):
+        try:
+            if (found := client.get_experiment_by_name(candidate)) is None:
+                break
+            # MLflow never frees the name of a deleted experiment.
+            if found.lifecycle_stage == "active":
+                client.set_experiment_tag(found.experiment_id, path_tag(work), str(folder.path))
+                return found
+        except MlflowException as error:
+            if error.error_code != "PERMISSION_DENIED":  # That one is another user's.
+                raise
     # A server keeps artifacts itself. Otherwise MLflow would use ./mlruns, wherever that is.
-    location = None if address.is_server else folder.artifacts.as_uri()
+    location = folder.artifacts.as_uri() if address.is_database else None
     tags = {"mlflow.experimentKind": "custom_model_development"}
     return client.get_experiment(client.create_experiment(candidate, location, tags))
 

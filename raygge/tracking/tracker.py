@@ -7,10 +7,11 @@ could not be written by the end is written when the same command runs again.
 import logging
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable
 
 from raygge.errors import InputError
-from raygge.tracking.address import TrackerAddress, hide_secrets
+from raygge.tracking.address import TrackerAddress, cause_of
 from raygge.tracking.entries import Entry
 from raygge.tracking.store import connect, prepare
 from raygge.tracking.writer import Writer
@@ -28,9 +29,23 @@ def check_reachable(address: TrackerAddress) -> None:
         connect(address).search_experiments(max_results=1)
     except Exception as error:  # each backend raises its own kinds
         raise InputError(
-            f"cannot reach the MLflow tracker at {address}: {_cause(error)}. Check --tracking-uri "
-            "and MLFLOW_TRACKING_URI."
+            f"cannot reach the MLflow tracker at {address}: {cause_of(error)}. Check "
+            "--tracking-uri and MLFLOW_TRACKING_URI."
         ) from None
+
+
+def artifact_problem(address: TrackerAddress) -> str | None:
+    """Return why a tracker takes no artifact from here. It tries one, in a passing experiment."""
+    client = connect(address)
+    try:
+        experiment = client.create_experiment(f"raygge-doctor-{uuid.uuid4().hex[:8]}")
+        try:
+            client.log_text(client.create_run(experiment).info.run_id, "raygge", "probe.txt")
+        finally:
+            client.delete_experiment(experiment)
+    except Exception as error:  # each backend raises its own kinds
+        return cause_of(error)
+    return None
 
 
 class Tracker:
@@ -107,7 +122,7 @@ class Tracker:
                 writer = self._writer = self._writer or self._connect()
                 writer.write(entry)
             except Exception as error:  # each backend raises its own kinds
-                cause = cause or _cause(error)
+                cause = cause or cause_of(error)
                 # A call that failed may still have taken effect, so MLflow's state is read again.
                 self._writer = None
                 if writer is None:
@@ -125,10 +140,3 @@ class Tracker:
         self.experiment_id = writer.experiment_id
         writer.discard_unknown(self._keys)
         return writer
-
-
-def _cause(error: BaseException) -> str:
-    """Return the innermost error's first line. The outer ones repeat the request."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return hide_secrets((str(error) or type(error).__name__).splitlines()[0])[:200]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import shlex
 import shutil
 import tempfile
@@ -18,11 +19,13 @@ from raygge.files import digest
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.tracking import store
-from raygge.tracking.address import TrackerAddress
+from raygge.tracking.address import TrackerAddress, cause_of
 from raygge.tracking.description import merged_tags
 from raygge.tracking.entries import Entry, param_text
 from raygge.tracking.experiment import find_runs, open_experiment
 from raygge.tracking.names import acceptable
+
+log = logging.getLogger(__name__)
 
 _STATUS = {
     "running": "RUNNING",
@@ -78,6 +81,7 @@ class Writer:
         self.client = store.connect(address)
         self._address, self._folder = address, folder
         self._work = work
+        self._takes_artifacts = True
         self.experiment_id = open_experiment(self.client, address, folder, work)
         found = {
             run.data.tags["raygge.key"]: run
@@ -97,8 +101,6 @@ class Writer:
         is_lost = place is not None and not all((place / n).exists() for n in entry.artifacts)
         if run.version == version and run.status == status and not is_lost:
             return
-        if is_lost or not run.params or not entry.is_open:
-            self._log_artifacts(run.run_id, place, entry.artifacts)
         if not run.has_dataset:
             self.client.log_inputs(run.run_id, [DatasetInput(self._dataset())])
             run.has_dataset = True
@@ -117,9 +119,13 @@ class Writer:
             ended = max(run.started, entry.span[1]) if entry.span else None
             if ended or run.status != status:
                 self.client.set_terminated(run.run_id, status, ended)
-            self.client.set_tag(run.run_id, "raygge.version", version)
         elif run.status != status:
             self.client.update_run(run.run_id, status=status)
+        # These come last, since a tracker may take all but them.
+        if is_lost or not run.params or not entry.is_open:
+            self._log_artifacts(run.run_id, place, entry.artifacts)
+        if not entry.is_open and self._takes_artifacts:
+            self.client.set_tag(run.run_id, "raygge.version", version)
         run.epochs = max(run.epochs, len(entry.history))
         run.status, run.version, run.wording = status, version, wording
         run.params, run.tags = run.params | params, run.tags | tags
@@ -180,7 +186,7 @@ class Writer:
     def _correct(self, run: _Written, params: Mapping[str, str]) -> None:
         """Replace the values that an earlier release logged before a trial had chosen them."""
         wrong = {n: value for n, value in params.items() if run.params.get(n, value) != value}
-        if wrong and not self._address.is_server:
+        if wrong and self._address.is_database:
             store.replace_params(self._address, run.run_id, wrong)
 
     def _artifacts_of(self, key: str, run_id: str) -> Path | None:
@@ -188,7 +194,7 @@ class Writer:
 
         It is named by the run's key, so that a new store finds what an old one left.
         """
-        if self._address.is_server:
+        if not self._address.is_database:
             return None
         as_mlflow_names_it = self._folder.artifacts / run_id / "artifacts"
         return as_mlflow_names_it if as_mlflow_names_it.exists() else self._folder.artifacts / key
@@ -216,8 +222,22 @@ class Writer:
                 else:
                     with contextlib.suppress(FileNotFoundError):
                         shutil.copyfile(content, path)
-            if artifacts and not place:
-                self.client.log_artifacts(run_id, str(folder))
+            if artifacts and not place and self._takes_artifacts:
+                self._upload(run_id, str(folder))
+
+    def _upload(self, run_id: str, folder: str) -> None:
+        with contextlib.suppress(Exception):  # Each backend raises its own kinds.
+            self.client.log_artifacts(run_id, folder)
+            return
+        self.client.get_run(run_id)  # If this fails too, the tracker is down, and all is retried.
+        try:
+            self.client.log_artifacts(run_id, folder)
+        except Exception as error:
+            self._takes_artifacts = False
+            log.warning(
+                f"MLflow takes no artifacts from here ({cause_of(error)}), so its runs get all but "
+                "their files. Once it does, `raygge resume` adds them."
+            )
 
 
 def _metrics(entry: Entry, since: int) -> Iterator[Metric]:
