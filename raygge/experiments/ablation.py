@@ -25,6 +25,7 @@ from raygge.experiments.shared_settings import (
     for_another_method,
     is_plain,
     own_paths,
+    shared_width,
 )
 from raygge.files import check_format, digest, read_text
 from raygge.installation import find
@@ -233,10 +234,14 @@ def resolve_rows(
         if name not in study.rows:
             raise InputError(f"--skip: {unknown('row', name, study.rows)}")
     rows, lacking = {}, {}
+    methods = {
+        name: (study.base | from_file | changes | request.overrides).get("method.name")
+        for name, changes in study.rows.items()
+    }
+    mixes_methods = len(set(map(str, methods.values()))) > 1
     for name, changes in study.rows.items():
         with _blaming(f"{study.path}, row {name!r}", request.overrides):
-            method = (study.base | from_file | changes | request.overrides).get("method.name")
-            base = merged(study.base, _inherited(study, from_file, method, request))
+            base = merged(study.base, _inherited(study, from_file, methods[name], request))
             given = base | changes | request.overrides
             try:
                 paths = own_paths(given, request)
@@ -244,6 +249,8 @@ def resolve_rows(
                     applicable(base, paths), changes, applicable(request.overrides, paths)
                 )
                 config = request.resolve(settings)
+                if mixes_methods and (width := shared_width(config.method.name, request)):
+                    config = request.resolve(width | settings)
                 request.check(config)
             except InputError as error:
                 if name in skip:

@@ -7,6 +7,7 @@ from raygge.backbones.text_settings import TEXT_FIELDS
 from raygge.config import CLASS_PATHS, Settings, is_among
 from raygge.errors import InputError, unknown_setting
 from raygge.experiments.request import Request
+from raygge.methods import Method, method_class
 from raygge.training.config import RunConfig
 from raygge.training.presets import layered
 
@@ -28,7 +29,7 @@ def for_another_method(settings: Settings, source: Settings, request: Request) -
     """Return the part of `settings`, which come from the run `source`, that suits any method.
 
     That leaves out the method's own settings, and each value that is there only because the
-    method's presets put it there, such as SUM-DQ's output bias.
+    method's presets put it there, such as HINT's learning rate.
     """
     names = {path: source[path] for path in CLASS_PATHS if path in source}
     own, plain = (
@@ -44,10 +45,18 @@ def for_another_method(settings: Settings, source: Settings, request: Request) -
 
 
 def is_architecture(path: str) -> bool:
-    """Return whether `path` chooses the backbone or its variant, such as its text encoder."""
+    """Return whether `path` chooses the backbone, its variant or its width."""
     part, _, name = path.partition(".")
     is_shared = name in Backbone.Config.model_fields.keys() - TEXT_FIELDS
-    return part == "backbone" and (name == "name" or not is_shared)
+    return part == "backbone" and (name in ("name", "hidden_size") or not is_shared)
+
+
+def shared_width(method: str, request: Request) -> Settings:
+    """Return the width that `method` has beside other methods, if alone it has one of its own."""
+    if method_class(method).small_width == Method.small_width:
+        return {}
+    plain = layered({"method.name": "baseline"}, request.presets, request.info)
+    return {"backbone.hidden_size": plain.backbone.hidden_size}
 
 
 def is_class_setting(path: str) -> bool:

@@ -19,6 +19,7 @@ from raygge.experiments.shared_settings import (
     is_class_setting,
     is_plain,
     plain_method,
+    shared_width,
 )
 from raygge.files import digest, read_text
 from raygge.installation import find, shipped
@@ -226,7 +227,8 @@ def _space(path: Path, request: Request, pinned: Settings) -> Space:
     overrides = pinned | request.overrides
     general = {p: value for p, value in overrides.items() if not is_class_setting(p)}
     space = request.space(path, general)
-    if general == overrides:
-        return space
-    own = applicable(overrides, set(first_trial(space).settings()))
-    return request.space(path, own)
+    first = first_trial(space)
+    own = applicable(overrides, set(first.settings()))
+    if "backbone.hidden_size" not in space.base | space.ranges:
+        own = shared_width(first.method.name, request) | own
+    return space if own == general else request.space(path, own)

@@ -139,6 +139,8 @@ class Method(nn.Module):
 
     paper: ClassVar[Settings] = {}
     """The paper's `train.*` and `backbone.*` settings, where they differ from the defaults."""
+    small_width: ClassVar[int] = 64
+    """`backbone.hidden_size` under `small` on a large dataset. Rows of one table share a width."""
     needs_images: ClassVar[bool] = True
     needs_hints: ClassVar[bool] = False
     needs_question: ClassVar[bool] = False

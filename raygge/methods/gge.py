@@ -65,28 +65,18 @@ class GGE(Method):
             return self
 
     config: Config
+    small_width = 256
 
     @classmethod
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
-        biases = settings["method.biases"]
-        inner = (
-            # GGE-Q's first release squashed the inner layer. Its latest reads the raw output.
-            (biases, settings["method.shortcut_squash"]) == ("q", "sigmoid")
-            # So did the GGE-DQ behind the published scores. The latest code has lost that in `tog`.
-            or biases == "dq"
-            or settings["backbone.name"] in ("ban", "smrl")
-        )
-        return {
-            "train.epochs": 25,
-            "method.pseudo_label_detach": settings["method.loss_family"] != "bce",
-            "method.shortcut_head": "rubi",
-            "method.shortcut_tap": "inner" if inner else "output",
-            "method.stale_momentum": settings["method.schedule"] == "iter",
-        }
+        stale = settings["method.schedule"] == "iter"
+        return released_branch(settings) | {"train.epochs": 25, "method.stale_momentum": stale}
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        return {"method.shortcut_hidden_size": 64}
+        width = {"method.shortcut_hidden_size": max(64, settings.get("backbone.hidden_size", 0))}
+        # GGE's gain needs both the released branch and a wide model.
+        return width if data.generated else width | released_branch(settings)
 
     @classmethod
     def isolates_question(cls, settings: Settings) -> bool:
@@ -171,6 +161,23 @@ class GGE(Method):
         return (
             (labels - ensemble).clamp(0, 1) if clipped else losses.pseudo_labels(labels, ensemble)
         )
+
+
+def released_branch(settings: Settings) -> Settings:
+    """The branch of the authors' code, which the base model's loss also trains."""
+    biases = settings["method.biases"]
+    inner = (
+        # GGE-Q's first release squashed the inner layer. Its latest reads the raw output.
+        (biases, settings["method.shortcut_squash"]) == ("q", "sigmoid")
+        # So did the GGE-DQ behind the published scores. The latest code has lost that in `tog`.
+        or biases == "dq"
+        or settings["backbone.name"] in ("ban", "smrl")
+    )
+    return {
+        "method.pseudo_label_detach": settings["method.loss_family"] != "bce",
+        "method.shortcut_head": "rubi",
+        "method.shortcut_tap": "inner" if inner else "output",
+    }
 
 
 def zero_gradient(module: nn.Module) -> Tensor:

@@ -31,8 +31,14 @@ class SumDQ(WithShortcut):
         """The mean of the three probabilities, or the paper's sum, which does not learn."""
 
     config: Config
-    # The field's own default is what a checkpoint without that setting was trained with.
-    paper: ClassVar[Settings] = {"method.combine": "mean"}
+    paper: ClassVar[Settings] = {
+        # The field's own default is what a checkpoint without this setting was trained with.
+        "method.combine": "mean",
+        # A model that starts at one half is driven into the flat tail, and does not come back.
+        "backbone.output_bias": -6,
+        "backbone.initialization": "kaiming",
+        "train.optimizer": "adam",
+    }
 
     @classmethod
     def isolates_question(cls, settings: Settings) -> bool:

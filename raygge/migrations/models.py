@@ -8,6 +8,13 @@ def config_origin(text: str) -> dict[str, Any]:
     return {"oracle": True} if text.startswith("# ORACLE") else {}
 
 
+def config_settings(version: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no `method.combine`, and SUM-DQ always took the sum."""
+    if version == 1 and settings.get("method.name") == "sum_dq":
+        return {"method.combine": "sum"} | settings
+    return settings
+
+
 def checkpoint_header(header: dict[str, Any]) -> dict[str, Any]:
     """Format 3 has every key. Only an oracle's trial was scored on test after each epoch."""
     if header["format_version"] >= 3:

@@ -67,7 +67,9 @@ def _read(path: Path) -> tuple[Settings, _Origin]:
     content = read_yaml(path, _MOST_CHARACTERS)
     try:
         settings = flatten(content)
-        check_format("the config", settings.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        version = settings.pop("format_version", FORMAT_VERSION)
+        check_format("the config", version, FORMAT_VERSION)
+        settings = migrations.config_settings(int(version), settings)
         origin = migrations.config_origin(read_text(path)) | section(settings, "origin")
         own = {key: value for key, value in settings.items() if not key.startswith("origin.")}
         return own, validate(_Origin, origin, "origin")

@@ -3,6 +3,7 @@
 the method's defaults (`paper`) < presets in the order given < the user's settings
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -99,9 +100,10 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
 
 
 def _layers(presets: Sequence[str], method: type[Method]) -> list[Layer]:
+    width = functools.partial(_small_width, method)
     parts: dict[str, list[Layer]] = {
         "released": [_backbone_released, method.released],
-        "small": [_small_sizes, _small_length, _backbone_small, method.small],
+        "small": [width, _small_sizes, _small_length, _backbone_small, method.small],
     }
     layers: list[Layer] = []
     for name in presets:
@@ -124,16 +126,22 @@ def _backbone_small(settings: Settings, data: DataInfo) -> Settings:
     return backbone_class(settings["backbone.name"]).small
 
 
+def _small_width(method: type[Method], settings: Settings, data: DataInfo) -> Settings:
+    if data.generated:
+        return {"backbone.hidden_size": 48}
+    return {"backbone.hidden_size": method.small_width if _has_many(data) else 128}
+
+
 def _small_sizes(settings: Settings, data: DataInfo) -> Settings:
     """Return sizes and an optimiser that learn in a few hundred steps on one CPU core."""
     if data.generated:
         batch_size, rate = (128, 1e-2) if data.num_answers <= 100 else (64, 3e-3)
-        width, embedding_size, dropout = 48, 24, 0.1
-    elif data.train_size >= _MANY_QUESTIONS:
+        embedding_size, dropout = 24, 0.1
+    elif _has_many(data):
         # Each question is seen too seldom to be overfitted.
-        batch_size, rate, width, embedding_size, dropout = 256, 1e-2, 64, 32, 0
+        batch_size, rate, embedding_size, dropout = 256, 1e-2, 32, 0
     else:
-        batch_size, rate, width, embedding_size, dropout = 64, 2e-3, 128, 32, 0.1
+        batch_size, rate, embedding_size, dropout = 64, 2e-3, 32, 0.1
     if data.embeddings is not None and settings.get("backbone.pretrained_embeddings", True):
         embedding_size = data.embeddings.shape[1]
     values = {
@@ -141,7 +149,6 @@ def _small_sizes(settings: Settings, data: DataInfo) -> Settings:
         "train.learning_rate": rate,
         "train.lr_schedule": "linear",
         "train.batch_size": min(batch_size, max(8, data.train_size // 16)),
-        "backbone.hidden_size": width,
         "backbone.embedding_size": embedding_size,
         "backbone.attention_dropout": dropout,
         "backbone.classifier_dropout": dropout,
@@ -150,6 +157,8 @@ def _small_sizes(settings: Settings, data: DataInfo) -> Settings:
         # Every answer starts at about its even share of the probability.
         "backbone.output_bias": -round(math.log(data.num_answers), 1),
     }
+    if _is_wide(settings, data):
+        values |= {"train.learning_rate": 3e-3, "backbone.classifier_dropout": 0.5}
     if data.generated:
         # Of a few dozen answers, the top five are all that the question's type allows.
         values["method.inverse_top_n"] = 1 if data.num_answers < 100 else 5
@@ -157,6 +166,17 @@ def _small_sizes(settings: Settings, data: DataInfo) -> Settings:
 
 
 def _small_length(settings: Settings, data: DataInfo) -> Settings:
-    steps = 300 if data.generated and data.num_answers <= 100 else 600
+    steps = 1600 if _is_wide(settings, data) else 600
+    if data.generated and data.num_answers <= 100:
+        steps = 300
     steps_per_epoch = math.ceil(data.train_size / settings["train.batch_size"])
     return {"train.epochs": max(2, math.ceil(steps / steps_per_epoch))}
+
+
+def _has_many(data: DataInfo) -> bool:
+    return not data.generated and data.train_size >= _MANY_QUESTIONS
+
+
+def _is_wide(settings: Settings, data: DataInfo) -> bool:
+    """Whether the model needs a gentler and longer run. Any method of that width gets the same."""
+    return _has_many(data) and settings.get("backbone.hidden_size", 0) >= 256

@@ -1,5 +1,6 @@
 """A row is what its name says, and a dry run prices every row."""
 
+import dataclasses
 import json
 
 import pytest
@@ -8,8 +9,8 @@ from raygge.cli import run
 from raygge.experiments import ablation, sweep
 from raygge.experiments.request import Request
 from raygge.installation import shipped
-from raygge.options import AblateOptions, Options, TuneOptions
-from raygge.training.config_file import config_text
+from raygge.options import AblateOptions, CompareOptions, Options, TuneOptions
+from raygge.training.config_file import config_text, read_config
 from tests.commands import free_port, small
 
 
@@ -37,6 +38,26 @@ def winner(request_, tmp_path):
 def test_every_sweeps_baseline_is_the_plain_baseline(request_, space):
     plain = request_.resolve({"method.name": "baseline"})
     assert sweep.tune(request_, TuneOptions(space=space)).rows["baseline"] == plain.settings()
+
+
+def test_the_rows_of_a_table_share_a_width(request_, winner):
+    request_.info = dataclasses.replace(request_.info, generated=False, train_size=50_000)
+
+    def sizes(rows):
+        return {(row["backbone.hidden_size"], row["train.epochs"]) for row in rows}
+
+    assert sizes(sweep.tune(request_, TuneOptions(space="gge")).rows.values()) == {(256, 9)}
+    assert sizes(ablate(request_, "gge_table3", None).rows.values()) == {(64, 4)}
+    tuned = ablate(request_, "gge_table3", winner({"method.name": "gge"}))
+    assert sizes(tuned.rows.values()) == {(256, 9)}
+    searches = sweep.compare(request_, CompareOptions(space=("gge",))).searches.values()
+    assert sizes(search.fixed[0].settings for search in searches) == {(64, 4)}
+
+
+@pytest.mark.parametrize(("version", "combine"), [(1, "sum"), (2, "mean")])
+def test_a_saved_config_of_sum_dq_keeps_its_form(request_, tmp_path, version, combine):
+    (path := tmp_path / "best.yaml").write_text(f"format_version: {version}\nmethod.name: sum_dq")
+    assert request_.resolve(read_config(path)).method.combine == combine
 
 
 def test_the_baseline_takes_what_the_user_set(request_):

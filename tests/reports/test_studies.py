@@ -24,6 +24,7 @@ ROWS = {
     "gge_table5": 6,
     "gge_table6": 31,
     "hqd_em": 27,
+    "overview": 10,
 }
 BASE = "base: {method: {name: gge}}\n"
 
@@ -51,7 +52,7 @@ def test_every_shipped_row_resolves(rows_of, name, preset, monkeypatch):
         assert len({json.dumps(settings) for settings in rows.values()}) == len(rows)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [name for name in ROWS if name != "overview"])
 def test_published_figures_name_real_metrics_and_only_the_papers_data(tiny, name):
     published = read_ablation(shipped("studies")[name]).published
     vqa_cp = SimpleNamespace(sizes={"train": 400_000, "val": 38_183, "test": 219_928})

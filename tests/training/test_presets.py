@@ -167,7 +167,27 @@ def maths(settings):
     }
 
 
-@pytest.mark.parametrize("name", METHODS)
+def test_on_real_data_small_gives_gge_the_released_branch(data):
+    real = dataclasses.replace(data, generated=False)
+    small, released = (resolve(named("gge"), [name], real) for name in ("small", "released"))
+    assert maths(small.settings()) == maths(released.settings())
+
+
+def test_under_small_the_rate_and_the_length_follow_the_width(data):
+    large = dataclasses.replace(data, generated=False, train_size=50_000)
+
+    def recipe(text):
+        config = resolve(named(text), ["small"], large)
+        return config.backbone, config.train
+
+    assert recipe("gge") == recipe("baseline backbone.hidden_size=256")
+    assert recipe("gge backbone.hidden_size=64") == recipe("baseline")
+    (_, wide), (_, narrow) = recipe("gge"), recipe("baseline")
+    assert wide.epochs > narrow.epochs
+    assert wide.learning_rate < narrow.learning_rate
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "gge"])
 def test_on_real_data_small_keeps_the_papers_method_and_its_ranges(data, name):
     real = dataclasses.replace(data, generated=False)
     paper, small = (Space(find("space", name), [preset], {}, real) for preset in ("paper", "small"))
