@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import typing
+from collections import defaultdict
 
 from raygge.backbones import BACKBONES, Backbone, backbone_class
 from raygge.data.builtin import SIZES, builtin_dataset
@@ -42,12 +43,14 @@ Each layer overrides those before it:
 
 The default is `paper` from 20,000 training questions, and `small` on fewer or on the built-in data.
 
-In the tables, an empty preset cell means the `paper` value. A method's table also lists the shared
-settings for which it has other values. Presets are shown as they apply to the built-in data, with
-everything else at its default: `small` picks the epochs, the batch size and a few more from the
-dataset's size, and `released` follows the method's variant. `raygge train --dry-run` prints the
-values of any run. `small` is a demo's: it was chosen on the built-in data, with
-test scores in view.
+In the tables, an empty preset cell means the `paper` value. `small` is shown for 50,000 real
+training questions with 400 answers, and [differs on fewer](methods.md#small). `released` follows
+the method's variant. `raygge train --dry-run` prints the values of any run.
+"""
+BUILT_IN = """\
+## The built-in data
+
+On the built-in data, `small` has these values. They were chosen with its test scores in view.
 """
 
 
@@ -76,37 +79,73 @@ def allowed(field):
     return " ".join([kind, ", ".join(limits)]).strip() + ", or null" * (type(None) in options)
 
 
-def table(runs, part, spec, inherited=(), shared=None):
-    """The fields of `spec`, and the settings at which `runs` differ from the `shared` ones."""
+def table(runs, part, spec, inherited=(), shared=None, shown=None, name=None):
+    """The fields of `spec`, and the settings at which `runs` differ from the `shared` ones.
+
+    `shown` holds the owner and the values of each field that an earlier table described.
+    """
+    shown = {} if shown is None else shown
     fields = {
-        f"{part}.{name}": field
-        for name, field in spec.model_fields.items()
-        if name != "name" and (name not in inherited or field.default != inherited[name].default)
+        f"{part}.{key}": field
+        for key, field in spec.model_fields.items()
+        if key != "name" and (key not in inherited or field.default != inherited[key].default)
     }
     others = [
         path
         for path in (shared or [()])[0]
-        if path not in fields
-        and path != f"{part}.name"
-        and any(
-            path in run and run[path] != base[path] for run, base in zip(runs, shared, strict=True)
-        )
+        if path not in fields and path != f"{part}.name" and differs(path, runs, shared)
     ]
-    if not fields and not others:
-        return "No settings of its own."
-    lines = ["| setting | `paper` | `released` | `small` | values | meaning |", "|---" * 6 + "|"]
+    rows, repeated = [], defaultdict(list)
     for path in [*fields, *others]:
-        paper, *presets = (text(run[path]) for run in runs)
-        field = fields.get(path)
-        about = [allowed(field), " ".join(field.description.split())] if field else ["", ""]
-        cells = [f"`{path}`", paper, *(value * (value != paper) for value in presets), *about]
-        lines.append(f"| {' | '.join(cells)} |")
+        values = [text(run[path]) for run in runs]
+        about = ["", ""]
+        if field := fields.get(path):
+            owner, first = shown.setdefault((path, field.description), (name, values))
+            if owner == name:
+                about = [allowed(field), " ".join(field.description.split())]
+            elif first == values:
+                repeated[owner].append(f"`{path}`")
+                continue
+            else:
+                about = ["", f"See [`{owner}`](#{owner})."]
+        presets = ["" if value == values[0] else value for value in values[1:]]
+        rows.append(f"|{'|'.join([f'`{path}`', values[0], *presets, *about])}|")
+    parts = [f"As in [`{owner}`](#{owner}): {', '.join(own)}." for owner, own in repeated.items()]
+    if rows:
+        header = ["|setting|`paper`|`released`|`small`|values|meaning|", "|---" * 6 + "|"]
+        parts.insert(0, "\n".join([*header, *rows]))
+    return "\n\n".join(parts) or "No settings of its own."
+
+
+def differs(path, runs, shared):
+    pairs = zip(runs, shared, strict=True)
+    return any(path in run and run[path] != base[path] for run, base in pairs)
+
+
+def built_in_table(generated, real):
+    """What `small` sets otherwise on generated data: for every method, and then for each."""
+
+    def changes(name):
+        ours, theirs = (layered({"method.name": name}, ["small"], d) for d in (generated, real))
+        usual = theirs.settings()
+        return {path: value for path, value in ours.settings().items() if value != usual[path]}
+
+    common = changes("rand_img")
+    rows = {"all": common}
+    for name in METHODS:
+        rows[f"`{name}`"] = {p: v for p, v in changes(name).items() if common.get(p) != v}
+    lines = ["|method|values|", "|---|---|"]
+    for name, own in rows.items():
+        if own:
+            lines.append(f"|{name}|{', '.join(f'`{p}={text(v)}`' for p, v in own.items())}|")
     return "\n".join(lines)
 
 
 def render(dataset):
     """`dataset` is the built-in recipe at any size."""
-    data = dataclasses.replace(DataInfo.of(dataset), train_size=SIZES["train"])
+    generated = dataclasses.replace(DataInfo.of(dataset), train_size=SIZES["train"])
+    vocabulary = dataclasses.replace(generated.vocabulary, answers=[*map(str, range(400))])
+    data = dataclasses.replace(generated, generated=False, train_size=50_000, vocabulary=vocabulary)
 
     def runs(method, **settings):
         settings = {"method.name": method, **settings}
@@ -136,13 +175,15 @@ def render(dataset):
         "`method.name` is one of the names below, or [your own class](own-method.md).",
         table(shared, "method", Method.Config),
     ]
+    shown = {}
     for name in METHODS:
         kind, inherited = method_class(name), Method.Config.model_fields
         parts += [
             f"### `{name}`",
             kind.__doc__,
-            table(runs(name), "method", kind.Config, inherited, shared),
+            table(runs(name), "method", kind.Config, inherited, shared, shown, name),
         ]
+    parts += [BUILT_IN, built_in_table(generated, data)]
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
