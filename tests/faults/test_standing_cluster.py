@@ -14,6 +14,7 @@ import torch
 
 from raygge.data.info import DataInfo
 from raygge.training.checkpoint import Checkpoint
+from raygge.training.diagnostics import diagnose
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
 from tests.commands import (
@@ -120,7 +121,10 @@ def test_two_workers_match_one_even_when_one_is_killed(head, tiny, tmp_path):
     alone, shared = fit(config, tiny, test="at_end"), Checkpoint.load(Path(result["checkpoint"]))
     assert shared.history[0]["ended"] / 1000 < killed_at
     torch.testing.assert_close(shared.weights, alone.weights, rtol=0, atol=1e-6)
-    assert result["metrics"] == pytest.approx(alone.metrics, abs=1e-6)
+    checks = diagnose(
+        alone.rebuilt(config, torch.device("cpu")), alone.data.prior, tiny, 64
+    ).metrics
+    assert result["metrics"] == pytest.approx(alone.metrics | checks, abs=1e-6)
 
 
 def test_a_pruned_or_diverged_trial_frees_its_workers_for_the_next(head, tiny, tmp_path):

@@ -52,7 +52,10 @@ def test_a_finished_one_is_read_untouched_and_its_command_trains_nothing(name, m
     monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
     result = result_here(*COMMANDS[name].split(), *SHARED, "--out=finished")
     assert result["directory"] == str(path.absolute())
-    assert {key: run.metrics for key, run in runs_in(path).items()} == scores
+    after = runs_in(path)
+    assert after.keys() == scores.keys()
+    # A run whose model is still there also gets the scores that it lacked.
+    assert all(after[key].metrics.items() >= own.items() for key, own in scores.items())
     assert not (path / "setup.json").exists()
 
 
