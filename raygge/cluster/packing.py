@@ -17,12 +17,11 @@ from raygge.data.dataset import Dataset
 from raygge.data.loading import fits_in
 from raygge.data.staging import DataSource, stage
 from raygge.errors import UnusableGpuError
-from raygge.experiments.plan import Plan
 from raygge.training.config import RunConfig
 from raygge.training.rehearsal import try_stages
 
 if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optuna.
-    pass
+    from raygge.experiments.plan import Plan
 
 _MOST = 4
 _MARGIN = 1.5
@@ -59,7 +58,7 @@ class GpuUse:
         return max((n for n in range(1, min(wanted, _MOST) + 1) if fit(n)), default=1)
 
 
-def worth_packing(plan: Plan, asked: ResourceRequest, cluster: Sequence[Machines]) -> int:
+def worth_packing(plan: "Plan", asked: ResourceRequest, cluster: Sequence[Machines]) -> int:
     """Return the most runs that are worth putting on one GPU, before anything is measured."""
     with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
     if not with_gpus or asked.gpus_per_worker is not None or asked.workers > 1:
@@ -78,7 +77,7 @@ def worth_packing(plan: Plan, asked: ResourceRequest, cluster: Sequence[Machines
     return max(filter(search_learns, range(1, min(wanted, cores, _MOST) + 1)), default=1)
 
 
-def blind_trials(plan: Plan, concurrency: int) -> int:
+def blind_trials(plan: "Plan", concurrency: int) -> int:
     """Return how many trials a search draws before enough have ended to learn from.
 
     A search that would never learn anyway counts none.

@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers
 
-from raygge import api, pinned, testing
-from raygge.backbones import pretrained_text
+from raygge import api, testing
+from raygge.backbones import pinned, pretrained_text
 from raygge.backbones.vgqe import VGQE
 from raygge.data.batch import Inputs
 from raygge.data.encoding import encode_text
