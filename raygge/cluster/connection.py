@@ -1,6 +1,7 @@
 """Joins a running Ray cluster, or starts a private one that binds to loopback and calls nobody."""
 
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -102,7 +103,7 @@ def connect(
                 stack.enter_context(_private_folder())
             if for_ray_train and not address:
                 stack.enter_context(patches.environment(_own_address()))
-            stack.callback(ray.shutdown)
+            stack.callback(_shut_down)
             # Ray Train frees a pruned run's workers through the dashboard's state API. Nothing
             # large goes through the object store.
             embedded = {"include_dashboard": for_ray_train, "object_store_memory": 200 << 20}
@@ -124,6 +125,19 @@ def connect(
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
         other_work.result()
         yield
+
+
+def _shut_down() -> None:
+    """Ray ends the process if one of its objects is freed, in any thread, while it shuts down."""
+    import ray
+
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -33,19 +33,6 @@ def project(tiny, tmp_path, monkeypatch):
     return path
 
 
-@pytest.fixture
-def fitted(monkeypatch):
-    """The settings of each run that went to the loop."""
-    seen = []
-
-    def counted(config, *arguments, **keywords):
-        seen.append(config.settings())
-        return fit(config, *arguments, **keywords)
-
-    monkeypatch.setattr(job, "fit", counted)
-    return seen
-
-
 def edit_the_method():
     Path("mine.py").write_text(METHOD.replace("(1 - prior)", "(1.5 - prior)"))
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from raygge import api
-from raygge.cluster import job
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.driver.run_results import Failed
@@ -29,19 +28,6 @@ def earlier(tiny, tmp_path):
     old = Lab(tiny, tmp_path / "earlier")
     old.run(old.sweep(FIRST, 3))
     return [str(old.folder.path)]
-
-
-@pytest.fixture
-def fitted(monkeypatch):
-    """The settings of each run that went to the loop."""
-    seen = []
-
-    def counted(config, *arguments, **keywords):
-        seen.append(config.settings())
-        return fit(config, *arguments, **keywords)
-
-    monkeypatch.setattr(job, "fit", counted)
-    return seen
 
 
 def test_trials_that_fit_count_as_done_and_the_others_are_explained(lab, earlier):
