@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import spawn
 
+from raygge import plugins
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.results import layout
@@ -30,7 +31,8 @@ def check_two_workers(*runs: Settings) -> None:
     """
     dataset, configs = toy_dataset(), [_without_dropout(settings) for settings in runs]
     with tempfile.TemporaryDirectory() as folder:
-        spawn(_work, ([config.settings() for config in configs], dataset.path, Path(folder)), 2)
+        jobs = [(config.settings(), config.sources()) for config in configs]
+        spawn(_work, (jobs, dataset.path, Path(folder)), 2)
         pairs = [Checkpoint.load(Path(folder, str(n), layout.MODEL)) for n in range(len(configs))]
     for settings, config, pair in zip(runs, configs, pairs, strict=True):
         alone = fit(config, dataset)
@@ -57,7 +59,9 @@ def _without_dropout(settings: Settings) -> RunConfig:
     return RunConfig.from_settings(full | off | {"train.precision": "float64"})
 
 
-def _work(rank: int, runs: list[Settings], data: Path, folder: Path) -> None:
+def _work(
+    rank: int, jobs: list[tuple[Settings, plugins.Sources]], data: Path, folder: Path
+) -> None:
     # Left alone, gloo would listen on the address of the host's name.
     for _, name in socket.if_nameindex():
         if name in ("lo", "lo0"):
@@ -69,6 +73,7 @@ def _work(rank: int, runs: list[Settings], data: Path, folder: Path) -> None:
         world_size=2,
         timeout=datetime.timedelta(minutes=5),
     )
-    for number, settings in enumerate(runs):
-        fit(RunConfig.from_settings(settings), Dataset(data), folder / str(number))
+    for number, (settings, code) in enumerate(jobs):
+        with plugins.provided(code):
+            fit(RunConfig.from_settings(settings), Dataset(data), folder / str(number))
     dist.destroy_process_group()
