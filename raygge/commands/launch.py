@@ -227,7 +227,7 @@ class _Start:
         store = tracker.file if tracker.is_default else None
         is_local = runs_in_process(experiment, request.options)
         with claim(folder, experiment, store) as lease:
-            report = Report(folder)
+            report = Report(folder.report)
             mlflow = MlflowCallback(tracker, folder, report.files)
             if is_local or not store:  # raygge's own store can be opened while Ray starts.
                 mlflow.connect()

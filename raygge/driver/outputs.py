@@ -112,8 +112,8 @@ class Winners(Callback):
 class Report(Callback):
     """Writes the tables and plots of an experiment that has ended."""
 
-    def __init__(self, folder: ResultsFolder) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self.files: dict[str, Path] = {}
         """What was written, by its name within the report."""
 
@@ -121,6 +121,6 @@ class Report(Callback):
         if findings.failure:
             return
         try:
-            self.files |= write_report([findings], self._folder.report, FILE_NAMES, log.warning)
+            self.files |= write_report([findings], self._directory, FILE_NAMES, log.warning)
         except Exception as error:  # The results matter more than their report.
             log.warning(f"could not write the report ({type(error).__name__}: {error}).")

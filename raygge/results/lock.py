@@ -22,15 +22,22 @@ log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 4
 _SILENCE_SECONDS = 15
+_REVIEW_SECONDS = 60
 _CURE = "Wait for it, stop it, or choose another --name."
 
 
 @contextlib.contextmanager
-def locked(directory: Path) -> Iterator[None]:
-    """Be the folder's only driver. The system frees the lock even after `kill -9`."""
+def locked(directory: Path, is_driver: bool = True) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock even after `kill -9`.
+
+    `raygge ui` is no driver. It holds the lock briefly and leaves no name, so others wait for it.
+    """
     lock, owner = filelock.FileLock(directory / layout.LOCK), directory / layout.LOCK_OWNER
     try:
-        lock.acquire(timeout=1)
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            lock.acquire(timeout=0 if owner.exists() else _REVIEW_SECONDS)
     except filelock.Timeout:
         first = owner.read_text() if owner.exists() else "another process"
         raise InputError(f"{directory} is in use by {first}. {_CURE}") from None
@@ -40,7 +47,10 @@ def locked(directory: Path) -> Iterator[None]:
             "status` and `raygge report --out`, or copied to a disk that takes writes."
         ) from None
     try:
-        owner.write_text(_this_driver())
+        if is_driver:
+            owner.write_text(_this_driver())
+        else:
+            owner.unlink(missing_ok=True)  # A killed driver left it.
         yield
     finally:
         owner.unlink(missing_ok=True)

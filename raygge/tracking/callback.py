@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -17,7 +18,7 @@ from raygge.driver.callback import Callback
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES
-from raygge.results.experiment import Experiment, PlannedRow, Search
+from raygge.results.experiment import Experiment, Outline, PlannedRow, Search
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.tracking import description
@@ -51,6 +52,7 @@ class MlflowCallback(Callback):
         self._is_connected = False
         self._tracker: Tracker | None = None
         self._open: dict[str, Entry] = {}
+        self._outline: Outline | None = None
         self._table: list[PlannedRow] | None = None
         self._scratch = contextlib.ExitStack()
 
@@ -72,25 +74,20 @@ class MlflowCallback(Callback):
             self._is_connected = True
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
-        self.follow(runs)
-
-    def follow(self, runs: Mapping[str, Run]) -> None:
-        """Begin to write, starting with all that the folder holds."""
-        # These load MLflow, which takes seconds.
-        from raygge.tracking.tracker import Tracker
-        from raygge.tracking.writer import Writer
-
+        """Nothing is written until a run changes or the work ends, which tells how it stands."""
         self._experiment, self._runs = self._folder.experiment(), runs
         self._read_table()
         self._standings = self._read_standings()
+
+    def on_unfinished(self, is_running: bool) -> None:
+        """Show work that has no driver here. It may be running on another machine."""
         entries = [*self._above(), *self._below()]
-        if not any(run.state == "running" for run in runs.values()):
-            entries = [*map(_stopped, entries)]  # An earlier driver left these open.
-        self._tracker = Tracker(
-            lambda: Writer(self._address, self._folder, self._experiment), entries
-        )
+        self._record(entries if is_running else map(_stopped, entries))
+        self._open.clear()
 
     def on_run_update(self, run: Run) -> None:
+        if not self._tracker:
+            self._record([*self._above(), *self._below()])
         changed = [run]
         if run.has_ended and not run.is_in_a_row:
             before, self._standings = self._standings, self._read_standings()
@@ -105,7 +102,6 @@ class MlflowCallback(Callback):
 
     def on_experiment_end(self, findings: Findings) -> None:
         self._read_table()
-        self._record(self._below())
         parents = {entry.key: replace(entry, state="complete") for entry in self._above()}
         for search in findings.searches:
             planned = self._experiment.searches[search.name]
@@ -131,8 +127,12 @@ class MlflowCallback(Callback):
                 # The writer sees a change of tags, but not of an artifact's content.
                 tags["raygge.report"] = digest(text.read_text(encoding="utf-8"))
             ended = replace(parents[top], description=description.of_findings(findings))
-            parents[top] = ended.with_more(tags=tags, artifacts=self._report_files)
-        self._record(parents.values())
+            parents[top] = ended.with_more(tags=tags, artifacts=self._report())
+        below = self._below()
+        if self._tracker:  # The top run ends last.
+            self._record([*below, *parents.values()])
+        else:  # A run is made after its parent.
+            self._record([*parents.values(), *below])
 
     def close(self, error: BaseException | None) -> None:
         # The wait for MLflow is short after Ctrl-C, and not long after an error that it may share.
@@ -140,10 +140,31 @@ class MlflowCallback(Callback):
         with self._scratch:
             if self._tracker:
                 self._record([*map(_stopped, self._open.values())])
-                self._tracker.close(seconds)
+                self._tracker.close(seconds, None if error else self._stamp())
 
-    def _record(self, entries: Iterable[Entry]) -> None:
-        assert self._tracker
+    def _stamp(self) -> str:
+        from raygge.tracking.experiment import stamp_of
+
+        return stamp_of(self._folder, self._experiment, self._outline, self._runs.values())
+
+    def _report(self) -> dict[str, str | Path]:
+        """Return the report's files. MLflow shows a page in a frame, where no link would work."""
+        files: dict[str, str | Path] = dict(self._report_files)
+        if page := self._report_files.get(FILE_NAMES["html"]):
+            text = page.read_text(encoding="utf-8")
+            files[FILE_NAMES["html"]] = re.sub("<nav>See also.*?</nav>", "", text)
+        return files
+
+    def _record(self, changed: Iterable[Entry]) -> None:
+        """The first call must list every run, parents first."""
+        # These load MLflow, which takes seconds.
+        from raygge.tracking.tracker import Tracker
+        from raygge.tracking.writer import Writer
+
+        entries = list(changed)
+        self._tracker = self._tracker or Tracker(
+            lambda: Writer(self._address, self._folder, self._experiment), entries
+        )
         for entry in entries:
             self._tracker.record(entry)
             if entry.is_open:
@@ -165,6 +186,7 @@ class MlflowCallback(Callback):
     def _read_table(self) -> bool:
         """Read which rows the table has now, and return whether they have changed."""
         outline, before = self._folder.outline(), self._table
+        self._outline = outline
         self._table = [*outline.rows, *outline.controls] if outline else None
         return self._table != before
 

@@ -1,15 +1,17 @@
 """A run's description, which raygge shares with whoever types into it in MLflow."""
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 
 from raygge.analysis.findings import Findings
-from raygge.files import digest
+from raygge.migrations import notes as migrations
 from raygge.reporting import markdown, tables
 
 _NOTE = "mlflow.note.content"
-_OURS = "mlflow.note.raygge"
-"""The hashes of raygge's own paragraphs. MLflow does not show a tag with this prefix."""
+_OURS = "mlflow.note.raygge.text"
+"""The text that raygge last put there. MLflow does not show a tag with this prefix."""
+_FEWEST_WORDS = 4  # A shorter run of raygge's words may stand in anyone's sentence.
 _LIMIT = 8000  # characters of an MLflow tag
 _GAP = "&emsp;"
 
@@ -27,21 +29,26 @@ def of_findings(found: Findings) -> tuple[str, ...]:
 
 
 def merged_tags(stored: Mapping[str, str], wanted: Sequence[str]) -> dict[str, str]:
-    """Return tags that hold each paragraph a person wrote, and then those `wanted` that fit."""
-    ours = {*stored.get(_OURS, "").split(), *map(digest, _paragraphs("\n\n".join(wanted)))}
-    text = "\n\n".join(
-        paragraph
-        for paragraph in _paragraphs(stored.get(_NOTE, ""))
-        # The first release kept no hashes, and its tables are known by their spacing.
-        if digest(paragraph) not in ours and (_OURS in stored or _GAP not in paragraph)
-    )
-    written = []
-    for block in wanted:
-        if len(longer := f"{text}\n\n{block}".strip()) <= _LIMIT:
-            text = longer
-            written += _paragraphs(block)
-    return {_NOTE: text, _OURS: " ".join(map(digest, written))}
+    """Return tags that hold all that a person typed, and then the paragraphs `wanted` that fit."""
+    note = stored.get(_NOTE, "")
+    if _OURS in stored:
+        typed = _added(stored[_OURS], note)
+    else:
+        typed = migrations.persons_text(note, stored, wanted)
+    ours = ""
+    for paragraph in wanted:
+        if len(f"{typed}\n\n{ours}\n\n{paragraph}") <= _LIMIT:
+            ours = f"{ours}\n\n{paragraph}".strip()
+    return {_NOTE: f"{typed}\n\n{ours}".strip(), _OURS: ours}
 
 
-def _paragraphs(text: str) -> list[str]:
-    return [part.strip("\r\n") for part in re.split(r"\r?\n\r?\n", text) if part.strip()]
+def _added(ours: str, note: str) -> str:
+    """Return what a person has put before, after or into raygge's text, a paragraph for each."""
+    words = re.findall(r"\S+\s*", note)
+    matcher = difflib.SequenceMatcher(None, ours.split(), note.split(), autojunk=False)
+    pieces, start = [], 0
+    for _, at, size in matcher.get_matching_blocks():
+        if size >= _FEWEST_WORDS:
+            pieces.append(words[start:at])
+            start = at + size
+    return "\n\n".join("".join(piece).strip() for piece in (*pieces, words[start:]) if piece)

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from raygge import plugins
 from raygge.results.experiment import Experiment
 from raygge.results.ranking import Rule
 from raygge.results.run import Epoch, Run, sign
+from raygge.tracking.names import axis_names
 from raygge.training.config_file import run_config_text
 
 OBJECTIVE = "objective"
@@ -126,7 +128,20 @@ def trial_entry(run: Run, experiment: Experiment, standing: Standing) -> Entry:
     if unmet:
         remark = "infeasible"
     entry = replace(entry, history=tuple(history), remark=remark)
-    return entry.with_more(metrics=final, tags=tags)
+    axes = {
+        name: plugins.short_name(param_text(entry.params[path]))
+        for path, name in axis_names(searched(experiment)).items()
+        if path in entry.params and name not in entry.params
+    }
+    return entry.with_more(metrics=final, tags=tags, params=axes)
+
+
+def searched(experiment: Experiment) -> list[str]:
+    """Return each setting that a search draws or tries on a trained model."""
+    paths = ["method.name"] if len(experiment.searches) > 1 else []
+    for search in experiment.searches.values():
+        paths += [*search.params, *search.inference]
+    return list(dict.fromkeys(paths))
 
 
 def span_of(*runs: Run) -> tuple[int, int] | None:

@@ -1,14 +1,17 @@
 """Finds the MLflow experiment of a results folder, also after the folder has moved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
-from raygge.results.experiment import Experiment
+from raygge import __version__
+from raygge.files import digest
+from raygge.results import run as records
+from raygge.results.experiment import Experiment, Outline
 from raygge.results.folder import ResultsFolder
 from raygge.tracking.address import TrackerAddress, runs_page
 from raygge.tracking.views import is_edited, keys_among, saved_views
@@ -32,6 +35,8 @@ def open_experiment(
             stored == view or is_edited(stored)
         ):
             client.set_experiment_tag(number, name, view)
+    if _stamp_tag(work) in experiment.tags:  # It holds again only once all has been written.
+        client.delete_experiment_tag(number, _stamp_tag(work))
     if was != folder.path:
         client.set_experiment_tag(number, path_tag(work), str(folder.path))
     return number
@@ -49,10 +54,38 @@ def find_experiment(
     return None
 
 
-def is_recorded(client: MlflowClient, folder: ResultsFolder, work: Experiment) -> bool:
-    """Return whether MLflow knows the folder at the place where it is now."""
-    experiment = find_experiment(client, folder, work)
-    return experiment is not None and _recorded_path(experiment, work) == folder.path
+def stamp_of(
+    folder: ResultsFolder, work: Experiment, outline: Outline | None, runs: Iterable[records.Run]
+) -> str:
+    """Return a hash that changes with anything that MLflow shows of a folder."""
+    begun = {
+        run.key: [run.state, run.history[-1:], run.metrics]
+        for run in runs
+        if run.history or run.state != "queued"
+    }
+    table = outline and [(row.name, row.keys) for row in (*outline.rows, *outline.controls)]
+    return digest([__version__, str(folder.path), work.starts, table, begun], 16)
+
+
+def mark_current(client: MlflowClient, number: str, work: Experiment, stamp: str) -> None:
+    """Note that an experiment has all of the folder with this stamp."""
+    client.set_experiment_tag(number, _stamp_tag(work), _with_deleted(client, number, stamp))
+
+
+def is_current(client: MlflowClient, folder: ResultsFolder, work: Experiment, stamp: str) -> bool:
+    """Return whether MLflow has all of the folder with this stamp, and has lost no run since."""
+    if (experiment := find_experiment(client, folder, work)) is None:
+        return False
+    wanted = _with_deleted(client, experiment.experiment_id, stamp)
+    return bool(experiment.tags.get(_stamp_tag(work)) == wanted)
+
+
+def _with_deleted(client: MlflowClient, number: str, stamp: str) -> str:
+    return f"{stamp}-{len(client.search_runs([number], run_view_type=ViewType.DELETED_ONLY))}"
+
+
+def _stamp_tag(work: Experiment) -> str:
+    return f"mlflow.raygge.stamp.{work.id}"
 
 
 def newest_page(client: MlflowClient) -> str:

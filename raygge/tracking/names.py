@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from raygge.files import digest
 
 _LONGEST = 250
+_AXIS = 15  # MLflow cuts the middle out of a longer label.
 _REFUSED = re.compile(r"[^\w\-./ :]")
 
 
@@ -21,6 +22,20 @@ def acceptable(names: Iterable[str]) -> dict[str, str]:
         else f"{new[: _LONGEST - 9]}_{digest(name)}"
         for name, new in cleaned.items()
     }
+
+
+def axis_names(paths: Iterable[str]) -> dict[str, str]:
+    """Return a name for each setting that fits a chart's axis, or its path if two would clash."""
+    short = {path: _shortened(new) for path, new in acceptable(paths).items()}
+    counts = Counter(short.values())
+    return {path: name if counts[name] == 1 else _cleaned(path) for path, name in short.items()}
+
+
+def _shortened(path: str) -> str:
+    words = path.removesuffix(".name").split(".", 1)[-1].replace("learning_rate", "lr").split("_")
+    while len("_".join(words)) > _AXIS and len(longest := max(words, key=len)) > 1:
+        words[words.index(longest)] = longest[:-1]
+    return "_".join(words)
 
 
 def _cleaned(name: str) -> str:

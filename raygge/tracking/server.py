@@ -9,12 +9,12 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
-
-import psutil
+from pathlib import Path
 
 from raygge.errors import InputError, RunError
 from raygge.tracking.address import TrackerAddress, hide_secrets
 
+TOKEN_VARIABLE = "RAYGGE_UI_TOKEN"
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
 
@@ -30,14 +30,23 @@ def free_port(wanted: int | None) -> int:
 
 
 @contextlib.contextmanager
-def serve(address: TrackerAddress, port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
-    """Yield the server's URL and process once it answers."""
+def serve(
+    address: TrackerAddress, port: int, token: str = ""
+) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+    """Yield the server's URL and process once it answers. Only the `token`, if any, opens it."""
+    from mlflow.server import constants
+
     url = f"http://{_HOST}:{port}"
-    command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
-    # The URI goes by environment, since any user can read a command line. The job runner serves
-    # only MLflow's GenAI features, and would start several more processes.
+    command = [sys.executable, "-m", "uvicorn", "--factory", "raygge.tracking.gate:application"]
+    command += ["--app-dir", str(Path(__file__).parents[2]), "--no-access-log", "--workers", "1"]
+    # Secrets go by environment, since any user can read a command line. The job runner serves
+    # only MLflow's GenAI features.
     environment = os.environ | {
-        "MLFLOW_BACKEND_STORE_URI": address.uri,
+        TOKEN_VARIABLE: token,
+        constants.BACKEND_STORE_URI_ENV_VAR: address.uri,
+        constants.SERVE_ARTIFACTS_ENV_VAR: "true",
+        constants.ARTIFACT_ROOT_ENV_VAR: "mlflow-artifacts:/",
+        constants.ARTIFACTS_DESTINATION_ENV_VAR: "./mlartifacts",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     with (
@@ -45,7 +54,7 @@ def serve(address: TrackerAddress, port: int) -> Iterator[tuple[str, subprocess.
         open(f"{scratch}/log", "w+") as log,
     ):
         server = subprocess.Popen(
-            [*command, "--workers", "1"],
+            [*command, "--host", _HOST, "--port", str(port)],
             env=environment,
             cwd=scratch,
             stdin=subprocess.DEVNULL,
@@ -63,18 +72,11 @@ def serve(address: TrackerAddress, port: int) -> Iterator[tuple[str, subprocess.
                 time.sleep(0.2)
             yield url, server
         finally:
-            _end(server)
-
-
-def _end(server: subprocess.Popen[bytes]) -> None:
-    """MLflow's command starts the real server as a child, and does not pass signals on."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        family = [parent := psutil.Process(server.pid), *parent.children(recursive=True)]
-        for process in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.terminate()
-        for process in psutil.wait_procs(family, timeout=5)[1]:
-            process.kill()
+            server.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(5)
+            server.kill()
+            server.wait()
 
 
 def _is_healthy(url: str) -> bool:

@@ -4,6 +4,7 @@ MLflow is a view of the driver's own records. Only each run's latest entry waits
 could not be written by the end is written when the same command runs again.
 """
 
+import contextlib
 import logging
 import threading
 import time
@@ -85,12 +86,16 @@ class Tracker:
                 self._changed.wait(0.1)
         return True
 
-    def close(self, limit: float = float("inf")) -> None:
+    def close(self, limit: float = float("inf"), stamp: str | None = None) -> None:
+        """`stamp` is that of the folder, if the entries have told all of it."""
         if not self.flush(limit=limit):
             log.warning(
                 f"{len(self._waiting)} runs are not up to date in MLflow. Nothing is lost: "
                 "`raygge resume` fills them in."
             )
+        elif stamp and self._writer:
+            with contextlib.suppress(Exception):  # `raygge ui` then records the folder again.
+                self._writer.mark_current(stamp)
         with self._changed:
             self._closed = True
             self._changed.notify_all()

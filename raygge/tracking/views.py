@@ -4,19 +4,21 @@ MLflow keeps each in a tag of the experiment. The form is that of its own "Save 
 """
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
 from raygge.results.experiment import Experiment
 from raygge.results.ranking import Requirement
 from raygge.tracking.address import view_key
-from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, ORDER
-from raygge.tracking.names import acceptable
+from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, OBJECTIVE_SO_FAR, ORDER, searched
+from raygge.tracking.names import acceptable, axis_names
 
 VIEW = "raygge.view"
 """The tag that names the view in which a run appears."""
 _PREFIX = "mlflow.sharedViewState."
-_MOST_COLUMNS = 60  # MLflow limits the length of a tag.
+_MOST_COLUMNS, _MOST_CHARTS = 60, 16  # MLflow limits the length of a tag.
+_MOST_AXES = 6
 _SCORES = ("test/accuracy", "test/accuracy_sd", "val/accuracy", "seeds")
 
 
@@ -25,12 +27,12 @@ def saved_views(work: Experiment) -> dict[str, str]:
     scores = [f"metrics.`{name}`" for name in _SCORES]
     origin = [f"attributes.`{name}`" for name in ("Dataset", "Source", "Version", "Models")]
     views = [_view(work, "results", "Results", [*scores, *origin])]
-    if searched := _searched(work)[:_MOST_COLUMNS]:
+    if paths := searched(work)[:_MOST_COLUMNS]:
         required = map(Requirement.parse, work.requirements)
         scores = [FINALIST_MEAN, OBJECTIVE, *(requirement.metric for requirement in required)]
         columns = [f"metrics.`{name}`" for name in dict.fromkeys(scores)]
-        columns += [f"params.`{path}`" for path in searched]
-        views.append(_view(work, "trials", "Trials", columns, **_parallel_chart(searched)))
+        columns += [f"params.`{path}`" for path in acceptable(paths).values()]
+        views.append(_view(work, "trials", "Trials", columns, **_charts(work)))
     return dict(views)
 
 
@@ -61,26 +63,28 @@ def _view(
     return _PREFIX + key, json.dumps({"name": name, "createdAt": 0, "state": json.dumps(state)})
 
 
-def _searched(work: Experiment) -> list[str]:
-    """Return MLflow's name for each setting that a search draws or tries on a trained model."""
-    paths = ["method.name"] if len(work.searches) > 1 else []
-    for search in work.searches.values():
-        paths += [*search.params, *search.inference]
-    return list(acceptable(paths).values())
-
-
-def _parallel_chart(searched: list[str]) -> dict[str, Any]:
-    section = {"uuid": "search", "name": "Search", "display": True, "isReordered": True}
-    chart = {
-        "type": "PARALLEL",
-        "uuid": "parallel",
-        "metricSectionId": section["uuid"],
-        "selectedParams": searched,
-        "selectedMetrics": [OBJECTIVE],
-        "showAllRuns": True,
-    }
+def _charts(work: Experiment) -> dict[str, Any]:
+    """Return a section for each search, with a few of its settings a chart, and then the curves."""
+    names, objective = axis_names(searched(work)), work.objectives[0]
+    is_comparison = len(work.searches) > 1
+    titles, charts = [], list[dict[str, Any]]()
+    for name, search in work.searches.items():
+        axes = [names[path] for path in (*search.params, *search.inference)]
+        titles.append(f"{name if is_comparison else 'Settings'}: the objective is {objective}")
+        count = math.ceil(len(axes) / _MOST_AXES)
+        for part in range(count):
+            own = axes[part * len(axes) // count : (part + 1) * len(axes) // count]
+            if is_comparison:
+                own = list(dict.fromkeys([names["method.name"], *own]))
+            chart = {"type": "PARALLEL", "selectedParams": own, "selectedMetrics": [OBJECTIVE]}
+            charts.append(chart | {"metricSectionId": titles[-1], "showAllRuns": True})
+    titles.append(f"{objective} after each epoch")
+    curves = {"type": "LINE", "metricKey": OBJECTIVE_SO_FAR, "displayName": objective}
+    curves |= {"xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
+    charts = [*charts[:_MOST_CHARTS], curves | {"metricSectionId": titles[-1]}]
+    section = {"display": True, "isReordered": True, "columns": 1, "cardHeight": 400}
     return {
-        "compareRunCharts": [chart],
-        "compareRunSections": [section | {"columns": 1, "cardHeight": 520}],
+        "compareRunCharts": [chart | {"uuid": f"chart-{n}"} for n, chart in enumerate(charts)],
+        "compareRunSections": [section | {"uuid": title, "name": title} for title in titles],
         "isAccordionReordered": True,
     }

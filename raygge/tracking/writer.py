@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import logging
+import re
 import shlex
 import shutil
 import tempfile
@@ -22,8 +23,9 @@ from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress, cause_of
 from raygge.tracking.description import merged_tags
 from raygge.tracking.entries import Entry, param_text
-from raygge.tracking.experiment import find_runs, open_experiment
+from raygge.tracking.experiment import find_runs, mark_current, open_experiment
 from raygge.tracking.names import acceptable
+from raygge.tracking.views import VIEW
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ _STATUS = {
 }
 _TITLE = "mlflow.runName.raygge"
 """The name that raygge last gave a run. Any other is a person's, and stays."""
+_REMARK = re.compile(rf" \((best|earlier|infeasible|{'|'.join(_STATUS)})\)")
+_PARENT = "mlflow.parentRunId"
 
 
 @dataclass
@@ -94,6 +98,7 @@ class Writer:
         """Bring one run up to date."""
         run = self.written.get(entry.key) or self._create(entry)
         tags = {**self._origin(run.started), **entry.tags, "raygge.state": entry.state}
+        tags |= self._parent_tag(entry)  # A parent that was deleted comes back under a new id.
         wording, status = (entry.title, entry.description), _STATUS[entry.state]
         version = digest([len(entry.history), entry.metrics, tags, [*entry.artifacts], wording])
         place = self._artifacts_of(entry.key, run.run_id)
@@ -130,20 +135,31 @@ class Writer:
         run.status, run.version, run.wording = status, version, wording
         run.params, run.tags = run.params | params, run.tags | tags
 
+    def mark_current(self, stamp: str) -> None:
+        if self._takes_artifacts:
+            mark_current(self.client, self.experiment_id, self._work, stamp)
+
     def discard_unknown(self, keys: set[str]) -> None:
-        """End the open runs that the folder does not know, since it came from an older snapshot."""
+        """Set aside the runs that the folder does not know, as when an older copy replaced it."""
         for key, run in self.written.items():
-            if key not in keys and run.status in ("RUNNING", "SCHEDULED"):
-                self.client.set_tag(run.run_id, "raygge.state", "abandoned")
+            if key not in keys and run.tags.get("raygge.state") != "abandoned":
+                name = _REMARK.sub("", run.tags.get(_TITLE, run.tags["mlflow.runName"]))
+                tags = self._wording(run.run_id, Entry(key, name, "abandoned"))
+                tags |= {"raygge.state": "abandoned", "raygge.version": "", VIEW: "none"}
+                if "raygge.best" in run.tags:
+                    tags["raygge.best"] = "false"
                 self.client.set_terminated(run.run_id, "KILLED")
-                run.status = "KILLED"
+                self.client.log_batch(run.run_id, tags=[RunTag(*tag) for tag in tags.items()])
+                run.status, run.version, run.tags = "KILLED", None, run.tags | tags
+
+    def _parent_tag(self, entry: Entry) -> dict[str, str]:
+        parent = self.written.get(entry.parent or "")
+        return {_PARENT: parent.run_id} if parent else {}
 
     def _create(self, entry: Entry) -> _Written:
         tags = {f"version.{name}": found for name, found in self._work.versions.items()}
         tags |= {"raygge.folder_id": self._work.id, "raygge.key": entry.key}
-        tags[_TITLE] = entry.title
-        if entry.parent in self.written:  # unless the user has just deleted it
-            tags["mlflow.parentRunId"] = self.written[entry.parent].run_id
+        tags |= {_TITLE: entry.title, **self._parent_tag(entry)}
         started = entry.span and entry.span[0]
         run = self.client.create_run(self.experiment_id, started, tags, entry.title)
         self._keep_artifacts_here({entry.key: run})
@@ -178,8 +194,12 @@ class Writer:
         """Return the tags of a run's name and description, which a person may just have edited."""
         stored = self.client.get_run(run_id).data.tags
         tags = merged_tags(stored, entry.description) if entry.description else {}
-        if stored["mlflow.runName"] in (stored.get(_TITLE, entry.name), entry.title):
-            tags |= {"mlflow.runName": entry.title, _TITLE: entry.title}
+        name, given = stored["mlflow.runName"], stored.get(_TITLE, entry.name)
+        if name in (given, entry.title):
+            name = entry.title
+        elif given != entry.title:  # A person's name stays, but the remark in it is raygge's.
+            name = _REMARK.sub("", name) + entry.title.removeprefix(entry.name)
+        tags |= {"mlflow.runName": name, _TITLE: entry.title}
         self.written[entry.key].tags = stored
         return tags
 

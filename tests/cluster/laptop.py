@@ -5,6 +5,7 @@ Everything here, `ray stop` included, reaches only those throw-away hosts.
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -43,9 +44,9 @@ def read(path):
     return json.loads(on(HEAD, f"cat {path}"))
 
 
-def get(url):
+def get(url, open_url=urllib.request.urlopen):
     try:
-        with urllib.request.urlopen(url, timeout=30) as response:
+        with open_url(url, timeout=30) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, ""
@@ -120,10 +121,13 @@ def a_job_survives_the_laptop_and_a_lost_node():
 def the_ui_opens_through_a_tunnel(result):
     command = ["ray", "exec", CLUSTER, "raygge ui", "--port-forward", 5000]
     with Background(command, SCRATCH, stdin=subprocess.PIPE) as tunnel:
-        tunnel.wait_for(lambda: "Open http://127.0.0.1:5000/" in tunnel.stdout, "the UI's link")
-        status, text = get(
-            f"http://127.0.0.1:5000/api/2.0/mlflow/runs/get?run_id={result['run_id']}"
-        )
+        printed = r"Open (http://127\.0\.0\.1:5000/\?token=\w{32})"
+        link = tunnel.wait_for(lambda: re.search(printed, tunnel.stdout), "the UI's link")[1]
+        run = f"http://127.0.0.1:5000/api/2.0/mlflow/runs/get?run_id={result['run_id']}"
+        assert get(run)[0] == 403
+        browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+        assert get(link, browser.open)[0] == 200
+        status, text = get(run, browser.open)
         assert (status, json.loads(text)["run"]["info"]["status"]) == (200, "FINISHED")
         assert get(f"http://{HEAD}:5000")[0] is None  # loopback only
 

@@ -147,7 +147,9 @@ def test_report_and_ui_work_from_a_bucket(on_the_head, bucket, tmp_path, capsys)
     assert kept == {key for row in result["results"] for key in row["keys"]}
     shutil.rmtree("runs")
     with Background([*RAYGGE, "ui", "--storage", bucket, "--port", free_port()], tmp_path) as ui:
-        server = ui.wait_for(lambda: re.search(r"http://[\d.:]+", ui.stdout), "the link")[0]
-        page = f"{server}/get-artifact?run_uuid={result['run_id']}&path=report.html"
-        with urllib.request.urlopen(page, timeout=60) as response:
+        link = ui.wait_for(lambda: re.search(r"(http://[\d.:]+)/\S+", ui.stdout), "the link")
+        browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
+        browser.open(link[0], timeout=60).close()
+        page = f"{link[1]}/get-artifact?run_uuid={result['run_id']}&path=report.html"
+        with browser.open(page, timeout=60) as response:
             assert b"Reweight (tuned)" in response.read()

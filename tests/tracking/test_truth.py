@@ -8,53 +8,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
 from raygge.driver.run_results import Failed
 from raygge.installation import git_commit
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from raygge.tracking import store
-from raygge.tracking.address import TrackerAddress, first_view, view_key
-from raygge.tracking.callback import MlflowCallback
+from raygge.tracking.address import TrackerAddress, first_view
 from raygge.tracking.entries import ORDER, Standing, trial_entry
 from raygge.tracking.server import serve
 from raygge.yaml_files import read_yaml
 from tests.commands import free_port, raygge_here, small
 from tests.driver import simulation
 from tests.driver.simulation import RATE, Lab
-from tests.tracking.support import EXPERIMENT
+from tests.tracking.support import EXPERIMENT, Review
 
 NOTE = "mlflow.note.content"
 ALPHA = "method.inference_alpha"
-
-
-class Review:
-    """A simulated sweep with its tracker."""
-
-    def __init__(self, lab):
-        self.lab, self.address = lab, TrackerAddress.choose(None, lab.request.out)
-        self.client = store.connect(self.address)
-
-    def run(self, *sweep, callbacks=(), workers=None, **options):
-        self.mlflow = MlflowCallback(self.address, self.lab.folder, {})
-        self.lab.run(self.lab.sweep(*sweep, **options), [self.mlflow, *callbacks], **workers or {})
-        assert not [text for text in self.lab.messages if "MLflow" in text]
-        return read_findings(self.lab.folder, self.mlflow.run_ids)
-
-    def view(self, what):
-        """The runs that a saved view shows, by the query that MLflow's page makes of it."""
-        tags = self.client.get_experiment(self.mlflow.experiment_id).tags
-        key = view_key(what, self.lab.folder.experiment().id)
-        state = json.loads(json.loads(tags[f"mlflow.sharedViewState.{key}"])["state"])
-        order = f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"
-        return self.client.search_runs(
-            [self.mlflow.experiment_id], state["searchFilter"], order_by=[order]
-        )
-
-    def all(self):
-        runs = self.client.search_runs([self.mlflow.experiment_id])
-        return {run.data.tags["raygge.key"]: run for run in runs}
 
 
 @pytest.fixture
@@ -176,6 +146,7 @@ def test_what_a_person_typed_survives_and_durations_stay(review):
     assert {k: r.info.end_time for k, r in after.items()} == {
         k: r.info.end_time for k, r in before.items()
     }
+    client.update_run(trial.info.run_id, name="my favourite (best)")
     review.run(RATE, 12, seeds=1)
     assert review.all()["sweep"].data.tags[NOTE].startswith(mine)
     kept = client.get_run(trial.info.run_id)
@@ -217,8 +188,11 @@ def test_each_run_names_its_dataset_source_and_commit(tiny, tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_remote_server_gets_the_views_and_keeps_a_renamed_folders_runs(review, tmp_path):
-    with serve(review.address, free_port()) as (url, _):
+def test_a_remote_server_gets_the_views_and_keeps_a_renamed_folders_runs(
+    review, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", token := "0123456789abcdef")
+    with serve(review.address, free_port(), token) as (url, _):
         review.address = TrackerAddress(url)
         review.client = store.connect(review.address)
         (search,) = review.run(RATE, 3).searches
