@@ -10,7 +10,7 @@ from raygge.api.data import import_data
 from raygge.api.folders import delete, list_results, status
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
-from raygge.api.reports import report
+from raygge.api.reports import export, report
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
@@ -56,6 +56,7 @@ __all__ = [
     "cross_entropy",
     "delete",
     "evaluate_rows",
+    "export",
     "import_data",
     "list_results",
     "load_model",

@@ -104,13 +104,25 @@ class Model:
         return open_for(self._trained, where)
 
 
-def load_model(checkpoint: Where, *, code: Where | Sequence[Where] = ()) -> Model:
+def load_model(
+    checkpoint: Where,
+    *,
+    row: str | None = None,
+    seed: int | None = None,
+    code: Where | Sequence[Where] = (),
+) -> Model:
     """Open a checkpoint file, or the folder of a run or of a sweep.
 
+    `row` and `seed` choose a model of the folder's table. The default seed is the row's first.
     A checkpoint never imports the code that it names. List your own files or modules in `code`.
     """
     with as_warnings():
-        return Model(TrainedModel(Path(checkpoint), as_list(code)))
+        if row is None and seed is None:
+            return Model(TrainedModel(Path(checkpoint), as_list(code)))
+        from raygge.commands.locating import one_folder
+        from raygge.commands.scoring import row_model
+
+        return Model(row_model(one_folder(os.fspath(checkpoint)), row, seed, as_list(code)))
 
 
 def evaluate_rows(

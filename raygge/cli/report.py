@@ -1,4 +1,4 @@
-"""`raygge report`."""
+"""`raygge report` and `raygge export`."""
 
 import logging
 import sys
@@ -59,6 +59,35 @@ def report(
     written = [files[name] for name in FILE_NAMES.values() if name in files]
     folders = dict.fromkeys(file.parent for name, file in files.items() if "/" in name)
     log.info("\nWrote" + "".join(f"\n  {path}" for path in (*written, *folders)))
+
+
+def export(
+    *directory: str,
+    out: Path,
+    row: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    column: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    reference: str | None = None,
+    label: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    as_json: Json = False,
+) -> None:
+    """Write one archive with which a reviewer checks and repeats the tables.
+
+    Args:
+        directory: Results folders, as for `raygge report`.
+        out: The archive, such as results.zip.
+        row: As for `raygge report`.
+        column: As for `raygge report`.
+        reference: As for `raygge report`.
+        label: As for `raygge report`.
+    """
+    from raygge.commands import export as command
+    from raygge.reporting.tables import Choice
+
+    result = command.export(directory, out, Choice(row, column, reference, label))
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Wrote {result['archive']}, with {len(result['files'])} files.")
 
 
 def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:

@@ -30,13 +30,7 @@ def report(
     """Return what each folder shows, and the files written, by name. No format means all."""
     if format is not None and format not in FILE_NAMES:
         raise unknown("format", format, FILE_NAMES)
-
-    stored = [given for given in directories if is_storage(given)]
-    local = [Path(given) for given in directories if given not in stored]
-    folders = ResultsFolder.find(local) if local or not stored else []
-    for given in stored:
-        here = Path("runs").absolute()
-        folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE)
+    folders = named_folders(directories)
     findings = choice.applied([read_findings(folder) for folder in folders])
     if out:
         target = out.expanduser().absolute()
@@ -49,6 +43,17 @@ def report(
         return findings, write_report(findings, target, formats, log.warning, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
+
+
+def named_folders(directories: Sequence[str]) -> list[ResultsFolder]:
+    """Return the results folders that a user names. Those in a storage are fetched into runs."""
+    stored = [given for given in directories if is_storage(given)]
+    local = [Path(given) for given in directories if given not in stored]
+    folders = ResultsFolder.find(local) if local or not stored else []
+    for given in stored:
+        here = Path("runs").absolute()
+        folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE)
+    return folders
 
 
 def summary(findings: Sequence[Findings], files: dict[str, Path]) -> dict[str, Any]:

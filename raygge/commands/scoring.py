@@ -8,13 +8,14 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from raygge.analysis.findings import full_name
 from raygge.analysis.reading import read_findings
 from raygge.analysis.statistics import scored
 from raygge.commands.locating import own_dataset
 from raygge.data.dataset import Dataset
 from raygge.data.staging import fetched, open_data
 from raygge.data.views import OtherImages
-from raygge.errors import InputError, unknown
+from raygge.errors import InputError, some, unknown
 from raygge.progress import handled_by
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
@@ -158,6 +159,23 @@ def score_rows(
         for warning in _overlap_warnings(own[0]):
             log.warning(warning)
     return {"fingerprint": dataset.fingerprint, "images": images, "results": results}
+
+
+def row_model(
+    folder: ResultsFolder, name: str | None, seed: int | None, code: Sequence[str]
+) -> TrainedModel:
+    """Return the model of one seed of a row. The default seed is the first."""
+    folder = folder if folder.has_separate_storage else folder.with_recorded_storage()
+    rows = {row["name"]: row for row in read_findings(folder).rows if row.get("keys")}
+    if name is None and len(rows) != 1:
+        raise InputError(f"name the row too. Those with models are: {some(rows, 12) or 'none'}.")
+    known = {full_name(row): row for row in rows.values()} | rows
+    if (row := known.get(name or next(iter(rows), ""))) is None:
+        raise unknown("row", name, rows)
+    keys = dict(zip(row["seeds"], row["keys"], strict=True))
+    if (seed := row["seeds"][0] if seed is None else seed) not in keys:
+        raise InputError(f"{row['name']} has no seed {seed!r}, but {some(map(str, keys), 12)}.")
+    return _load(_model_of(folder, keys[seed], f"{row['name']}, seed {seed}"), code, folder)
 
 
 def _model_of(folder: ResultsFolder, key: str, name: str) -> Location:

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.findings import Findings
+from raygge.analysis.findings import Findings, full_name
 from raygge.reporting import terms
 from raygge.reporting.document import one_line
 from raygge.results.row import Difference, Row
@@ -27,6 +28,22 @@ def render(folders: Sequence[Findings]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_inert, columns))
     writer.writerows([_inert(record.get(key)) for key in columns] for record in records)
+    return text.getvalue()
+
+
+def each_seed(folders: Sequence[Findings]) -> str:
+    """Return a line for each score of each seed."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["folder", "row", "metric", "seed", "score"])
+    for found in folders:
+        for row in found.rows:
+            for metric, values in sorted(row["values"].items()):
+                # A control that needs no model has no seed, and a seed may lack a metric.
+                seeds = row["seeds"] if len(row["seeds"]) == len(values) else []
+                for seed, value in itertools.zip_longest(seeds, values):
+                    cells = (found.name, full_name(row), metric, seed, round(value, 4))
+                    writer.writerow(map(_inert, cells))
     return text.getvalue()
 
 

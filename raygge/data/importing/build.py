@@ -89,10 +89,14 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
         extras: dict[str, Any] = {"embeddings": embeddings, "hints": hints, "nouns": nouns}
         store.write_unsealed(draft.outline, splits, vocabulary, images=layout, **extras)
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
-    unrecorded = ("out", "overwrite", "test_set")
-    flags = {name: _plain(value) for name, value in vars(options).items() if name not in unrecorded}
-    source = {"raygge": __version__, **flags, **contents.origin}
+    source = {"raygge": __version__, **recorded(options), **contents.origin}
     draft.finish(images, source, contents.written and contents.written.about(everything))
+
+
+def recorded(options: ImportOptions) -> dict[str, Any]:
+    """Return what a store keeps of its import's flags."""
+    unrecorded = ("out", "overwrite", "test_set")
+    return {name: _plain(value) for name, value in vars(options).items() if name not in unrecorded}
 
 
 def _plain(value: Any) -> Any:

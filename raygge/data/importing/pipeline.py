@@ -16,7 +16,7 @@ from raygge import __version__
 from raygge.data import store
 from raygge.data.dataset import Dataset
 from raygge.data.encoding import with_question_types
-from raygge.data.importing.build import Contents, assemble, image_layout
+from raygge.data.importing.build import Contents, assemble, image_layout, recorded
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect
 from raygge.data.importing.draft import Draft, open_draft
@@ -36,6 +36,11 @@ from raygge.options import ImportOptions
 logger = logging.getLogger(__name__)
 
 IMAGE_MODEL = "facebook/dinov2-small"
+_SET_FLAGS = (
+    *("field", "answers", "keep", "allow_overlap"),
+    *("features", "images", "image_model", "drop_missing"),
+)
+"""The flags that bear on a further test set."""
 logger = logging.getLogger(__name__)
 
 Files = dict[str, list[Path]]
@@ -255,7 +260,10 @@ def _add_test_set(
             draft.check_space(layout.size)
             questions = _with_images({name: questions}, known | new.keys())[name]
         store.write_unsealed(draft.outline, {"test": questions}, dataset.vocabulary, images=layout)
-        source = {"raygge": __version__, "extends": dataset.fingerprint}
+        source = {flag: value for flag, value in recorded(options).items() if flag in _SET_FLAGS}
+        given = (flag.partition("=") for flag in options.test_set)
+        source["files"] = [Path(file).name for own, _, file in given if own == name]
+        source |= {"raygge": __version__, "extends": dataset.fingerprint}
         written = Written(read.images.written, test_set.text_ids).about(questions)
         draft.finish(new, source | {"description": read.description}, written)
 
