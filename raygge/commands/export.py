@@ -249,6 +249,8 @@ def _import_commands(dataset: Dataset, name: str) -> Iterator[list[str]]:
         place = f"data/{name}/{test_set}"
         files = own.source.get("files", ["questions.json"])
         sets = [f"--test-set={test_set}={place}/{file}" for file in files]
+        if all(own.source.get(flag) == dataset.source.get(flag) for flag in ("features", "images")):
+            place = f"data/{name}"
         yield [*command, *sets, *_import_flags(own.source, place)]
 
 

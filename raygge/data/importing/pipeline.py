@@ -41,7 +41,6 @@ _SET_FLAGS = (
     *("features", "images", "image_model", "drop_missing"),
 )
 """The flags that bear on a further test set."""
-logger = logging.getLogger(__name__)
 
 Files = dict[str, list[Path]]
 
