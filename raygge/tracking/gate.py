@@ -17,6 +17,7 @@ _REFUSAL = "Open the whole link that `raygge ui` printed. Each start prints a ne
 
 # MLflow copies a saved view's filter into the address, and skips the view wherever it finds one
 # there. Without this script, a reload or Back would lose the view's columns and charts.
+# The last line keeps MLflow's chat panel from opening by itself, over half of the charts' width.
 _KEEP_VIEW = """<script>
 function keepView() {
   const [page, query] = location.hash.split("?"), options = new URLSearchParams(query);
@@ -27,6 +28,7 @@ function keepView() {
 }
 keepView();
 addEventListener("popstate", keepView);
+localStorage.setItem("mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", "true");
 </script>"""
 
 

@@ -12,7 +12,7 @@ from raygge.results.experiment import Experiment
 from raygge.results.ranking import Requirement
 from raygge.tracking.address import view_key
 from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, OBJECTIVE_SO_FAR, ORDER, searched
-from raygge.tracking.names import acceptable, axis_names
+from raygge.tracking.names import axis_names
 
 VIEW = "raygge.view"
 """The tag that names the view in which a run appears."""
@@ -27,11 +27,11 @@ def saved_views(work: Experiment) -> dict[str, str]:
     scores = [f"metrics.`{name}`" for name in _SCORES]
     origin = [f"attributes.`{name}`" for name in ("Dataset", "Source", "Version", "Models")]
     views = [_view(work, "results", "Results", [*scores, *origin])]
-    if paths := searched(work)[:_MOST_COLUMNS]:
+    if paths := searched(work):
         required = map(Requirement.parse, work.requirements)
         scores = [FINALIST_MEAN, OBJECTIVE, *(requirement.metric for requirement in required)]
         columns = [f"metrics.`{name}`" for name in dict.fromkeys(scores)]
-        columns += [f"params.`{path}`" for path in acceptable(paths).values()]
+        columns += [f"params.`{name}`" for name in list(axis_names(paths).values())[:_MOST_COLUMNS]]
         views.append(_view(work, "trials", "Trials", columns, **_charts(work)))
     return dict(views)
 
@@ -70,7 +70,7 @@ def _charts(work: Experiment) -> dict[str, Any]:
     titles, charts = [], list[dict[str, Any]]()
     for name, search in work.searches.items():
         axes = [names[path] for path in (*search.params, *search.inference)]
-        titles.append(f"{name if is_comparison else 'Settings'}: the objective is {objective}")
+        titles.append(f"{name}: {objective}" if is_comparison else objective)
         count = math.ceil(len(axes) / _MOST_AXES)
         for part in range(count):
             own = axes[part * len(axes) // count : (part + 1) * len(axes) // count]
@@ -78,7 +78,7 @@ def _charts(work: Experiment) -> dict[str, Any]:
                 own = list(dict.fromkeys([names["method.name"], *own]))
             chart = {"type": "PARALLEL", "selectedParams": own, "selectedMetrics": [OBJECTIVE]}
             charts.append(chart | {"metricSectionId": titles[-1], "showAllRuns": True})
-    titles.append(f"{objective} after each epoch")
+    titles.append("By epoch")
     curves = {"type": "LINE", "metricKey": OBJECTIVE_SO_FAR, "displayName": objective}
     curves |= {"xAxisKey": "step", "scaleType": "linear", "xAxisScaleType": "linear"}
     charts = [*charts[:_MOST_CHARTS], curves | {"metricSectionId": titles[-1]}]

@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+from collections import Counter
 from dataclasses import replace
 from html import unescape
 from pathlib import Path
@@ -18,6 +19,7 @@ from markdown_it import MarkdownIt
 from raygge import api
 from raygge.analysis.reading import read_findings
 from raygge.cli import run
+from raygge.driver.run_results import Failed
 from raygge.reporting import html, latex, markdown, plots, spreadsheet
 from raygge.reporting.document import one_line
 from raygge.reporting.files import write_report
@@ -25,7 +27,8 @@ from raygge.reporting.plots import Palette
 from raygge.reporting.tables import section
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
-from tests.commands import require
+from tests.commands import raygge_here, require
+from tests.driver.simulation import RATE
 from tests.reports.samples import AWKWARD, findings, row, search
 
 NAMES = st.text(st.sampled_from([*"ab1 _*`[]()<>&|\\~$#!=+-.:/@\"'\n\té中"]), min_size=1).filter(
@@ -241,3 +244,16 @@ def test_latex_has_distinct_labels_and_the_best_in_bold_but_no_advice():
     ):
         assert kept in text
     assert not re.search("dev-from-test|reproduce|raygge compare", text)
+
+
+def test_a_report_counts_and_draws_failed_and_pruned_trials(lab, tmp_path):
+    faults = iter([None, None, Failed("it diverged")])
+    space = RATE + "search: {pruner: median, startup_trials: 2, grace_epochs: 1}"
+    runs = lab.run(lab.sweep(space, 10, seeds=2), fault=lambda: next(faults, None))
+    states = Counter(run.state for run in runs if run.search)
+    assert states["pruned"] > 0
+    done = raygge_here("report", lab.folder.path, "--format=md")
+    assert f"{states['pruned']} pruned" in done.stdout
+    assert "1 failed" in done.stdout
+    assert "Warning" not in done.stderr
+    assert (lab.folder.report / "plots/history.pdf").exists()

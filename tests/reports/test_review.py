@@ -48,14 +48,14 @@ def expect_the_winner_first(page, best):
     expect(first.get_by_role("link", name=f"trial-{best['number']} (best)")).to_be_visible()
     shown = first.locator("[col-id*=objective]").inner_text()
     assert float(shown.rstrip(".")) == pytest.approx(best["values"][0], abs=1e-3)
-    rate = first.locator("[col-id*='train.learning_rate']").inner_text()
+    rate = first.locator("[col-id*='`lr`']").inner_text()
     assert float(rate) == best["params"]["train.learning_rate"]
 
 
 def expect_readable_charts(page):
     from playwright.sync_api import expect
 
-    expect(page.get_by_text("Settings: the objective is val/contrary")).to_be_visible()
+    expect(page.get_by_text("val/contrary", exact=True).first).to_be_visible()
     labels = page.locator(".parcoords").first.locator(".dimension .label")
     expect(labels.last).to_contain_text("objective")
     assert 3 <= labels.count() <= 7
