@@ -253,7 +253,8 @@ def test_a_report_counts_and_draws_failed_and_pruned_trials(lab, tmp_path):
     states = Counter(run.state for run in runs if run.search)
     assert states["pruned"] > 0
     done = raygge_here("report", lab.folder.path, "--format=md")
-    assert f"{states['pruned']} pruned" in done.stdout
-    assert "1 failed" in done.stdout
+    assert done.stdout.count("| pruned |") == states["pruned"]
+    assert "1 of 10 trials failed" in done.stdout
+    assert "it diverged" in done.stdout
     assert "Warning" not in done.stderr
     assert (lab.folder.report / "plots/history.pdf").exists()
