@@ -171,7 +171,7 @@ def row_model(
         raise InputError(f"name the row too. Those with models are: {some(rows, 12) or 'none'}.")
     known = {full_name(row): row for row in rows.values()} | rows
     if (row := known.get(name or next(iter(rows), ""))) is None:
-        raise unknown("row", name, rows)
+        raise unknown("row", str(name), rows)
     keys = dict(zip(row["seeds"], row["keys"], strict=True))
     if (seed := row["seeds"][0] if seed is None else seed) not in keys:
         raise InputError(f"{row['name']} has no seed {seed!r}, but {some(map(str, keys), 12)}.")
