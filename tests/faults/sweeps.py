@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from raygge import plugins
 from raygge.results.folder import ResultsFolder
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
@@ -95,7 +96,8 @@ def assert_as_if_unbroken(result, dataset, trials, uri=None):
     assert [trial["state"] for trial in result["trials"]] == ["complete"] * trials
     assert_recorded_once(result, uri)
     for trial in stored_trials(result["directory"]):
-        unbroken = fit(RunConfig.from_settings(trial.settings), dataset)
+        with plugins.provided(ResultsFolder(Path(result["directory"])).experiment().code):
+            unbroken = fit(RunConfig.from_settings(trial.settings), dataset)
         assert [e["metrics"] for e in trial.history] == [e["metrics"] for e in unbroken.history]
         if trial.number == result["best"]["number"]:
             weights = Checkpoint.load(Path(result["checkpoint"])).weights
