@@ -5,20 +5,20 @@
 # refuses the file while one is left. Then, with the file's name:
 #
 #   ray up cluster.yaml
-#   ray attach cluster.yaml                   # then: python -m raygge.tune --space hqd_em
-#   ray down cluster.yaml
+#   ray exec cluster.yaml 'raygge tune --space hqd_em --data s3://BUCKET/DATA --detach --down-when-done'
 #
 # This file has run against a stand-in for AWS, never on AWS. docs/clusters.md has the rest.
 
-# Everyone who uses this name in one account and region shares one cluster. The head's role covers
-# any name that starts with "raygge".
-cluster_name: raygge
+# It must be yours alone: `ray up` from another laptop terminates a head of the same name. The head's
+# role covers any name that starts with "raygge".
+cluster_name: {EDIT: "a name, such as raygge-ada. `raygge aws` fills this in"}
 
 provider:
   type: aws
   region: {EDIT: "the bucket's region, such as us-east-1. `raygge aws` fills this in"}
-  # One zone, since traffic between zones is slower and billed. It must offer both instance types.
-  availability_zone: {EDIT: "a zone, such as us-east-1a. `raygge aws` fills this in"}
+  # Each instance goes to the first that has room. Traffic between zones is billed, and only a run
+  # with several workers sends much.
+  availability_zone: {EDIT: "zones, such as us-east-1a,us-east-1b. `raygge aws` fills this in"}
   # A spot instance cannot be stopped, only ended.
   cache_stopped_nodes: false
 

@@ -1,7 +1,7 @@
 # A Ray cluster on a lab's own machines, reached by SSH. From the top of the checkout:
 #
 #   ray up clusters/ssh.yaml
-#   ray attach clusters/ssh.yaml              # then: python -m raygge.tune --space hqd_em
+#   ray exec clusters/ssh.yaml 'raygge tune --space hqd_em --data /shared/DATA --detach'
 #   ray down clusters/ssh.yaml
 #
 # Edit the lines marked EDIT. Each host needs rsync, the same version of Python (3.11 or later), and

@@ -67,6 +67,10 @@ class UnusableGpuError(RunError):
     """A worker was given a GPU that its torch cannot use. That is no fault of its run."""
 
 
+class HangUp(KeyboardInterrupt):
+    """The terminal is gone. The work ends as after Ctrl-C, but nobody is there to see it."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     """Return whether an error of the system's, pyarrow's or SQLite's means a lack of space."""
     is_sqlites = getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"

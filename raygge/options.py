@@ -42,6 +42,14 @@ class _Hardware:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Leaving:
+    detach: Annotated[bool, _HOW] = False
+    """Check the input, start the work so that it outlives the terminal, and return."""
+    down_when_done: Annotated[bool, _HOW] = False
+    """On an AWS head, end every instance once the results are in the bucket, even on failure."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class _TimeLimits:
     time_budget: str | None = None
     """End within this time, such as 2h, with the retraining done."""
@@ -80,7 +88,7 @@ class Options(_Hardware):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(Options):
+class TrainOptions(_Leaving, Options):
     method: str | None = None
     """A name from `raygge list`, or FILE.py:Class. It may come from --config instead."""
     backbone: str | None = None
@@ -92,7 +100,7 @@ class TrainOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchOptions(_TimeLimits, Options):
+class SearchOptions(_TimeLimits, _Leaving, Options):
     trials: int | None = None
     """How many trials each space gets. The default is the fewest that any asks for."""
     seeds: int = 3
@@ -124,7 +132,7 @@ class CompareOptions(SearchOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AblateOptions(Options):
+class AblateOptions(_Leaving, Options):
     study: str
     """A name from `raygge list`, or a YAML file."""
     seeds: int = 3
@@ -140,7 +148,7 @@ class AblateOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ResumeOptions(_TimeLimits, _Hardware):
+class ResumeOptions(_TimeLimits, _Leaving, _Hardware):
     """Whatever is not given stays as it was at the last start."""
 
     trials: int | None = None
@@ -182,8 +190,8 @@ ListMeaning = Literal["votes", "alternatives"]
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
-    out: Path
-    """The folder for the dataset."""
+    out: str | Path
+    """The folder for the dataset, or an s3:// URI."""
     train: Paths = ()
     """Questions and annotations, in JSON, CSV, Parquet or Arrow. A path may hold several splits."""
     val: Paths = ()

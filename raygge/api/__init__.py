@@ -7,7 +7,7 @@ may change in any release. docs/api.md has examples.
 from raygge.api.cloud import aws
 from raygge.api.commands import ablate, compare, resume, train, tune
 from raygge.api.data import import_data
-from raygge.api.folders import delete, list_results, status
+from raygge.api.folders import delete, list_results, logs, status, stop
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
 from raygge.api.reports import export, report
@@ -63,9 +63,11 @@ __all__ = [
     "load_predictions",
     "load_results",
     "load_trials",
+    "logs",
     "report",
     "resume",
     "status",
+    "stop",
     "train",
     "tune",
 ]

@@ -10,6 +10,7 @@ def aws(
     *,
     region: str,
     bucket: str,
+    name: str | None = None,
     instance_type: str = "g5.4xlarge",
     max_workers: int = 4,
     out: Where = "my-cluster.yaml",
@@ -21,4 +22,4 @@ def aws(
     """
     from raygge.commands.aws import prepare
 
-    return prepare(region, bucket, instance_type, max_workers, Path(out), grant)
+    return prepare(region, bucket, name, instance_type, max_workers, Path(out), grant)

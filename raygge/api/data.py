@@ -6,8 +6,6 @@ from typing import Any
 
 import pydantic
 
-from raygge.data.dataset import Dataset
-from raygge.data.summary import summarize
 from raygge.errors import InputError, unknown
 from raygge.options import ImportOptions
 
@@ -35,5 +33,4 @@ def import_data(**options: Any) -> dict[str, Any]:
         first = error.errors()[0]
         own = first.get("ctx", {}).get("error")
         raise InputError(str(own or f"{first['loc'][0]}: {first['msg']}.")) from None
-    import_dataset(checked)
-    return summarize(Dataset(checked.out))
+    return import_dataset(checked)

@@ -1,4 +1,4 @@
-"""`raygge status`, `list` and `delete`, as functions. Each returns what its `--json` prints."""
+"""The commands that look after folders, as functions. Each returns what its `--json` prints."""
 
 import os
 from typing import Any
@@ -11,6 +11,20 @@ def status(directory: Where = "runs") -> dict[str, Any]:
     from raygge.commands.status import status_of
 
     return status_of(os.fspath(directory))
+
+
+def logs(directory: Where = "runs", *, follow: bool = False) -> dict[str, Any]:
+    """Return the lines that detached work has printed. With `follow`, wait for its end first."""
+    from raygge.commands import detaching
+
+    return {"lines": "".join(detaching.logs(os.fspath(directory), follow)).splitlines()}
+
+
+def stop(directory: Where = "runs") -> dict[str, Any]:
+    """Stop running work as Ctrl-C would, and return its `status` once it has stopped."""
+    from raygge.commands import detaching
+
+    return detaching.stop(os.fspath(directory))
 
 
 def list_results(out: Where = "runs") -> list[dict[str, Any]]:

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import io
+import os
 import re
+import select
 import shlex
 import signal
 import sys
@@ -17,7 +19,7 @@ import cyclopts
 from raygge import __version__
 from raygge.cli import aws, data, doctor, evaluate, folders, inspect, predict, report, training, ui
 from raygge.cli.terminal import messages, print_error
-from raygge.errors import InputError, RunError
+from raygge.errors import HangUp, InputError, RunError
 from raygge.tracking.address import TrackerAddress, hide_secrets, without_secrets
 
 _RESUMABLE = ("tune", "train", "ablate", "compare", "resume", "data")
@@ -35,6 +37,8 @@ app.command(training.ablate)
 app.command(training.compare)
 app.command(training.resume)
 app.command(folders.status)
+app.command(folders.logs)
+app.command(folders.stop)
 app.command(report.report)
 app.command(report.export)
 app.command(inspect.inspect)
@@ -99,12 +103,25 @@ def _print_traceback(*details: Any) -> None:
     sys.stderr.write(hide_secrets("".join(traceback.format_exception(*details))))
 
 
+def _hang_up(*details: object) -> None:
+    """End as after Ctrl-C. Writing to a terminal that is gone would fail on the way out."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The shell and the system each send one.
+    streams = select.poll()
+    for number in (1, 2):
+        streams.register(number, select.POLLHUP | select.POLLERR)
+    for number, _ in streams.poll(0):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+    raise HangUp
+
+
 def main(*command: str) -> None:
     """Run the command line and exit. `python -m raygge.tune` passes "tune"."""
     sys.excepthook = _print_traceback
     # Slurm and `ray job stop` send SIGTERM, which deserves the same orderly end as Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     # Our dependencies leave many lasting objects. Searching them for cycles, during the
     # imports and again at exit, would take a third of a short command's time.
     gc.set_threshold(50_000)

@@ -13,6 +13,7 @@ def aws(
     *,
     region: str,
     bucket: str,
+    name: str | None = None,
     instance_type: str = "g5.4xlarge",
     max_workers: int = 4,
     out: Path = Path("my-cluster.yaml"),
@@ -24,6 +25,8 @@ def aws(
     Args:
         region: The region of the cluster and the bucket, such as us-east-1.
         bucket: The name of an S3 bucket of yours, for checkpoints and snapshots.
+        name: The cluster's name, which gets "raygge-" in front unless it starts with "raygge".
+            The default is the one in --out, or else one that is yours alone.
         instance_type: The workers' type. They are spot instances.
         max_workers: The most workers that may run at once. This caps the bill.
         out: The file to write. One that you wrote or edited is never replaced.
@@ -32,7 +35,7 @@ def aws(
     """
     from raygge.commands.aws import prepare
 
-    result = prepare(region, bucket, instance_type, max_workers, out, grant)
+    result = prepare(region, bucket, name, instance_type, max_workers, out, grant)
     if as_json:
         print_json(result)
     else:

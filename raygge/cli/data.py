@@ -22,8 +22,11 @@ def import_(*, options: ImportOptions, json: Json = False) -> None:
     """
     from raygge.data.importing.pipeline import import_dataset
 
-    import_dataset(options)
-    info(options.out, json=json)
+    summary = import_dataset(options)
+    if json:
+        print_json(summary)
+    else:
+        print_summary(summary)
 
 
 @app.command

@@ -1,4 +1,4 @@
-"""`raygge status`, `list` and `delete`."""
+"""`raygge status`, `logs`, `stop`, `list` and `delete`."""
 
 import shlex
 import sys
@@ -75,8 +75,47 @@ def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"and {hidden} more"
     for cause in found["failures"]:
         yield "Failed", f"{cause['count']}, first {cause['first']}: {cause['cause']}"
+    if found["reason"]:
+        yield "Reason", found["reason"]
     if found["state"] == "stopped":
         yield "Resume", shlex.join(["raygge", "resume", found["directory"]])
+
+
+def logs(directory: str = "runs", /, *, follow: bool = False, as_json: Json = False) -> None:
+    """Print the progress of work that was started with --detach.
+
+    Args:
+        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
+            several stands for the newest.
+        follow: Go on until the work ends. Ctrl-C ends only this command.
+    """
+    from raygge.commands import detaching
+
+    parts = detaching.logs(directory, follow)
+    if as_json:
+        print_json({"lines": "".join(parts).splitlines()})
+        return
+    for part in parts:
+        print(part, end="", flush=True)
+
+
+def stop(directory: str = "runs", /, *, as_json: Json = False) -> None:
+    """Stop running work as Ctrl-C would, and return when it has stopped.
+
+    Args:
+        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
+            several stands for the newest.
+    """
+    from raygge.commands import detaching
+
+    found = detaching.stop(directory)
+    if as_json:
+        print_json(found)
+    elif found["was_running"]:
+        resume = shlex.join(["raygge", "resume", found["directory"]])
+        console().print(f"Stopped {one_line(found['name'])}. To go on:\n  {resume}")
+    else:
+        console().print(f"{one_line(found['name'])} is not running.")
 
 
 def list_names(*, out: str = "runs", as_json: Json = False) -> None:

@@ -1,5 +1,6 @@
 """The commands that train: `train`, `tune`, `compare`, `ablate` and `resume`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,7 +25,7 @@ _NO_OPTIONS = TrainOptions()
 
 
 def train(*, options: TrainOptions = _NO_OPTIONS, as_json: Json = False, typed: Arguments) -> None:
-    """Train one model and test it. With one worker and no --address it runs in this process."""
+    """Train one model and test it. With one worker and no cluster it runs in this process."""
     _launch(options, typed, as_json)
 
 
@@ -80,6 +81,12 @@ def _show(result: dict[str, Any], as_json: bool) -> None:
         print_json(result)
     elif result.get("dry_run"):
         tables.print_plan(result)
+    elif result.get("detached"):
+        folder = shlex.quote(result["directory"])
+        console().print(
+            f"The work goes on without this terminal. To follow it, or to stop it:\n"
+            f"  raygge logs {folder} --follow\n  raygge stop {folder}"
+        )
     elif "metrics" in result:
         _print_single_run(result)
     elif "trials" in result:

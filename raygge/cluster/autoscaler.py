@@ -4,6 +4,7 @@ Ray's status is not enough. It has no sign of life, lists a failed launch withou
 reason, and leaves out a node whose set-up failed.
 """
 
+import os
 import re
 import time
 from dataclasses import dataclass
@@ -75,6 +76,10 @@ def inspect(logs: Path, seconds: float) -> Autoscaler:
         if f"--logs-dir={logs}" in (command := process.info["cmdline"] or [])
         and any(Path(word).name == "monitor.py" for word in command)
     ]
+    if not commands and "KUBERNETES_SERVICE_HOST" in os.environ and (logs / "monitor.log").exists():
+        # KubeRay's is in a container of its own, and shares only the logs.
+        failure = _newest_failure(_tail(logs / "monitor.log"), time.time() - seconds)
+        return Autoscaler(logs, is_running=True, has_config=True, failure=failure)
     has_config = any(w.startswith("--autoscaling-config=") for words in commands for w in words)
     failure = _newest_failure(_tail(logs / "monitor.log"), time.time() - seconds if commands else 0)
     # A crash outside its loop, as on a wrong cluster file, reaches only its standard error.

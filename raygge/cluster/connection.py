@@ -19,6 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from raygge.cluster import patches
 from raygge.errors import InputError, RunError
 
@@ -49,6 +51,18 @@ _LONGEST_PARENT = 16
 """A socket's path may have 103 bytes on macOS. Ray's own part takes 71, and our folder 16."""
 
 
+def cluster_file() -> dict[str, Any]:
+    """Return the file that `ray up` left here, which is empty on any machine but a head."""
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    return (yaml.safe_load(path.read_text()) if path.exists() else None) or {}
+
+
+def is_on_a_head() -> bool:
+    """Return whether this machine stands for a cluster. Slurm's script and KubeRay name theirs."""
+    address = os.environ.get("RAY_ADDRESS")
+    return address != "local" and bool(address or cluster_file().get("provider"))
+
+
 def find_cluster(given: str | None) -> str | None:
     """Return the address to join: `--address`, RAY_ADDRESS, or that of a `ray start` here."""
     address = given or os.environ.get("RAY_ADDRESS")
@@ -72,6 +86,11 @@ def find_cluster(given: str | None) -> str | None:
             return running
     if address:
         raise InputError("the Ray address is `auto`, but no cluster is running on this machine.")
+    if is_on_a_head():
+        raise InputError(
+            "this machine is a cluster's head, but its Ray is not running. Start that with `ray "
+            "up`, or give --address local to train on this machine alone."
+        )
     return None
 
 
@@ -113,7 +132,8 @@ def connect(
                 options["runtime_env"] = {"py_executable": python}
             on_terminate = signal.getsignal(signal.SIGTERM)
             try:
-                ray.init(address or "local", configure_logging=False, **options)
+                with _sparing_children(signal.SIGHUP):
+                    ray.init(address or "local", configure_logging=False, **options)
             except Exception as error:  # a slow start is a bare Exception
                 if address:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
@@ -140,16 +160,55 @@ def _shut_down() -> None:
             gc.enable()
 
 
+def start_head() -> None:
+    """Be `ray start --head`, with the program's arguments, for a head that calls nobody."""
+    from ray.scripts import scripts
+
+    with _quiet_dashboard():
+        scripts.cli(["start", "--head", "--disable-usage-stats", *sys.argv[1:]])
+
+
+@contextlib.contextmanager
+def _sparing_children(number: signal.Signals) -> Iterator[None]:
+    """Keep a signal from the processes that start in the block. A terminal sends it to them all."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 @contextlib.contextmanager
 def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
-    """Ray's dashboard process asks cloud metadata addresses which cloud it is on, even when the
-    dashboard and usage statistics are off, unless its home has `ray_bootstrap_config.yaml`. So that
-    process alone gets a home that has one. Tune by itself needs neither it nor the autoscaler's
-    process, and both take seconds to start.
+    """Tune by itself needs neither Ray's dashboard nor its autoscaler, which take seconds to start.
 
     The patched names are private to Ray, which is why its minor version is pinned.
     """
-    from ray._private import node, ray_constants, services, utils
+    from ray._private import node, ray_constants, utils
+
+    with contextlib.ExitStack() as stack:
+        # The environment says this too, but Ray may have been imported before.
+        stack.enter_context(patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        if for_ray_train:
+            stack.enter_context(_quiet_dashboard())
+        else:
+            for name in ("start_api_server", "start_monitor"):
+                stack.enter_context(patches.attribute(node.Node, name, lambda *_, **__: None))
+            # The node's agent then runs as it does without `ray[default]`, and serves no metrics.
+            stack.enter_context(
+                patches.attribute(utils, "get_dashboard_dependency_error", ImportError)
+            )
+        yield
+
+
+@contextlib.contextmanager
+def _quiet_dashboard() -> Iterator[None]:
+    """Give the dashboard's process alone a home that has `ray_bootstrap_config.yaml`.
+
+    Without that file it asks cloud metadata addresses which cloud it is on, even when the
+    dashboard and usage statistics are off.
+    """
+    from ray._private import services
 
     start = services.start_api_server
 
@@ -160,24 +219,11 @@ def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
         with patches.environment(own | {"TMPDIR": os.environ["RAY_TMPDIR"]}):
             return start(*args, **kwargs)
 
-    with contextlib.ExitStack() as stack:
-        # The environment says this too, but Ray may have been imported before.
-        stack.enter_context(patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        if for_ray_train:
-            home = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True)
-            )
-            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            stack.enter_context(
-                patches.attribute(services, "start_api_server", start_at_other_home)
-            )
-        else:
-            for name in ("start_api_server", "start_monitor"):
-                stack.enter_context(patches.attribute(node.Node, name, lambda *_, **__: None))
-            # The node's agent then runs as it does without `ray[default]`, and serves no metrics.
-            stack.enter_context(
-                patches.attribute(utils, "get_dashboard_dependency_error", ImportError)
-            )
+    with (
+        tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as home,
+        patches.attribute(services, "start_api_server", start_at_other_home),
+    ):
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield
 
 

@@ -81,8 +81,10 @@ class TuneExecutor:
         folder: ResultsFolder,
         request: Request,
         meanwhile: Callable[[], None],
+        checked: Callable[[], None],
     ) -> None:
-        """`meanwhile` is other work, which is done while Ray starts."""
+        """`meanwhile` is called while Ray starts, and `checked` once the cluster has passed."""
+        self._checked = checked
         self._plan, self._folder, self._request = plan, folder, request
         self._resources, self._meanwhile = ResourceRequest.of(request.options), meanwhile
 
@@ -105,6 +107,7 @@ class TuneExecutor:
             for check in preflight.checks:
                 if check.status == "warning":
                     log.warning(f"{check.detail}")
+            self._checked()
             if not preflight.has_other_nodes:
                 fetched(request.dataset)
             for store in preflight.uploads:
@@ -115,15 +118,19 @@ class TuneExecutor:
                 self._warn_if_blind(allocation.concurrency)
                 self._data = preflight.data
                 self._launch = Launch(allocation, embedded=not address)
+                widest = ResourceRequest(allocation.workers, allocation.gpus)
+                self._slots = allocate(widest, preflight.machines).concurrency
                 yield
 
     def run(self, scheduler: Scheduler) -> None:
         from raygge.cluster.tuner import run_on_tune
 
         folder, experiment = self._folder, self._plan.experiment
-        run_on_tune(
-            scheduler, lambda run: Job.of(run, folder, self._data, experiment), self._launch
-        )
+        # A user who is watching can mend a GPU. Otherwise the work goes on with any that is left.
+        launch = self._launch
+        if scheduler.patience and launch.allocation.workers == 1:
+            launch = replace(launch, spare=self._slots - 1)
+        run_on_tune(scheduler, lambda run: Job.of(run, folder, self._data, experiment), launch)
 
     def _warn_if_blind(self, concurrency: int) -> None:
         plan, experiment = self._plan, self._plan.experiment

@@ -41,6 +41,9 @@ class Preflight:
         self._driver = survey.this_node()
         self._config = survey.launch_config(self.nodes) if joined else {}
         self.machines = survey.reachable_machines(self.nodes, self._config)
+        asked = ResourceRequest.of(request.options)
+        self._promised = survey.promised_machines(self.nodes, self._config, asked)
+        self.machines += self._promised
         self.gpu_node_type = survey.gpu_node_type(self._config)
         self._can_grow = len(self.machines) > len(self.nodes)
         self.allocation: Allocation | None = None
@@ -85,13 +88,16 @@ class Preflight:
     def _check_nodes(self) -> Iterator[Check]:
         cpus, gpus = sum(n.cpus for n in self.nodes), sum(n.gpus for n in self.nodes)
         detail = f"{len(self.nodes)} running, with {cpus:g} CPUs and {gpus:g} GPUs"
-        if self._can_grow:
+        if self._promised:
+            detail += "; the flags ask for more, so runs will wait until the cluster adds them"
+        elif self._can_grow:
             detail += (
                 f"; the autoscaler can add {sum(m.count for m in self.machines) - len(self.nodes)}"
             )
         if len(self.nodes) < (promised := survey.promised_nodes(self._config)):
             detail += f", but the cluster file asks for {promised}: see `ray status`"
-        yield Check("nodes", "warning" if len(self.nodes) < promised else "ok", detail)
+        is_short = len(self.nodes) < promised or bool(self._promised)
+        yield Check("nodes", "warning" if is_short else "ok", detail)
         asked = ResourceRequest.of(self._request.options)
         try:
             self.allocation = allocate(asked, self.machines)
@@ -101,7 +107,7 @@ class Preflight:
             fewer = self.allocation.concurrency < (asked.concurrency or 0)
             note = f"; --concurrency {asked.concurrency} does not fit" if fewer else ""
             yield Check("resources", "warning" if fewer else "ok", f"{self.allocation}{note}")
-            if spans_nodes(self.allocation, self.machines):
+            if spans_nodes(self.allocation, self.machines) and not self._promised:
                 most = max(machines.gpus for machines in self.machines)
                 yield Check(
                     "network",

@@ -85,6 +85,8 @@ class Launch:
     embedded: bool
     may_capture: bool = True
     """False once a worker has failed to capture a CUDA graph."""
+    spare: int = 0
+    """How many workers may find their GPU unusable before the work stops."""
 
 
 def spans_nodes(allocation: Allocation, cluster: Sequence[Machines]) -> bool:
@@ -103,8 +105,8 @@ def allocate(asked: ResourceRequest, cluster: Sequence[Machines]) -> Allocation:
     gpus = float(total_gpus > 0) if asked.gpus_per_worker is None else asked.gpus_per_worker
     if gpus and not total_gpus:
         raise InputError(
-            f"--gpus-per-worker is {gpus:g}, but the cluster has no GPU and cannot start any. "
-            "Leave the flag out to train on CPUs."
+            f"--gpus-per-worker is {gpus:g}, but the cluster has no GPU. Leave the flag out to "
+            "train on CPUs. If a running cluster can start GPU nodes, give --concurrency too."
         )
 
     def places(machines: Machines) -> int:

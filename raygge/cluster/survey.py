@@ -1,11 +1,15 @@
 """Asks a running Ray cluster what it has, and each node what it can reach."""
 
+import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from raygge.cluster.cards import GpuNodeType
-from raygge.cluster.resources import Machines
+from raygge.cluster.connection import cluster_file
+from raygge.cluster.resources import Machines, ResourceRequest
+from raygge.errors import InputError
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 180
@@ -62,18 +66,15 @@ def on_nodes(chosen: list[Node], function: Callable[..., T], *args: Any) -> list
 
 
 def launch_config(running: list[Node]) -> dict[str, Any]:
-    """The file that `ray up` left on the head; empty if the cluster was started another way."""
+    """What the head knows of how the cluster was started, mostly from the file of `ray up`."""
 
     def read(_: object) -> dict[str, Any]:
-        from pathlib import Path
-
-        import yaml
-
-        path = Path.home() / "ray_bootstrap_config.yaml"
-        config = (yaml.safe_load(path.read_text()) if path.exists() else None) or {}
+        config = cluster_file()
         # Only what is needed: the rest may hold keys.
         wanted = ("resources", "min_workers", "max_workers")
         return {
+            # KubeRay sets this on each pod, and leaves no file.
+            "is_launched": "RAY_CLOUD_INSTANCE_ID" in os.environ,
             "head_node_type": config.get("head_node_type"),
             "max_workers": config.get("max_workers"),
             "available_node_types": {
@@ -102,6 +103,30 @@ def reachable_machines(running: list[Node], config: dict[str, Any]) -> list[Mach
             machines.append(Machines(cpus, gpus, count))
             room -= count
     return machines
+
+
+def promised_machines(
+    running: list[Node], config: dict[str, Any], asked: ResourceRequest
+) -> list[Machines]:
+    """The nodes that the flags say will come, where no cluster file tells what can."""
+    if config.get("available_node_types") or not config:
+        return []
+    gpus, cpus = sum(node.gpus for node in running), sum(node.cpus for node in running)
+    share, is_launched = asked.gpus_per_worker, config["is_launched"]
+    if share is None and is_launched and not gpus:
+        raise InputError(
+            "no GPU node is running, and raygge cannot see which nodes this cluster can start. "
+            "Say what to ask for, such as --gpus-per-worker 1 --concurrency 4. With "
+            "--gpus-per-worker 0, runs train on CPUs."
+        )
+    if share is None or not (is_launched or (asked.concurrency and not gpus)):
+        return []
+    workers = (asked.concurrency or 1) * asked.workers
+    if not share:
+        return [] if cpus else [Machines(1, 0, workers)]
+    sharing = int(1 / share + 1e-6)
+    missing = math.ceil(workers / sharing) - int(gpus)
+    return [Machines(sharing, 1, missing)] if missing > 0 else []
 
 
 def gpu_node_type(config: dict[str, Any]) -> GpuNodeType | None:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tempfile
+import threading
 from typing import Any
 
 import torch
@@ -52,6 +53,8 @@ def plain_trial(config: dict[str, Any]) -> None:
             raise  # Tune replaces the worker, and a run that has not failed goes on in the new one.
         final = explain(error) or crash(error)
     send(final)
+    if isinstance(final, WorkerUnfit) and launch.spare:
+        threading.Event().wait()  # While this worker holds the GPU, Ray gives it to no other run.
 
 
 def _needs_new_process(error: Exception, gpus: float) -> bool:

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import pickle
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,11 @@ from ray.tune.search import Searcher
 from raygge.cluster import patches
 from raygge.cluster.job import Job, out_of_memory
 from raygge.cluster.resources import Launch
+from raygge.cluster.survey import NEW_NODE_SECONDS
 from raygge.cluster.trial import distributed_trial, pack, plain_trial, unpack
-from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost
+from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost, WorkerUnfit
 from raygge.driver.scheduler import Scheduler
-from raygge.errors import CaptureError
+from raygge.errors import RESUME_ADVICE, CaptureError, RunError
 from raygge.results.run import Run
 
 logger = logging.getLogger(__name__)
@@ -86,10 +88,17 @@ class _Adapter(tune.Callback):
         self._ending: set[str] = set()
         """The trials that the scheduler is done with, whose workers may still be winding down."""
         self._next: Run | None = None
+        self._idle: dict[str, WorkerUnfit] = {}
+        """The trials that only hold an unusable GPU."""
+        self._last_trained = time.monotonic()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tune pickles its searcher and scheduler, for a restore that never happens.
         return type(None), ()
+
+    @property
+    def _is_over(self) -> bool:
+        return not self._keys and (not self._left or self._scheduler.is_finished)
 
     def suggest(self, trial_id: str) -> dict[str, bytes] | str | None:
         with self._keeping_errors():
@@ -97,8 +106,7 @@ class _Adapter(tune.Callback):
                 self._next = self._next or self._scheduler.suggest()
             # Two attempts at one run would write the same checkpoints.
             if (run := self._next) is None or run.key in self._keys.values():
-                is_over = not self._keys and (not self._left or self._scheduler.is_finished)
-                return Searcher.FINISHED if is_over else None
+                return Searcher.FINISHED if self._is_over else None
             self._keys[trial_id], self._next = run.key, None
             self._left -= 1
             return pack((self._job_for(run), self._launch))
@@ -106,6 +114,12 @@ class _Adapter(tune.Callback):
     def decide(self, trial_id: str, result: RunResult) -> str:
         with self._keeping_errors():
             if trial_id in self._ending:
+                return FIFOScheduler.CONTINUE
+            if isinstance(result, WorkerUnfit) and len(self._idle) < self._launch.spare:
+                logger.warning(f"the work goes on without one GPU. {result.cause}")
+                self._idle[trial_id], self._last_trained = result, time.monotonic()
+                lost = WorkerLost(result.cause, was_preempted=True)  # The run is not to blame.
+                self._scheduler.on_result(self._keys.pop(trial_id), lost)
                 return FIFOScheduler.CONTINUE
             if self._scheduler.on_result(self._keys[trial_id], result) is Decision.CONTINUE:
                 return FIFOScheduler.CONTINUE
@@ -132,8 +146,21 @@ class _Adapter(tune.Callback):
             for trial in (trial for trial in active if self._keys.get(trial.trial_id) in hung):
                 self._ending.add(trial.trial_id)
                 # Tune's own stop waits for the trial's next report. Ray Train's workers end too.
-                if actor := trial.temporary_state.ray_actor:
-                    ray.kill(actor)
+                _kill(trial)
+            if self._idle:
+                self._tend_idle([trial for trial in trials if trial.trial_id in self._idle])
+
+    def _tend_idle(self, idle: list[Trial]) -> None:
+        """Free the unusable GPUs at the end, and stop the work if no usable one comes."""
+        if self._scheduler.silences():
+            self._last_trained = time.monotonic()
+        elif time.monotonic() - self._last_trained > NEW_NODE_SECONDS:
+            raise RunError(f"{next(iter(self._idle.values())).cause} {RESUME_ADVICE}")
+        for trial in idle:
+            if trial.is_finished():  # Its node has gone.
+                del self._idle[trial.trial_id]
+            elif self._is_over:
+                _kill(trial)
 
     @contextlib.contextmanager
     def _keeping_errors(self) -> Iterator[None]:
@@ -169,6 +196,11 @@ class _TrialScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         return self._adapter.decide(trial.trial_id, unpack(result))
+
+
+def _kill(trial: Trial) -> None:
+    if actor := trial.temporary_state.ray_actor:
+        ray.kill(actor)
 
 
 def _error_of(trial: Trial) -> object:

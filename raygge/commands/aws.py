@@ -1,55 +1,68 @@
 """`raygge aws` checks an account, grants rights if asked, and writes a cluster file for it."""
 
+import getpass
 import re
+import secrets
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from raygge.cluster.aws import cluster_file, machines, prices, quotas, roles
+from raygge.cluster.aws import cluster_file, machines, policies, prices, quotas, roles
 from raygge.cluster.aws.account import Account, AwsError
-from raygge.cluster.aws.bucket import check_bucket
+from raygge.cluster.aws.bucket import check_bucket, check_use
+from raygge.cluster.aws.cluster_file import Place
 from raygge.cluster.aws.machines import Image, Instance, InstanceType
+from raygge.cluster.aws.policies import PREFIX
 from raygge.cluster.checks import Check
 from raygge.errors import InputError, RunError
+from raygge.files import digest, read_text, write_text
 
 
 def prepare(
-    region: str, bucket: str, instance_type: str, max_workers: int, out: Path, grant: bool
+    region: str,
+    bucket: str,
+    name: str | None,
+    instance_type: str,
+    max_workers: int,
+    out: Path,
+    grant: bool,
 ) -> dict[str, Any]:
     """Return what `--json` prints. An account that is not ready is a result, and not an error."""
     bucket, out = bucket.removeprefix("s3://").removesuffix("/"), out.expanduser().absolute()
-    _validate(region, bucket, instance_type, max_workers)
+    _validate(region, bucket, name, instance_type, max_workers)
     template = cluster_file.Template()
     cluster_file.may_write(out)  # so that a user's own file is refused before any request
-    account = Account(region)
+    before, account = cluster_file.place_in(out), Account(region)
     try:
         head = machines.head_type(account, template.head_type)
         worker = machines.worker_type(account, instance_type)
-        zones = machines.zones(account, [head, worker])
-        running = machines.running(account, template.cluster_name)
+        offered = machines.zones(account, [head, worker])
+        billed = machines.billed(account, [f"{PREFIX}*", *([before.name] if before else [])])
     except AwsError as error:
         raise RunError(
             f"{error}. {account.caller} must be able to read EC2 (ec2:Describe*), as `ray up` does."
         ) from None
 
-    # `ray up` would replace a running head whose image or zone differs from the file's.
-    kept = next((instance for instance in running if instance.is_head), None)
-    spot = prices.spot_prices(account, worker.name)
-    zones.sort(key=lambda zone: (not kept or zone != kept.zone, zone not in spot, spot.get(zone)))
-    zone = zones[0] if zones else None
+    heads = {one.cluster: one for one in billed if one.is_head and not one.is_stopped}
+    name = _name(name, before, heads, account)
+    # `ray up` would replace a running head whose key, image or zones differ from the file's.
+    kept, spot = heads.get(name), prices.spot_prices(account, worker.name)
+    zones = _zones(offered, spot, kept, before)
     image, image_check = _image(account, kept)
-    bucket_check = check_bucket(account, bucket)
+    name_check, bucket_check = _check_name(name, kept), check_bucket(account, bucket)
     checks = [
         Check("credentials", "ok", account.caller),
+        name_check,
         bucket_check,
+        *(check_use(account, bucket) if bucket_check.status != "failed" else ()),
         image_check,
-        _check_zone(zones, region, head, worker),
+        _check_zones(zones, region, head, worker),
         quotas.check_head(account, head),
         quotas.check_workers(account, worker, max_workers),
     ]
     written = False
-    if image and zone:
-        text = template.filled(region, zone, bucket, image, worker, max_workers)
+    if image and zones and name_check.status == "ok":
+        text = template.filled(Place(name, region, zones), bucket, image, worker, max_workers)
         if not (written := cluster_file.write(out, text)):
             detail = (
                 f"{out} has your edits, so it stays as it is. The checks and the cost are those "
@@ -57,11 +70,16 @@ def prepare(
             )
             checks.append(Check("file", "warning", detail))
     granted, refusals = _grant(account, bucket, bucket_check) if grant else ([], [])
-    checks += [*refusals, *roles.check_roles(account, bucket), _check_running(running, region)]
-    cost = prices.cost(account, head.name, worker.name, max_workers, spot.get(zone or ""))
+    checks += [*refusals, *roles.check_roles(account, bucket)]
+    if image and all(check.status != "failed" for check in checks):
+        checks.append(_check_launch(account, head, image))
+    checks.append(_check_billed(billed, name, region))
+    price = spot.get(zones[0]) if zones else None
+    cost = prices.cost(account, head.name, worker.name, max_workers, price)
     return {
         "ok": all(check.status != "failed" for check in checks),
         "checks": [asdict(check) for check in checks],
+        "name": name,
         "file": str(out) if written else None,
         "granted": granted,
         "instances": {"head": head.name, "worker": worker.name, "max_workers": max_workers},
@@ -69,7 +87,13 @@ def prepare(
     }
 
 
-def _validate(region: str, bucket: str, instance_type: str, max_workers: int) -> None:
+def _validate(
+    region: str, bucket: str, name: str | None, instance_type: str, max_workers: int
+) -> None:
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9_-]{1,50}", name):
+        raise InputError(
+            f"--name {name!r}: give up to 50 letters, digits, hyphens and underscores."
+        )
     if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region):
         raise InputError(f"--region {region!r}: give a region's code, such as us-east-1.")
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", bucket):
@@ -83,6 +107,52 @@ def _validate(region: str, bucket: str, instance_type: str, max_workers: int) ->
         raise InputError(f"--max-workers {max_workers!r}: give a whole number, 1 or more.")
 
 
+def _name(
+    given: str | None, before: Place | None, heads: dict[str, Instance], account: Account
+) -> str:
+    """Return the name that is given, or else the file's, or else one that is this user's alone."""
+    if given:
+        return given if given.startswith(PREFIX) else f"{PREFIX}-{given}"
+    # The bare prefix is a name that others have too, so it lasts only as long as its head.
+    if before and (before.name != PREFIX or (PREFIX in heads and _has_key(heads[PREFIX]))):
+        return before.name
+    # Colleagues may share a login's name and credentials, and a laptop's host name changes.
+    if not (token := Path.home() / ".config/raygge/user-token").exists():
+        write_text(token, secrets.token_hex(16))
+    login = re.sub(r"[^a-z0-9]+", "-", getpass.getuser().lower())[:20]
+    caller = re.sub(r"botocore-session-\d+", "", account.caller)
+    return f"{PREFIX}-{login}-{digest([read_text(token), caller], 6)}"
+
+
+def _has_key(head: Instance) -> bool:
+    return head.key is None or Path.home().joinpath(".ssh", f"{head.key}.pem").exists()
+
+
+def _check_name(name: str, head: Instance | None) -> Check:
+    if head is None or _has_key(head):
+        return Check("name", "ok", name)
+    return Check(
+        "name",
+        "failed",
+        f"The head of {name} is running, and this machine lacks its key, ~/.ssh/{head.key}.pem. "
+        "`ray up` from here would terminate it, so no file was written. Give another --name, or "
+        "copy the key if the cluster is yours.",
+    )
+
+
+def _zones(
+    offered: list[str], spot: dict[str, float], head: Instance | None, before: Place | None
+) -> list[str]:
+    """Return the zones in the order to try: the cheapest first, unless a head is running."""
+    if head and before and before.name == head.cluster and {*before.zones} & {*offered}:
+        return before.zones
+    if head:
+        first = head.zone
+    else:
+        first = min(offered, key=lambda zone: spot.get(zone, float("inf")), default="")
+    return sorted(offered, key=lambda zone: zone != first)
+
+
 def _image(account: Account, head: Instance | None) -> tuple[Image | None, Check]:
     try:
         image = machines.image(account, head.image if head else None)
@@ -93,10 +163,11 @@ def _image(account: Account, head: Instance | None) -> tuple[Image | None, Check
     return image, Check("image", "ok", f"{image.id}, {image.name}{why}.")
 
 
-def _check_zone(zones: list[str], region: str, head: InstanceType, worker: InstanceType) -> Check:
+def _check_zones(zones: list[str], region: str, head: InstanceType, worker: InstanceType) -> Check:
     if zones:
-        others = f" So do {', '.join(sorted(zones[1:]))}." if zones[1:] else ""
-        return Check("zone", "ok", f"{zones[0]} offers {head.name} and {worker.name}.{others}")
+        return Check(
+            "zone", "ok", f"Each instance goes to the first of {', '.join(zones)} with room."
+        )
     return Check(
         "zone",
         "failed",
@@ -121,8 +192,33 @@ def _grant(account: Account, bucket: str, bucket_check: Check) -> tuple[list[str
     return granted, []
 
 
-def _check_running(running: list[Instance], region: str) -> Check:
-    if not running:
-        return Check("instances", "ok", f"The cluster has none in {region}, so none is billed.")
-    detail = f"The cluster has {len(running)} in {region}, billed until `ray down` ends them."
-    return Check("instances", "warning", detail)
+def _check_launch(account: Account, head: InstanceType, image: Image) -> Check:
+    """Ask whether the head could start. Only this meets PassRole and an organisation's policies."""
+    request = {"ImageId": image.id, "InstanceType": head.name, "MinCount": 1, "MaxCount": 1}
+    try:
+        account.rehearse("run_instances", IamInstanceProfile={"Name": policies.HEAD}, **request)
+    except AwsError as error:
+        if error.code == "UnauthorizedOperation":
+            cure = f"You need ec2:RunInstances, and iam:PassRole on {policies.HEAD}."
+            return Check("launch", "failed", f"{error}. {cure}")
+        return Check("launch", "warning", f"{error}. A new role takes a minute to become known.")
+    return Check("launch", "ok", f"EC2 would let you start the head, a {head.name}.")
+
+
+def _check_billed(billed: list[Instance], own: str, region: str) -> Check:
+    if not billed:
+        detail = f"No {PREFIX}* cluster has any in {region}, so none is billed."
+        return Check("instances", "ok", detail)
+    lines = []
+    for name in sorted({one.cluster for one in billed}):
+        its = [one for one in billed if one.cluster == name]
+        who = f"The cluster {name}" if name == own else f"Another cluster, {name},"
+        if running := sum(not one.is_stopped for one in its):
+            lines.append(f"{who} has {running} in {region}, billed until `ray down` ends them.")
+        if stopped := [one.id for one in its if one.is_stopped]:
+            lines.append(
+                f"{who} has {len(stopped)} stopped, whose disks are billed, and which `ray down` "
+                f"leaves:\n  aws ec2 terminate-instances --region {region} --instance-ids "
+                f"{' '.join(stopped)}"
+            )
+    return Check("instances", "warning", "\n".join(lines))

@@ -5,7 +5,7 @@ from typing import Any
 
 from raygge import plugins
 from raygge.cluster.cards import GpuNodeType
-from raygge.cluster.connection import connect, find_cluster
+from raygge.cluster.connection import connect, find_cluster, is_on_a_head
 from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.resources import ResourceRequest, allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
@@ -19,7 +19,8 @@ from raygge.results.folder import ResultsFolder
 
 
 def runs_in_process(experiment: Experiment, options: Options) -> bool:
-    return experiment.is_single_run and options.workers == 1 and options.address is None
+    is_alone = options.workers == 1 and options.address is None and not is_on_a_head()
+    return experiment.is_single_run and is_alone
 
 
 def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Carries out a command that trains, from its options to its JSON result."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ from raygge.analysis.reading import read_findings
 from raygge.analysis.selection import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
-from raygge.commands import resuming
+from raygge.commands import detaching, resuming
 from raygge.commands.dry_run import estimate, runs_in_process
 from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
+from raygge.commands.teardown import Teardown
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
 from raygge.driver.callback import Callback
@@ -22,7 +24,7 @@ from raygge.driver.callbacks import CheckpointRetention, Snapshots, StatusFile
 from raygge.driver.outputs import Report, SingleModel, Winners
 from raygge.driver.reuse import EarlierTrial
 from raygge.driver.scheduler import Scheduler
-from raygge.errors import InputError
+from raygge.errors import HangUp, InputError, RunError
 from raygge.experiments import ablation, sweep, train
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
@@ -38,11 +40,13 @@ from raygge.options import (
 )
 from raygge.reporting.document import duration
 from raygge.reporting.summary import verdict
-from raygge.results.claim import claim
+from raygge.results import layout
+from raygge.results.claim import claim, give_up
 from raygge.results.experiment import Experiment, Hardware
 from raygge.results.folder import ResultsFolder
+from raygge.results.run import Run
 from raygge.storage import Location
-from raygge.tracking.address import TrackerAddress, without_secrets
+from raygge.tracking.address import TrackerAddress, hide_secrets, without_secrets
 from raygge.tracking.callback import MlflowCallback
 
 log = logging.getLogger(__name__)
@@ -76,7 +80,7 @@ def launch(options: NewWork, arguments: Sequence[str], progress: Callback) -> di
         if stored:
             resuming.say_newer_defaults(plan, asked, folder)
         work = _Start(plan, folder, request, tracker, started)
-        return work.carry_out(asked.earlier, progress, options.dry_run)
+        return work.carry_out(asked.earlier, progress, options)
 
 
 def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[s
     with plugins.provided(code):
         plan = Plan(experiment, request.dataset, request.info)
         work = _Start(plan, folder, request, tracker, started)
-        return work.carry_out(stored.earlier, progress, options.dry_run)
+        return work.carry_out(stored.earlier, progress, options)
 
 
 def _opened(options: Options) -> tuple[Request, TrackerAddress]:
@@ -193,19 +197,76 @@ class _Start:
     ) -> None:
         self._plan, self._folder, self._request = plan, folder, request
         self._tracker, self._started = tracker, started
+        # Only the store that raygge made in --out goes into snapshots.
+        self._store = tracker.file if tracker.is_default else None
+        self._is_under_way = False
+        """Whether the work has passed every check, so that its user may have left."""
 
     def carry_out(
-        self, sources: Sequence[str], progress: Callback, dry_run: bool
+        self, sources: Sequence[str], progress: Callback, options: NewWork | ResumeOptions
     ) -> dict[str, Any]:
         """Run whatever is left. `sources` are the folders from which it takes trials."""
         plan, folder = self._plan, self._folder
         self._introduce()
         earlier = earlier_trials(plan, folder, sources)
-        if dry_run:
+        teardown = Teardown(folder) if options.down_when_done else None
+        if options.dry_run:
             return estimate(plan, folder, self._request) | {"tracking_uri": str(self._tracker)}
         taken_from = list(dict.fromkeys([*plan.experiment.earlier, *sources]))
         plan.experiment = plan.experiment.model_copy(update={"earlier": taken_from})
-        return self._run(earlier, progress)
+        if options.detach:
+            return self._detach(options)
+        if teardown is None:
+            return self._run(earlier, progress)
+        try:
+            result = self._run(earlier, progress)
+        except (Exception, HangUp):
+            if self._is_under_way:
+                try:
+                    teardown.carry_out()
+                except RunError as error:  # The work's own error is the one to raise.
+                    log.warning(str(error))
+            raise
+        return result | {"ended_instances": teardown.carry_out()}
+
+    def _detach(self, options: NewWork | ResumeOptions) -> dict[str, Any]:
+        """Store the experiment, and leave it to a driver that outlives this process."""
+        folder, experiment, tracker = self._folder, self._plan.experiment, self._tracker
+        with claim(folder, experiment, self._store):
+            is_new = not folder.runs()
+        # This command has loaded the user's code, so the driver may.
+        trusted = [*getattr(options, "code", ()), *(s.path for s in experiment.code.values())]
+        flags = [f"--code={file}" for file in trusted if file]
+        if options.address:
+            flags.append(f"--address={options.address}")
+        if options.down_when_done:
+            flags.append("--down-when-done")
+        try:
+            # Other users can see a command line, and the URI may hold a secret.
+            pid = detaching.start(folder.path, flags, {"MLFLOW_TRACKING_URI": tracker.uri})
+        except InputError:
+            if is_new:
+                give_up(folder)
+            raise
+        about = {"tracking_uri": str(tracker), "log": str(folder.path / layout.LOG), "pid": pid}
+        return {"directory": str(folder.path), "detached": True, **about}
+
+    def _on_checked(self) -> None:
+        self._is_under_way = True
+        detaching.say_ready()
+
+    @contextlib.contextmanager
+    def _noting_why(self, status: StatusFile, snapshots: Sequence[Snapshots]) -> Iterator[None]:
+        """If the block fails, put the reason where `raygge status` finds it from any machine."""
+        try:
+            yield
+        except BaseException as error:
+            is_fault = isinstance(error, Exception)
+            with contextlib.suppress(OSError):
+                status.save(_reason(error))
+            for callback in snapshots if self._is_under_way else ():
+                callback.try_to_save(detaching.patience() if is_fault else 0)
+            raise
 
     def _introduce(self) -> None:
         """Say what a user should know before anything trains."""
@@ -222,9 +283,7 @@ class _Start:
 
     def _run(self, earlier: Sequence[EarlierTrial], progress: Callback) -> dict[str, Any]:
         plan, folder, request, tracker = self._plan, self._folder, self._request, self._tracker
-        experiment = plan.experiment
-        # Only the store that raygge made in --out goes into snapshots.
-        store = tracker.file if tracker.is_default else None
+        experiment, store, patience = plan.experiment, self._store, detaching.patience()
         is_local = runs_in_process(experiment, request.options)
         with claim(folder, experiment, store) as lease:
             report = Report(folder.report)
@@ -235,13 +294,15 @@ class _Start:
             outputs = (
                 [SingleModel(folder)] if experiment.is_single_run else [Winners(folder), report]
             )
-            scheduler = Scheduler(plan, folder, started=self._started, earlier=earlier)
+            scheduler = Scheduler(
+                plan, folder, started=self._started, earlier=earlier, patience=patience
+            )
             status = StatusFile(folder, scheduler, lambda: mlflow.run_ids)
             status.save()
             executor: driver.Executor = (
                 LocalExecutor(plan, folder, request)
                 if is_local
-                else TuneExecutor(plan, folder, request, mlflow.connect)
+                else TuneExecutor(plan, folder, request, mlflow.connect, self._on_checked)
             )
             if not experiment.is_single_run:
                 log.info(f"{folder.path.name}: {_extent(scheduler)}.")
@@ -254,8 +315,10 @@ class _Start:
                 *outputs,
                 mlflow,
                 progress,
+                _OnStart(self._on_checked),
             ]
-            driver.run(scheduler, folder, executor, callbacks)
+            with self._noting_why(status, snapshots):
+                driver.run(scheduler, folder, executor, callbacks)
 
             result = {
                 "directory": str(folder.path),
@@ -272,8 +335,23 @@ class _Start:
                     "needs one whole trial, and the retraining is never cut short."
                 )
             for callback in snapshots:
-                callback.try_to_save()
+                callback.try_to_save(patience)
             return result
+
+
+class _OnStart(Callback):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
+        self._action()
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "its terminal was closed." if isinstance(error, HangUp) else "it was interrupted."
+    is_worded = isinstance(error, InputError | RunError)
+    return hide_secrets(str(error) if is_worded else f"{type(error).__name__}: {error}")
 
 
 def _extent(scheduler: Scheduler) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from raygge.analysis.findings import Findings
 from raygge.driver.callback import Callback
+from raygge.driver.driver import patiently
 from raygge.driver.scheduler import Scheduler
 from raygge.results import layout, snapshots, status
 from raygge.results.experiment import Experiment
@@ -119,12 +120,12 @@ class Snapshots(Callback):
     def _save(self) -> None:
         self._study_bytes = snapshots.save(self._folder, self._mlflow_store, self._study_bytes)
 
-    def try_to_save(self) -> bool:
-        """Save a snapshot now, and return whether that worked."""
+    def try_to_save(self, patience: float = 0) -> bool:
+        """Save a snapshot within `patience` seconds, and return whether that worked."""
         try:
             with self._saving:
                 if not self._lease.is_lost:  # The snapshot would then be another driver's.
-                    self._save()
+                    patiently(self._save, patience)
         except (OSError, sqlite3.Error) as error:
             log.warning(f"could not save a snapshot to {self._folder.storage}: {error}")
             return False
@@ -154,7 +155,8 @@ class StatusFile(Callback):
     def on_experiment_end(self, findings: Findings) -> None:
         self.save()
 
-    def save(self) -> None:
+    def save(self, reason: str | None = None) -> None:
+        """Save the status, with the reason if the driver is stopping before its end."""
         scheduler = self._scheduler
         experiment, runs, silences = scheduler.experiment, scheduler.runs, scheduler.silences()
         found = status.describe(experiment, scheduler.outline, runs, self._run_ids())
@@ -172,5 +174,5 @@ class StatusFile(Callback):
             if run.state == "running"
         ]
         times = {"seconds": scheduler.elapsed(), "seconds_left": scheduler.seconds_left()}
-        self._folder.save_status(found | times)
+        self._folder.save_status(found | times | {"reason": reason})
         self._is_due, self._saved_at = False, time.monotonic()

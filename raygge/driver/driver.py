@@ -1,14 +1,21 @@
 """The one loop behind `train`, `tune`, `compare` and `ablate`."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+import logging
+import time
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from raygge.analysis.reading import read_findings
 from raygge.driver.callback import Callback
 from raygge.driver.scheduler import Scheduler
-from raygge.errors import RunError
+from raygge.errors import RunError, is_disk_full
 from raygge.results.folder import ResultsFolder
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 10
 
 
 class Executor(Protocol):
@@ -35,6 +42,19 @@ def run(
                 executor.run(scheduler)
         findings = read_findings(folder)
         for callback in callbacks:
-            callback.on_experiment_end(findings)
+            patiently(functools.partial(callback.on_experiment_end, findings), scheduler.patience)
     if findings.failure:
         raise RunError(findings.failure)
+
+
+def patiently(action: Callable[[], None], seconds: float) -> None:
+    """Do something with the storage, and try again for this long while that fails."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if is_disk_full(error) or time.monotonic() >= deadline:
+                raise
+            log.warning(f"the storage failed, and will be tried again: {error}")
+        time.sleep(_RETRY_SECONDS)

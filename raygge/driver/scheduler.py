@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 ATTEMPTS = 5
 """A run gets this many attempts with no new epoch between them."""
+_LONGEST_PAUSE = 30
 _TABLE = "the table"
 """This stands in place of a run's key for the driver's own reading of the dataset."""
 
@@ -55,12 +56,14 @@ class Scheduler:
         *,
         started: float | None = None,
         earlier: Sequence[EarlierTrial] = (),
+        patience: float = 0,
     ) -> None:
         """Take up the folder's work.
 
         Args:
             started: When the command began, by `clock`. The default is now.
             earlier: The trials of other sweeps that count as done in this one.
+            patience: How many further seconds to wait for a storage that keeps failing.
         """
         self.plan, self.experiment = plan, (experiment := plan.experiment)
         self._folder, self._clock = folder, clock
@@ -72,7 +75,10 @@ class Scheduler:
         """Every run that has begun or is queued, by key."""
         self._open = [run.key for run in self._runs.values() if run.search and not run.has_ended]
         """The keys of the runs that are wanted and have not ended, in the order of their turns."""
+        self._deaths: Counter[str] = Counter()
         self._faults: Counter[str] = Counter()
+        """This counts each run's storage errors since its last epoch, and `_deaths` its workers."""
+        self.patience = patience
         self._retry_at = 0.0
         self._drawn: list[str] = []
         """The keys of the trials that this driver has drawn."""
@@ -178,7 +184,7 @@ class Scheduler:
         if isinstance(result, Progress | Completed) and len(result.history) > len(run.history):
             # A run that fell back to an older checkpoint repeats epochs. Each is recorded once.
             run = replace(run, history=run.history + result.history[len(run.history) :])
-            del self._faults[key]
+            del self._faults[key], self._deaths[key]
             if run.search:
                 self._searches[run.search].report(run)
         match result:
@@ -322,8 +328,8 @@ class Scheduler:
         )
 
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
-        self._faults[run.key] += not result.was_preempted
-        if self._faults[run.key] >= ATTEMPTS:
+        self._deaths[run.key] += not result.was_preempted
+        if self._deaths[run.key] >= ATTEMPTS:
             error = f"its worker was lost {ATTEMPTS} times in the same epoch: {result.cause}"
             return replace(run, state="failed", error=error)
         log.info(f"{run.key} lost a worker, and goes on from its last epoch.")
@@ -333,10 +339,12 @@ class Scheduler:
         """Start nothing for a while, or raise `RunError` if that cannot help or has not."""
         self._faults[key] += 1
         cause = result.cause.rstrip(".")
-        if not result.is_retryable or self._faults[key] >= ATTEMPTS:
+        attempts = ATTEMPTS + self.patience / _LONGEST_PAUSE
+        if not result.is_retryable or self._faults[key] >= attempts:
             raise RunError(f"{key} cannot go on: {cause}. {RESUME_ADVICE}")
         log.info(f"{key} met a storage error, and will retry: {cause}")
-        self._retry_at = max(self._retry_at, self._clock() + 2 ** self._faults[key])
+        pause = min(2 ** self._faults[key], _LONGEST_PAUSE)
+        self._retry_at = max(self._retry_at, self._clock() + pause)
 
     def _settle(self) -> None:
         """End the searches that can go no further, and queue the rows that are now known."""

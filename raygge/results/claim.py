@@ -69,6 +69,17 @@ def claim(
             raise
 
 
+def give_up(folder: ResultsFolder) -> None:
+    """Free the name of a new folder whose detached driver was refused before any run."""
+    with contextlib.suppress(OSError, InputError), contextlib.ExitStack() as stack:
+        stack.callback(_remove_if_empty, folder)
+        stack.enter_context(locked(folder.path))
+        stack.callback(_unlock_if_unused, folder)
+        if not stack.enter_context(folder).runs():
+            (folder.path / layout.LOG).unlink()
+            _discard(folder, folder.experiment(), keep_log=False)
+
+
 def take_copy(folder: ResultsFolder, mlflow_store: Path | None) -> bool:
     """Bring the folder up to its snapshot without writing to the storage. Return if it changed."""
     if is_locked(folder.path):  # Its driver is on this machine, so the folder is the newer.

@@ -221,7 +221,7 @@ class Experiment(Record):
         shown, is_place = [], False
         for argument in self.command:
             flag, has_value, _ = argument.replace("_", "-").partition("=")
-            if not is_place and flag not in _PLACE_FLAGS:
+            if not is_place and flag not in (*_PLACE_FLAGS, "--detach", "--down-when-done"):
                 shown.append(re.sub(r"(^|=)(~|\w+:/)?/(.*/)?(?=.)", r"\1", argument))
             is_place = flag in _PLACE_FLAGS and not has_value
         return shown

@@ -36,11 +36,15 @@ CHECKPOINTS = "checkpoints"
 MARKER = ".raygge"
 SNAPSHOT = "snapshot.zip"
 LEASE = "driver.json"
+STOP = ".stop"
+"""While this is there, `raygge stop` on another machine waits for the driver to end."""
 
 # In both. Workers write to the storage, and the folder takes a copy.
 PREDICTIONS = "predictions"
 # In both. The storage gets a copy with each snapshot.
 STATUS = "status.json"
+LOG = "driver.log"
+"""What detached drivers have printed."""
 
 # In OUT.
 MLFLOW_STORE = "mlflow.db"

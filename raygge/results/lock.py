@@ -4,6 +4,8 @@ import contextlib
 import json
 import logging
 import os
+import re
+import signal
 import socket
 import threading
 import time
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 _BEAT_SECONDS = 4
 _SILENCE_SECONDS = 15
 _REVIEW_SECONDS = 60
-_CURE = "Wait for it, stop it, or choose another --name."
+_CURE = "Wait for it, end it with `raygge stop`, or choose another --name."
 
 
 @contextlib.contextmanager
@@ -68,6 +70,15 @@ def is_locked(directory: Path) -> bool:
         return True
 
 
+def holder(directory: Path) -> tuple[int, str] | None:
+    """Return the process id and the host of the driver that holds the folder."""
+    with contextlib.suppress(OSError):
+        owner = (directory / layout.LOCK_OWNER).read_text()
+        if (found := re.match(r"process (\d+) on (.*), started", owner)) and is_locked(directory):
+            return int(found[1]), found[2]
+    return None
+
+
 def is_leased(storage: Location, except_by: Path | None = None) -> bool:
     """Return whether a driver has renewed its lease lately. This trusts the clocks, to a minute.
 
@@ -87,7 +98,7 @@ class Lease:
     """
 
     def __init__(self, storage: Location, directory: Path) -> None:
-        self._file = storage / layout.LEASE
+        self._file, self._stop_request = storage / layout.LEASE, storage / layout.STOP
         self._mine = {
             "token": uuid.uuid4().hex,
             "driver": _this_driver(),
@@ -104,6 +115,7 @@ class Lease:
                 if now != found:
                     raise InputError(f"{storage} is in use by {now['driver']}. {_CURE}")
                 time.sleep(1)
+        self._stop_request.delete()  # It was meant for an earlier driver.
         self._write()
         self._thread = threading.Thread(target=self._keep, name="lease", daemon=True)
         self._thread.start()
@@ -125,6 +137,7 @@ class Lease:
                 self._file.delete()
 
     def _keep(self) -> None:
+        is_stopping = False
         while not self._stop.wait(_BEAT_SECONDS):
             # If the storage stays down, the workers report it.
             with contextlib.suppress(OSError, InputError):
@@ -133,6 +146,8 @@ class Lease:
                     self._taken_by = found["driver"]
                     return
                 self._write()
+                if not is_stopping and (is_stopping := self._stop_request.size() is not None):
+                    os.kill(os.getpid(), signal.SIGINT)
 
     def _read(self) -> dict[str, Any] | None:
         if not (content := self._file.read()):

@@ -13,7 +13,7 @@ from raygge.storage import Location
 _TOP = (
     *(layout.STUDY, f"{layout.STUDY}-journal", layout.OUTLINE, layout.RESULT, layout.STATUS),
     *(layout.CONFIG, layout.BEST_CONFIG, layout.BEST_MODEL, layout.MODEL, layout.RAY_LOG),
-    layout.FETCHED,
+    *(layout.FETCHED, layout.LOG),
 )
 _KEY = f"({layout.RUN_KEY.pattern})"
 _RECORD, _PREDICTIONS = re.compile(rf"{_KEY}\.json"), re.compile(rf"{_KEY}\.parquet")
@@ -32,7 +32,7 @@ def clear_storage(folder: ResultsFolder) -> None:
     folder.delete_checkpoints(filter(layout.RUN_KEY.fullmatch, folder.checkpoint_keys()))
     (folder.storage / layout.CHECKPOINTS).delete_if_empty()
     _clear(folder.storage / layout.PREDICTIONS, _PREDICTIONS)
-    names = [layout.STATUS, layout.LEASE, layout.MARKER, layout.SNAPSHOT]
+    names = [layout.STATUS, layout.LOG, layout.STOP, layout.LEASE, layout.MARKER, layout.SNAPSHOT]
     for name in names if folder.has_separate_storage else [layout.MARKER]:
         (folder.storage / name).delete()
     if folder.has_separate_storage:

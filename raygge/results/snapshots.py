@@ -65,8 +65,9 @@ def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0)
         if (size := study.stat().st_size if study.exists() else 0) < study_bytes:
             raise OSError(f"{folder.path / layout.STUDY} has shrunk, so the last snapshot stays")
         (folder.storage / layout.SNAPSHOT).upload(packed)
-    if (status := folder.path / layout.STATUS).exists():  # Beside it, that is quick to fetch.
-        (folder.storage / layout.STATUS).write(status.read_bytes())
+    for name in (layout.STATUS, layout.LOG):  # Beside it, these are quick to fetch.
+        if (file := folder.path / name).exists():
+            (folder.storage / name).write(file.read_bytes())
     return size
 
 

@@ -63,6 +63,7 @@ def describe(
         "best": best,
         "searches": searches if len(experiment.searches) > 1 else {},
         "running": [],
+        "reason": None,
         "failures": [
             {"cause": cause.text, "count": len(cause.runs), "first": cause.runs[0].name}
             for cause in causes([*trials, *seeds])
@@ -83,6 +84,7 @@ def parse(content: bytes | None) -> Status | None:
 
 def as_of_now(status: Status, is_alive: bool) -> Status:
     """Return a stored status as it stands now, when its driver may have died."""
+    status = {"reason": None} | status
     if not is_alive:
         for counts in (status["trials"], status["runs"]):
             counts["paused"], counts["running"] = counts["paused"] + counts["running"], 0

@@ -2,8 +2,8 @@
 
 import re
 
-REGION, ZONE, BUCKET = "us-east-1", "us-east-1b", "vqa-lab"
-PLACEHOLDERS = ("region", "zone", "image", "RAYGGE_STORAGE")
+REGION, ZONE, BUCKET = "us-east-1", "us-east-1b,us-east-1a", "vqa-lab"
+PLACEHOLDERS = ("name", "region", "zone", "image", "RAYGGE_STORAGE")
 
 
 def edited_by_hand(text, image="ami-0123abcd", leave=None):
@@ -11,7 +11,7 @@ def edited_by_hand(text, image="ami-0123abcd", leave=None):
 
     def replace(found):
         name = next(name for name in PLACEHOLDERS if name in found[1])
-        values = {"region": REGION, "zone": ZONE, "image": image}
+        values = {"name": "raygge-ada", "region": REGION, "zone": ZONE, "image": image}
         value = values.get(name) or found[1].replace("YOUR-BUCKET", BUCKET)
         return found[0] if name == leave else value
 

@@ -42,6 +42,24 @@ class Cloud:
     def client(self, service, region=REGION):
         return boto3.client(service, region)
 
+    def start(self, cluster, kind, zone="us-east-1a", image=None, **more):
+        """Start an instance with Ray's tags, and return its id."""
+        tags = {"ray-cluster-name": cluster, "ray-node-type": kind}
+        tags = [{"Key": key, "Value": value} for key, value in tags.items()]
+        return self.client("ec2").run_instances(
+            ImageId=image or self.image,
+            MinCount=1,
+            MaxCount=1,
+            Placement={"AvailabilityZone": zone},
+            TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
+            **more,
+        )["Instances"][0]["InstanceId"]
+
+    def alive(self):
+        found = self.client("ec2").describe_instances()["Reservations"]
+        instances = [one for group in found for one in group["Instances"]]
+        return {one["InstanceId"] for one in instances if one["State"]["Name"] != "terminated"}
+
     def make_bucket(self):
         self.client("s3").create_bucket(Bucket=BUCKET)
 
@@ -62,7 +80,8 @@ class Cloud:
         return [request for _, name, request in self.requests if name == operation]
 
     def changes(self):
-        return [(service, name) for service, name, _ in self.requests if not name.startswith(READS)]
+        real = [(service, name) for service, name, sent in self.requests if not sent.get("DryRun")]
+        return [(service, name) for service, name in real if not name.startswith(READS)]
 
     def policies(self, role):
         iam = self.client("iam")

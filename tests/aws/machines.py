@@ -99,7 +99,8 @@ class Autoscaler:
 
         reader = FileConfigReader(Path.home() / "ray_bootstrap_config.yaml")
         self.config = reader.get_cached_autoscaling_config()
-        self.provider = AWSNodeProvider(self.config.get_provider_config(), "raygge")
+        name = self.config.get_config("cluster_name")
+        self.provider = AWSNodeProvider(self.config.get_provider_config(), name)
         self._adapter = NodeProviderAdapter(self.provider, reader)
 
     def launch(self):

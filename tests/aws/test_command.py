@@ -12,6 +12,7 @@ import yaml
 
 from raygge import api
 from tests.aws.by_hand import BUCKET, REGION
+from tests.aws.cloud import error
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -109,7 +110,7 @@ def test_the_file_keeps_its_comments_and_fits_the_image_and_the_cheapest_zone(cl
     assert comments(FILE.read_text())[1:] == comments((ROOT / "cluster.yaml").read_text())
     assert "EDIT" not in FILE.read_text()
     config = written()
-    assert config["provider"]["availability_zone"] == "us-east-1b"
+    assert config["provider"]["availability_zone"].startswith("us-east-1b,us-east-1a,us-east-1c")
     assert config["max_workers"] == config["available_node_types"]["gpu"]["max_workers"] == 6
     assert f"RAYGGE_STORAGE=s3://{BUCKET}/raygge'" in config["head_setup_commands"][0]
     for kind in config["available_node_types"].values():
@@ -150,22 +151,43 @@ def test_a_zone_needs_both_types_and_a_public_subnet(cloud, aws):
 @pytest.mark.parametrize("series", [None, "Deep Learning AMI (Ubuntu 18.04)"])
 def test_a_running_head_keeps_its_zone_and_any_suitable_image(cloud, aws, series):
     old = cloud.release_image("20230101", series=series) if series else cloud.image
-    tags = [
-        {"Key": "ray-cluster-name", "Value": "raygge"},
-        {"Key": "ray-node-type", "Value": "head"},
-    ]
-    cloud.client("ec2").run_instances(
-        ImageId=old,
-        MinCount=1,
-        MaxCount=1,
-        Placement={"AvailabilityZone": "us-east-1a"},
-        TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
-    )
+    cloud.start("raygge-ada", "head", "us-east-1c", old)
     new = cloud.release_image("20261201")
+    aws("--name", "ada", status=1)
+    assert (zones := written()["provider"]["availability_zone"]).startswith("us-east-1c,")
+    cloud.spot = {"us-east-1d": 0.1}
     aws(status=1)
-    assert written()["provider"]["availability_zone"] == "us-east-1a"
+    assert (written()["cluster_name"], written()["provider"]["availability_zone"]) == (
+        "raygge-ada",
+        zones,
+    )
     image = written()["available_node_types"]["head"]["node_config"]["ImageId"]
     assert image == (new if series else old)
+
+
+def test_every_cluster_that_is_billed_is_named_with_its_stopped_instances(cloud, aws):
+    cloud.start("another-project", "head")
+    assert "none is billed" in aws("--grant")[1]["instances"]
+    cloud.start("raygge-bob", "head")
+    cloud.client("ec2").stop_instances(InstanceIds=[stopped := cloud.start("raygge", "head")])
+    said = aws()[1]["instances"]
+    assert re.match(f"warning.*raygge, has 1 stopped.*{stopped}.*raygge-bob, has 1 in", said, re.S)
+
+
+def test_a_versioned_bucket_gets_a_rule_that_settles_the_warning(cloud, aws):
+    assert not {"versions", "reading"} & aws("--grant")[1].keys()
+    s3 = cloud.client("s3")
+    s3.put_bucket_versioning(Bucket=BUCKET, VersioningConfiguration={"Status": "Enabled"})
+    rules = json.loads(aws()[1]["versions"].split("'")[-2])
+    s3.put_bucket_lifecycle_configuration(Bucket=BUCKET, LifecycleConfiguration=rules)
+    assert "versions" not in aws()[1]
+
+
+def test_a_launch_that_would_be_denied_fails_the_check(cloud, aws):
+    assert aws("--grant")[1]["launch"].startswith("ok")
+    assert cloud.alive() == set()
+    cloud.answers["RunInstances"] = lambda request: error("UnauthorizedOperation")
+    assert re.match("failed.*iam:PassRole", aws(status=1)[1]["launch"])
 
 
 def test_what_cannot_be_read_is_said_and_no_price_is_made_up(cloud, aws):
@@ -241,6 +263,7 @@ def test_the_function_returns_what_the_command_prints(cloud, aws, tmp_path, monk
 def test_bad_input_is_refused_with_its_cause(cloud, aws, monkeypatch):
     for bucket in ("lab'; echo $HOME", "lab/prefix", "Lab", "lab\n"):
         assert "a bucket's name alone" in aws(bucket=bucket, status=2)
+    assert "up to 50 letters" in aws("--name", "ada*", status=2)
     assert "1 or more" in aws("--max-workers", 0, status=2)
     assert cloud.requests == []
     for kind, cause in {

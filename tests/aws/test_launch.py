@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.aws.by_hand import BUCKET, PLACEHOLDERS, ZONE, edited_by_hand
+from tests.aws.cloud import error
 from tests.aws.machines import Autoscaler, Machine, ray_up
 from tests.support import ROOT
 
@@ -63,19 +64,22 @@ def test_ray_up_refuses_a_placeholder_before_it_changes_anything(cloud, head, tm
     assert cloud.changes() == []
 
 
-def test_every_node_gets_the_current_gpu_image_in_one_zone(cloud, by_hand, head, monkeypatch):
-    config = ray_up(by_hand, head)
+def test_every_node_gets_the_current_gpu_image_and_a_full_zone_is_passed_over(
+    cloud, by_hand, head, monkeypatch
+):
+    ray_up(by_hand, head)
+    subnets = cloud.client("ec2").describe_subnets()["Subnets"]
+    zones = {subnet["SubnetId"]: subnet["AvailabilityZone"] for subnet in subnets}
+    first, second = ZONE.split(",")
+    cloud.answers["RunInstances"] = lambda request: (
+        error("InsufficientInstanceCapacity") if zones[request["SubnetId"]] == first else None
+    )
     on_the_head(head, monkeypatch).launch()
 
     requests = cloud.sent("RunInstances")
+    assert [zones[request["SubnetId"]] for request in requests] == [first, first, second]
+    del requests[1]
     assert [request["ImageId"] for request in requests] == [cloud.image] * 2
-    subnets = {
-        subnet
-        for kind in config["available_node_types"].values()
-        for subnet in kind["node_config"]["SubnetIds"]
-    }
-    found = cloud.client("ec2").describe_subnets(SubnetIds=[*subnets])["Subnets"]
-    assert {subnet["AvailabilityZone"] for subnet in found} == {ZONE}
     markets = [request.get("InstanceMarketOptions") for request in requests]
     assert markets == [None, {"MarketType": "spot"}]
     for request in requests:
@@ -163,9 +167,35 @@ def test_the_written_file_goes_up_and_down_within_the_granted_rights(
     passed = [each["Resource"] for each in statements if "iam:PassRole" in each["Action"]]
     assert passed == [role["Arn"] for role in profile["InstanceProfile"]["Roles"]]
 
-    assert aws()[1]["instances"].startswith("warning: The cluster has 1 ")
+    assert aws()[1]["instances"].startswith(f"warning: The cluster {result['name']} has 1 ")
     monkeypatch.setattr(commands, "POLL_INTERVAL", 0)
     monkeypatch.setattr(commands, "_exec", lambda *arguments, **options: "")  # no SSH
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for Ray's cache of the config
     commands.teardown_cluster(result["file"], True, False, None, False)
     assert aws()[1]["instances"].startswith("ok")
+
+
+def test_two_users_of_one_account_leave_each_others_clusters_alone(
+    cloud, aws, tmp_path, monkeypatch
+):
+    from ray.autoscaler._private import commands
+
+    monkeypatch.setattr(commands, "POLL_INTERVAL", 0)
+    monkeypatch.setattr(commands, "_exec", lambda *arguments, **options: "")  # no SSH
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    results, alive = {}, {}
+    for user in ("ada", "bob"):  # They share even their credentials and their login's name.
+        (home := tmp_path / user).mkdir()
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.chdir(home)
+        results[user], _ = aws("--grant")
+        ray_up(Path(results[user]["file"]), Machine(tmp_path / f"head of {user}"))
+        alive[user] = cloud.alive()
+    assert alive["ada"] < alive["bob"]
+    assert aws("--out", "again.yaml")[0]["name"] == results["bob"]["name"]
+
+    result, checks = aws("--name", results["ada"]["name"], status=1)
+    assert "`ray up` from here would terminate it" in checks["name"]
+    assert result["file"] is None
+    commands.teardown_cluster(results["bob"]["file"], True, False, None, False)
+    assert cloud.alive() == alive["ada"]

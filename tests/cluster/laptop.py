@@ -17,6 +17,7 @@ from pathlib import Path
 import yaml
 
 from raygge.data.builtin import generate
+from tests.cluster.recipes import recipe
 from tests.commands import Background, listens, saved_epochs, wait_for
 from tests.faults.sweeps import GATE_EPOCH, Gate
 from tests.models import tiny_text
@@ -27,6 +28,11 @@ SHARED = Path(os.environ["TEST_HOSTS_SHARED"])
 SCRATCH = Path(tempfile.mkdtemp())
 CLUSTER = SCRATCH / "ssh.yaml"
 SWEEP = "python -m raygge.tune --space hqd_em --data /tmp/data --preset small --seeds 0"
+# The data is then on the head alone.
+_PLACES = {"datasets/vqa-cp-v2": SCRATCH / "data", "/shared/vqa-cp-v2": "/tmp/data"}
+UP, SEND, TUNE, FOLLOW, STOP, RESUME, UI, DOWN = recipe(
+    "Your own hosts", _PLACES | {"clusters/ssh.yaml": CLUSTER}
+)
 
 
 def call(*command, status=0):
@@ -72,8 +78,8 @@ def edit_cluster_file():
 def bring_up():
     edit_cluster_file()
     generate(SCRATCH / "data", {"train": 600, "val": 201, "test": 150})
-    call("ray", "up", "--yes", "--no-config-cache", CLUSTER)
-    call("ray", "rsync-up", CLUSTER, f"{SCRATCH}/data/", "/tmp/data/")  # on the head alone
+    call(*UP, "--yes", "--no-config-cache")
+    call(*SEND)
     call("ray", "rsync-up", CLUSTER, f"{tiny_text()}/", "/tmp/model/")
     wait_for(lambda: "/2.0 CPU" in on(HEAD, "ray status"), "the worker to join")
 
@@ -94,33 +100,52 @@ def one_trial_spans_both_nodes():
     assert "model.safetensors" in on(WORKER, "find ~/.cache/raygge/models")
 
 
-def a_job_survives_the_laptop_and_a_lost_node():
+def cut_the_connection():
+    """Ray's SSH commands share one connection, which takes orders on a socket."""
+    for path in Path("/tmp").glob("ray_ssh_*/*/*"):
+        subprocess.run(["ssh", "-S", path, "-O", "exit", HEAD], capture_output=True)
+
+
+def both_nodes_train():
+    running = read("runs/first/status.json")["running"]
+    return sum(run["silent_seconds"] is not None for run in running) == 2
+
+
+def a_sweep_survives_the_laptop_a_stop_and_a_lost_node():
     with Background(["ray", "dashboard", CLUSTER], SCRATCH) as tunnel:
         tunnel.wait_for(lambda: listens(8265), "the dashboard's tunnel")
         assert wait_for(lambda: get("http://127.0.0.1:8265/api/jobs/")[0], "an answer") == 401
-        gate = Gate(SHARED, "hqd_em")
-        flags = f"--name job --trials 3 --set train.epochs=3 --set method.name={gate.method}"
-        submit = ["ray", "job", "submit", "--address", "http://127.0.0.1:8265", "--no-wait", "--"]
-        call(*submit, *f"{SWEEP} {flags}".split())
     assert get(f"http://{HEAD}:8265")[0] is None  # loopback only
 
+    gate = Gate(SHARED, "hqd_em")
+    flags = f"--seeds 0 --trials 3 --set train.epochs=3 --set method.name={gate.method}"
+    command = [*TUNE[:-1], f"{TUNE[-1]} {flags} && {FOLLOW[-1]}"]
+    with Background(command, SCRATCH, stdin=subprocess.PIPE) as connection:
+        connection.wait_for(lambda: "Running 2 at once" in connection.stdout, "the sweep's log")
+        cut_the_connection()
+        assert connection.process.wait(120) != 0
     wait_for(lambda: [*saved_epochs(SHARED).values()] == [GATE_EPOCH] * 2, "a trial on each node")
+    assert "Stopped first" in call(*STOP)
+    assert read(SHARED / "first/status.json")["reason"] == "it was interrupted."
+
+    call(*RESUME)
+    wait_for(both_nodes_train, "the trials to resume")
     on(WORKER, "ray stop --force")
     gate.open()
-    wait_for(lambda: not (SHARED / "job/driver.json").exists(), "the sweep to end", seconds=900)
+    said = call(*FOLLOW)
+    assert said.index("Interrupted") < said.index("lost a worker") < said.index("The winner's")
 
-    result = read("runs/job/result.json")
+    result = read("runs/first/result.json")
     assert [(trial["state"], trial["epochs"]) for trial in result["trials"]] == [
         ("complete", 3)
     ] * 3
-    checked = on(HEAD, f"cd {shlex.quote(str(ROOT))} && python -m tests.cluster.head ~/runs/job")
+    checked = on(HEAD, f"cd {shlex.quote(str(ROOT))} && python -m tests.cluster.head ~/runs/first")
     assert "host1 host2" in checked, checked
     return result
 
 
 def the_ui_opens_through_a_tunnel(result):
-    command = ["ray", "exec", CLUSTER, "raygge ui", "--port-forward", 5000]
-    with Background(command, SCRATCH, stdin=subprocess.PIPE) as tunnel:
+    with Background(UI, SCRATCH, stdin=subprocess.PIPE) as tunnel:
         printed = r"Open (http://127\.0\.0\.1:5000/\?token=\w{32})"
         link = tunnel.wait_for(lambda: re.search(printed, tunnel.stdout), "the UI's link")[1]
         run = f"http://127.0.0.1:5000/api/2.0/mlflow/runs/get?run_id={result['run_id']}"
@@ -129,6 +154,8 @@ def the_ui_opens_through_a_tunnel(result):
         assert get(link, browser.open)[0] == 200
         status, text = get(run, browser.open)
         assert (status, json.loads(text)["run"]["info"]["status"]) == (200, "FINISHED")
+        winner = get(run.replace(result["run_id"], result["best"]["run_id"]), browser.open)[1]
+        assert json.loads(winner)["run"]["info"]["status"] == "FINISHED"
         assert get(f"http://{HEAD}:5000")[0] is None  # loopback only
 
 
@@ -136,7 +163,7 @@ if __name__ == "__main__":
     bring_up()
     unshared_storage_is_refused()
     one_trial_spans_both_nodes()
-    the_ui_opens_through_a_tunnel(a_job_survives_the_laptop_and_a_lost_node())
-    call("ray", "down", "--yes", CLUSTER)
+    the_ui_opens_through_a_tunnel(a_sweep_survives_the_laptop_a_stop_and_a_lost_node())
+    call(*DOWN, "--yes")
     wait_for(lambda: "gcs_server" not in on(HEAD, "ps -e"), "the head to stop")
     print("the cluster went up, lost nothing, and came down")

@@ -7,8 +7,10 @@ from importlib import metadata
 import pytest
 import yaml
 
+from raygge.cli import parse
 from raygge.cluster.resources import Allocation, ResourceRequest, allocate
-from raygge.cluster.survey import Node, reachable_machines
+from raygge.cluster.survey import Node, promised_machines, reachable_machines
+from raygge.errors import InputError
 from tests.aws.by_hand import edited_by_hand
 from tests.support import ROOT
 
@@ -35,8 +37,43 @@ def test_a_bare_aws_head_plans_one_trial_for_each_spot_gpu():
     assert allocate(ResourceRequest(), machines) == Allocation(1, 1, 1, AWS["max_workers"])
 
 
+def test_the_rayjobs_flags_describe_the_workers_that_rays_autoscaler_finds_in_it():
+    from ray.autoscaler._private.kuberay import autoscaling_config
+
+    job = yaml.safe_load((ROOT / "clusters/kuberay.yaml").read_text())
+    cluster = {"metadata": {"name": "a", "namespace": "b"}, "spec": job["spec"]["rayClusterSpec"]}
+    kinds = autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster)
+    head, worker = kinds["available_node_types"].values()
+    assert (head["resources"]["CPU"], worker["resources"]["GPU"], worker["min_workers"]) == (
+        0,
+        1,
+        0,
+    )
+    asked = ResourceRequest.of(parse(job["spec"]["entrypoint"].split()[1:])[1].kwargs["options"])
+    machines = promised_machines([Node("a", "head", 0, 0, True)], {"is_launched": True}, asked)
+    assert allocate(asked, machines) == Allocation(1, 1, 1, worker["max_workers"])
+
+
+def test_without_a_cluster_file_the_flags_say_what_will_come_and_the_head_never_trains():
+    head, gpu = Node("a", "head", 4, 0, True), Node("b", "worker", 8, 1, False)
+
+    def planned(running, is_launched, **flags):
+        asked, config = ResourceRequest(**flags), {"is_launched": is_launched}
+        machines = reachable_machines(running, config) + promised_machines(running, config, asked)
+        found = allocate(asked, machines)
+        return found.gpus, found.concurrency
+
+    with pytest.raises(InputError, match="--gpus-per-worker 1 --concurrency 4"):
+        planned([head], True)
+    assert planned([head], True, gpus_per_worker=1) == (1, 1)
+    assert planned([head, gpu], True, gpus_per_worker=0.5, concurrency=6) == (0.5, 6)
+    assert planned([head], False, gpus_per_worker=1, concurrency=3) == (1, 3)
+    assert planned([head, gpu], False, gpus_per_worker=1, concurrency=3) == (1, 1)
+
+
 def test_every_node_is_given_one_ray_release_that_raygge_supports():
     text = (ROOT / "cluster.yaml").read_text() + (ROOT / "clusters/setup-node.sh").read_text()
+    text += (ROOT / "clusters/Dockerfile").read_text()
     (pinned,) = set(re.findall(r"ray(?:==|:)(\d+\.\d+\.\d+)", text))
     assert pinned.split(".")[:2] == metadata.version("ray").split(".")[:2]
 

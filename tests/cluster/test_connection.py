@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import ray
 
+from raygge.cli import run
 from raygge.cluster.connection import connect, find_cluster
+from tests.commands import small
 
 
 @pytest.fixture
@@ -57,3 +59,13 @@ def test_another_users_cluster_is_joined_only_on_request(monkeypatch, tmp_path):
         monkeypatch.setattr(os, "getuid", lambda: tmp_path.stat().st_uid + 1)
         assert find_cluster(None) is None
         assert find_cluster("auto") == address
+
+
+def test_on_a_head_nothing_trains_without_the_cluster(monkeypatch, tmp_path, tiny, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: aws}")
+    for command in (["train", "--method=gge"], ["tune", "--space=gge"]):
+        assert run([*command, *small(tiny, tmp_path / "runs")]) == 2
+        assert "its Ray is not running" in capsys.readouterr().err
+    assert find_cluster("local") is None

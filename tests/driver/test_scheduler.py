@@ -124,6 +124,24 @@ def test_a_storage_error_delays_its_own_run_and_holds_up_none_that_is_training(l
     assert {run.state for run in lab.run(lab.sweep(RATE, 3))} == {"complete"}
 
 
+def test_unattended_work_waits_out_a_long_outage_which_counts_as_no_death(lab):
+    with lab.scheduler(lab.sweep(RATE, 1)) as scheduler:
+        scheduler.patience = 1800
+
+        def meet_an_outage(seconds):
+            for _ in range(seconds):
+                lab.now += 1
+                if run := scheduler.suggest():
+                    scheduler.on_result(run.key, StorageFailed("no answer"))
+
+        meet_an_outage(1700)
+        lab.now += 30
+        scheduler.on_result(scheduler.suggest().key, WorkerLost("a spot node was reclaimed"))
+        assert not scheduler.is_finished
+        with pytest.raises(RunError, match="cannot go on: no answer"):
+            meet_an_outage(200)
+
+
 def test_a_trial_without_its_objective_fails(lab):
     with lab.scheduler(lab.sweep(RATE, 1)) as scheduler:
         scheduler.on_result(scheduler.suggest().key, Completed([], {"val/accuracy": 1}))

@@ -4,7 +4,7 @@ import os
 
 # Python runs this in each process at its start, long before raygge is imported there, if ever.
 _SITECUSTOMIZE = """
-import importlib.machinery, os, sys
+import importlib.machinery, os, pathlib, sys
 
 
 class Finder:
@@ -17,7 +17,8 @@ class Finder:
         def load_and_patch(module):
             load(module)
             device, problem = module.training_device, module.gpu_problem
-            works = lambda: os.path.exists(os.environ["PRETEND_GPUS"])
+            switch, own = pathlib.Path(os.environ["PRETEND_GPUS"]), "CUDA_VISIBLE_DEVICES"
+            works = lambda: switch.exists() and switch.read_text() != (os.environ.get(own) or None)
             module.training_device = lambda gpus: device(0 if works() else gpus)
             module.gpu_problem = lambda: None if works() else problem()
 
@@ -30,7 +31,10 @@ sys.meta_path.insert(0, Finder())
 
 
 def pretend_gpus(folder, patch):
-    """Return a file. While it exists, GPUs seem to work in every process started from now on."""
+    """Return a file. While it exists, GPUs seem to work in every process started from now on.
+
+    The one whose id is written in it does not.
+    """
     (site := folder / "site").mkdir()
     (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     patch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)

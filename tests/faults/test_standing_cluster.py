@@ -75,6 +75,19 @@ def test_a_running_node_that_cannot_use_its_gpus_is_refused(head, tiny, tmp_path
     assert not (tmp_path / "runs/sweep").exists()
 
 
+def test_unattended_work_goes_on_without_its_one_unusable_gpu(head, tiny, tmp_path, gate):
+    (switch := Path(os.environ["PRETEND_GPUS"])).write_text("90")
+    command = arguments(tiny, tmp_path, "--trials", 3, "--gpus-per-worker", 1)
+    try:
+        with start(command, tmp_path, env=os.environ | {"RAYGGE_UNATTENDED": "1"}) as driver:
+            driver.wait_for(lambda: "goes on without one GPU" in driver.stderr, "the bad GPU")
+            gate.open()
+            result = driver.result()
+    finally:
+        switch.write_text("")
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 3
+
+
 def test_more_workers_than_gpus_are_refused_at_once(head, tiny, tmp_path, gate):
     done = raygge(*arguments(tiny, tmp_path, "--workers", 3), status=2)
     assert "needs 3 GPUs" in done.stderr

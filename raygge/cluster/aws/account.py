@@ -63,6 +63,10 @@ class Account:
                 raise
             return {}
 
+    def rehearse(self, operation: str, **arguments: Any) -> None:
+        """Raise `AwsError` if EC2 would refuse a request. It changes nothing."""
+        self.find("ec2", operation, "DryRunOperation", DryRun=True, **arguments)
+
     def _client(self, service: str) -> Any:
         from botocore.config import Config
 

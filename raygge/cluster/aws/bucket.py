@@ -1,9 +1,19 @@
 """This module checks that a bucket can hold a cluster's storage."""
 
 import contextlib
+import json
+from collections.abc import Iterator
 
 from raygge.cluster.aws.account import Account, AwsError
 from raygge.cluster.checks import Check
+from raygge.storage import Location
+
+_EXPIRY = {
+    "Status": "Enabled",
+    "Filter": {"Prefix": "raygge/"},
+    "NoncurrentVersionExpiration": {"NoncurrentDays": 1},
+    "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": 1},
+}
 
 
 def check_bucket(account: Account, name: str) -> Check:
@@ -38,6 +48,46 @@ def check_bucket(account: Account, name: str) -> Check:
             "roles kms:Decrypt and kms:GenerateDataKey on it.",
         )
     return Check("bucket", "ok", f"s3://{name} is in {region}.")
+
+
+def check_use(account: Account, name: str) -> Iterator[Check]:
+    """Yield a warning for each thing that would go wrong once the bucket holds results."""
+    if _keeps_old_versions(account, name):
+        rules = json.dumps({"Rules": [_EXPIRY]})
+        yield Check(
+            "versions",
+            "warning",
+            f"s3://{name} keeps every version, so each replaced snapshot and deleted checkpoint "
+            "stays billed. This lets them expire, and replaces any lifecycle rules that it has:\n"
+            f"  aws s3api put-bucket-lifecycle-configuration --bucket {name} "
+            f"--lifecycle-configuration '{rules}'",
+        )
+    try:
+        Location(f"s3://{name}/raygge?region={account.region}").names()
+    except OSError as error:
+        yield Check(
+            "reading",
+            "warning",
+            f"`raygge status` and `report` read s3://{name} through pyarrow, which failed here "
+            f"({error}). It may not understand your profile. If so, first run:\n"
+            '  eval "$(aws configure export-credentials --format env)"',
+        )
+
+
+def _keeps_old_versions(account: Account, name: str) -> bool:
+    try:
+        if account.call("s3", "get_bucket_versioning", Bucket=name).get("Status") != "Enabled":
+            return False
+        lifecycle = account.find(
+            "s3", "get_bucket_lifecycle_configuration", "NoSuchLifecycleConfiguration", Bucket=name
+        )
+    except AwsError:
+        return False
+    return not any(
+        "raygge/".startswith(rule.get("Filter", rule).get("Prefix", ""))
+        for rule in lifecycle.get("Rules", [])
+        if rule["Status"] == "Enabled" and "NoncurrentVersionExpiration" in rule
+    )
 
 
 def _own_key(account: Account, name: str) -> str | None:

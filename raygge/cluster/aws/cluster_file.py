@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -26,6 +26,15 @@ _WORKER = ("available_node_types", "gpu")
 Key = tuple[str | int, ...]
 
 
+class Place(NamedTuple):
+    """What a cluster is called, and where its instances go."""
+
+    name: str
+    region: str
+    zones: list[str]
+    """Ray tries them in this order."""
+
+
 class Template:
     """This is the `cluster.yaml` that comes with this installation of raygge."""
 
@@ -36,17 +45,17 @@ class Template:
             self._root = yaml.compose(self._text, yaml.SafeLoader)
         except yaml.YAMLError as error:
             raise InputError(f"{self._path} is not valid YAML: {error}") from None
-        self.cluster_name: str = self._node(("cluster_name",)).value
         self.head_type: str = self._node((*_HEAD, "InstanceType")).value
 
     def filled(
-        self, region: str, zone: str, bucket: str, image: Image, worker: InstanceType, count: int
+        self, place: Place, bucket: str, image: Image, worker: InstanceType, count: int
     ) -> str:
         """Return the file's text with these values, and with this machine's paths and releases."""
         storage = shlex.quote(f"export RAYGGE_STORAGE={shlex.quote(f's3://{bucket}/raygge')}")
         values: dict[Key, Any] = {
-            ("provider", "region"): region,
-            ("provider", "availability_zone"): zone,
+            ("cluster_name",): place.name,
+            ("provider", "region"): place.region,
+            ("provider", "availability_zone"): ",".join(place.zones),
             ("max_workers",): count,
             (*_WORKER, "max_workers"): count,
             (*_WORKER, "resources"): {"CPU": worker.cpus, "GPU": worker.gpus},
@@ -114,6 +123,19 @@ def may_write(path: Path) -> bool:
     if not text.startswith(_STAMP.partition("{")[0]):
         raise InputError(f"{path} was not written by `raygge aws`. Give another --out.")
     return text == _stamped(text.partition("\n")[2])
+
+
+def place_in(path: Path) -> Place | None:
+    """Return the place of the cluster that an earlier file describes, with any edits."""
+    if not path.exists():
+        return None
+    try:
+        config = yaml.safe_load(read_text(path))
+        provider = config["provider"]
+        zones = provider.get("availability_zone", "").replace(" ", "").split(",")
+        return Place(str(config["cluster_name"]), provider["region"], zones)
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+        return None
 
 
 def write(path: Path, text: str) -> bool:

@@ -32,9 +32,14 @@ class Image:
 
 @dataclass(frozen=True)
 class Instance:
+    id: str
+    cluster: str
     is_head: bool
+    is_stopped: bool
     zone: str
     image: str
+    key: str | None
+    """The name of its SSH key pair."""
 
 
 def head_type(account: Account, name: str) -> InstanceType:
@@ -116,16 +121,22 @@ def zones(account: Account, types: list[InstanceType]) -> list[str]:
     return sorted(usable)
 
 
-def running(account: Account, cluster: str) -> list[Instance]:
-    """Return the instances of a cluster that are being billed."""
-    wanted = {"tag:ray-cluster-name": [cluster], "instance-state-name": ["pending", "running"]}
+def billed(account: Account, clusters: list[str]) -> list[Instance]:
+    """Return the instances of the clusters that these patterns name. A stopped one has a disk."""
+    states = ["pending", "running", "stopping", "stopped"]
+    wanted = {"tag:ray-cluster-name": clusters, "instance-state-name": states}
     found = account.call("ec2", "describe_instances", Filters=filters(wanted))
-    return [
-        Instance(
-            is_head={"Key": "ray-node-type", "Value": "head"} in instance["Tags"],
-            zone=instance["Placement"]["AvailabilityZone"],
-            image=instance["ImageId"],
-        )
-        for reservation in found["Reservations"]
-        for instance in reservation["Instances"]
-    ]
+    return [_instance(one) for group in found["Reservations"] for one in group["Instances"]]
+
+
+def _instance(about: dict[str, Any]) -> Instance:
+    tags = {tag["Key"]: tag["Value"] for tag in about["Tags"]}
+    return Instance(
+        id=about["InstanceId"],
+        cluster=tags["ray-cluster-name"],
+        is_head=tags.get("ray-node-type") == "head",
+        is_stopped=about["State"]["Name"].startswith("stop"),
+        zone=about["Placement"]["AvailabilityZone"],
+        image=about["ImageId"],
+        key=about.get("KeyName"),
+    )

@@ -11,6 +11,8 @@ from raygge.cluster.aws.account import Account
 Policy = dict[str, Any]
 
 HEAD, WORKER = "raygge-head", "raygge-worker"
+PREFIX = "raygge"
+"""A head may end the instances of any cluster whose name starts with this."""
 EC2 = "ec2.amazonaws.com"
 
 
@@ -53,7 +55,7 @@ def _scaling(account: Account) -> Policy:
         {
             "Action": ["ec2:CreateTags", "ec2:TerminateInstances"],
             "Resource": instances,
-            "Condition": {"StringLike": {"ec2:ResourceTag/ray-cluster-name": "raygge*"}},
+            "Condition": {"StringLike": {"ec2:ResourceTag/ray-cluster-name": f"{PREFIX}*"}},
         },
         {
             "Action": ["iam:PassRole"],

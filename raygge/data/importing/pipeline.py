@@ -5,12 +5,17 @@ Each further test set is a small store beside the dataset, which itself does not
 
 import functools
 import logging
+import operator
+import shutil
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from rich.filesize import decimal
 
 from raygge import __version__
 from raygge.data import store
@@ -30,8 +35,12 @@ from raygge.data.importing.splitting import check_unseen, kept_apart, split_by_i
 from raygge.data.importing.tables import parse
 from raygge.data.records import Question, Splits, Written, merged
 from raygge.data.splits import check_test_set_name
+from raygge.data.summary import summarize
 from raygge.errors import InputError, some
+from raygge.files import cache_directory, digest
 from raygge.options import ImportOptions
+from raygge.progress import step
+from raygge.storage import Location
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +54,43 @@ _SET_FLAGS = (
 Files = dict[str, list[Path]]
 
 
-def import_dataset(options: ImportOptions) -> None:
-    """Make the dataset, unless there is no --train, and then add the further test sets to it."""
+def import_dataset(options: ImportOptions) -> dict[str, Any]:
+    """Import into a folder or a bucket, and return the dataset's summary."""
     _check(options)
-    out, (asking, listing) = options.out, _parse_test_sets(options)
+    place = Location.parse(str(options.out), "--out")
+    if place.path is None:
+        return _import_to_bucket(options, place)
+    _import(replace(options, out=place.path))
+    with step(f"Describing {options.out}"):
+        return summarize(Dataset(place.path))
+
+
+def _import_to_bucket(options: ImportOptions, place: Location) -> dict[str, Any]:
+    """Make the dataset in this machine's cache, where an import can resume, and then move it."""
+    if not options.train:
+        raise InputError("a dataset in a bucket cannot be added to. Give --train, and --overwrite.")
+    try:
+        if (place / store.FILE_NAME).size() is not None and not options.overwrite:
+            raise InputError(f"{place} already holds a dataset. Replace it with --overwrite.")
+        (probe := place / f".probe-{uuid.uuid4().hex}").write(b"probe")
+        probe.delete()
+    except OSError as error:
+        raise InputError(f"cannot write to {place}: {error}") from None
+    folder = cache_directory() / "imports" / digest(place.uri)
+    shutil.rmtree(folder / store.TEST_SETS, ignore_errors=True)  # An earlier attempt's.
+    summary = import_dataset(replace(options, out=folder, overwrite=True))
+    # The main store comes last, so the dataset appears whole.
+    for file in reversed(Dataset(folder).paths()):
+        target = functools.reduce(operator.truediv, file.relative_to(folder).parts, place)
+        with step(f"Uploading {decimal(file.stat().st_size)} to {target}"):
+            target.upload(file)
+    shutil.rmtree(folder)
+    return summary | {"directory": str(place)}
+
+
+def _import(options: ImportOptions) -> None:
+    """Make the dataset, unless there is no --train, and then add the further test sets to it."""
+    out, (asking, listing) = Path(options.out), _parse_test_sets(options)
     sources = open_sources(options.features)
     if options.train:
         with open_draft(out, options.overwrite, _inputs(options)) as draft:
@@ -220,7 +262,7 @@ def _add_test_set(
     test_set: _FurtherSet, read: Read, sources: Sequence[Source], options: ImportOptions
 ) -> None:
     """Store the split `test/NAME`, with features only for the images that the dataset lacks."""
-    dataset, name = Dataset(options.out), test_set.name
+    dataset, name = Dataset(Path(options.out)), test_set.name
     old = next((own for own in dataset.test_sets if own.lower() == name.lower()), None)
     if old and (old != name or not options.overwrite):
         raise InputError(

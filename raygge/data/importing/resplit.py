@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
         question_vocab_splits=source.get("question_vocab_splits"),
         allow_overlap=source.get("allow_overlap", False),
     )
-    with open_draft(options.out, options.overwrite, dataset.paths()) as draft:
+    with open_draft(Path(options.out), options.overwrite, dataset.paths()) as draft:
         with step("Reading the dataset"):
             entries = _StoreSource(dataset, dataset.images).scan(bool) if dataset.images else ()
             images = {entry.key: entry for entry in entries}
