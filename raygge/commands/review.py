@@ -72,6 +72,8 @@ def keep_current(
         for folder in folders:
             try:
                 now = [is_locked(folder.path), *_changed(folder)]
+                if folder.was_fetched:  # Only its storage can tell whether its driver is alive.
+                    recorded.setdefault(folder.path, now)
                 was, before[folder.path] = before.get(folder.path), now
                 if was == now != recorded.get(folder.path):
                     recorded[folder.path] = now

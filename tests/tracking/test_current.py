@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
+from raygge.commands.review import keep_current
 from raygge.driver.callback import Callback
 from raygge.files import digest
+from raygge.results import layout
 from raygge.results.lock import is_locked, locked
 from raygge.tracking.description import merged_tags
 from raygge.tracking.names import axis_names
@@ -48,6 +50,18 @@ def test_a_newer_or_an_older_copy_replaces_the_winner(review, tmp_path, said):
     shutil.rmtree(folder)
     shutil.copytree(tmp_path / "older", folder)
     assert_shows(first, 2)
+
+
+@pytest.mark.parametrize(("is_fetched", "status"), [(False, "KILLED"), (True, "RUNNING")])
+def test_a_server_notices_a_killed_driver_but_cannot_see_a_remote_one(
+    review, monkeypatch, is_fetched, status
+):
+    review.kill_driver()
+    if is_fetched:
+        (review.lab.folder.path / layout.FETCHED).touch()
+    monkeypatch.setattr("raygge.commands.review._LOOK_SECONDS", 0)
+    keep_current(review.address, review.lab.request.out, None, iter([True, True, False]).__next__)
+    assert review.all()["sweep"].info.status == status
 
 
 def test_a_deleted_row_comes_back_above_its_seeds(review):
