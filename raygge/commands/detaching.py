@@ -86,8 +86,8 @@ def logs(given: str, follow: bool) -> Iterator[str]:
         is_last = not (follow and driver.is_alive())
         if (content := (driver.place / layout.LOG).read()) is None:
             raise InputError(
-                f"{driver.place} has no log, since its work was not started with --detach. "
-                "`raygge status` shows its progress."
+                f"{driver.place} has no log. Only work that began with --detach keeps one, on its "
+                "own machine and in its storage. `raygge status` shows the progress of any work."
             )
         end = len(content) if is_last else content.rfind(b"\n") + 1
         if end > shown:

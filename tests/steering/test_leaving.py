@@ -101,4 +101,4 @@ def test_a_closed_terminal_ends_the_work_as_ctrl_c_does(gated, tmp_path):
         assert driver.wait(120) == 130
     found = api.status()
     assert (found["state"], found["reason"]) == ("stopped", "its terminal was closed.")
-    assert "was not started with --detach" in raygge_here("logs", status=2).stderr
+    assert "Only work that began with --detach" in raygge_here("logs", status=2).stderr
