@@ -72,7 +72,7 @@ def find_cluster(given: str | None) -> str | None:
         if "://" in address:
             raise InputError(
                 f"the Ray address {address!r} is not the cluster's own HOST:PORT. Run this command "
-                "on the head, or send it there with `ray job submit` (docs/clusters.md)."
+                "on the head, or send it there with `ray exec` (docs/clusters.md)."
             )
         if not _answers(address):
             raise InputError(f"no Ray cluster answers at {address!r}. Give the head's HOST:PORT.")
