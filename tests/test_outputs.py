@@ -210,7 +210,7 @@ def test_an_output_that_is_a_link_stays_one(predict):
 
 
 def report(scores=(57, 58, 59)):
-    return write_report([findings([row("base", scores)])], Path(), FILE_NAMES, pytest.fail)
+    return write_report([findings([row("base", scores)])], Path(), FILE_NAMES)
 
 
 @pytest.mark.parametrize("name", ["report.tex", "tables/main.tex", "plots/val_against_test.pdf"])
@@ -239,10 +239,10 @@ def test_a_report_replaces_an_earlier_one_and_deletes_no_pdf(first_release):
 
 def test_a_report_deletes_its_own_stale_plots_and_no_others():
     two_rows = [findings([row("base", [1, 2]), row("other", [3, 5])])]
-    write_report(two_rows, Path(), ["html"], pytest.fail)
+    write_report(two_rows, Path(), ["html"])
     assert 'href="report.' not in Path("report.html").read_text(encoding="utf-8")
     write_text(Path("plots/history.pdf"), "mine")
-    write_report(two_rows, Path(), ["csv"], pytest.fail)
+    write_report(two_rows, Path(), ["csv"])
     assert Path("plots/differences.pdf").exists()
     report()
     left = {"history.pdf", "val_against_test.png", "val_against_test.pdf"}

@@ -4,13 +4,24 @@ These names and those of `raygge.testing` are the public ones. Every other modul
 may change in any release. docs/api.md has examples.
 """
 
-from raygge.api.cloud import aws
-from raygge.api.commands import ablate, compare, resume, train, tune
-from raygge.api.data import import_data
-from raygge.api.folders import delete, list_results, logs, status, stop
+from raygge.api.commands import (
+    ablate,
+    aws,
+    compare,
+    delete,
+    export,
+    import_data,
+    list_results,
+    logs,
+    report,
+    resume,
+    status,
+    stop,
+    train,
+    tune,
+)
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
-from raygge.api.reports import export, report
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo

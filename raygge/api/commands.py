@@ -1,4 +1,4 @@
-"""The commands that train, as functions. Each returns what its `--json` prints.
+"""The commands, as functions. Each returns what its `--json` prints.
 
 A keyword is the flag of that name, and the command line's own parser reads it. Users' methods
 import this package on every worker, so Optuna, Ray and MLflow load only in a call.
@@ -11,18 +11,29 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import pydantic
 
 from raygge import plugins
 from raygge.backbones import Backbone
 from raygge.config import flatten
 from raygge.errors import InputError, unknown
 from raygge.methods import Method
-from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
+from raygge.options import (
+    AblateOptions,
+    CompareOptions,
+    ImportOptions,
+    ResumeOptions,
+    TrainOptions,
+    TuneOptions,
+)
 from raygge.progress import handled_by
 
 if TYPE_CHECKING:
     from raygge.driver.callback import Callback
+    from raygge.reporting.tables import Choice
 
 Where = str | os.PathLike[str]
 
@@ -148,3 +159,134 @@ def _plain(path: str, value: Any) -> Any:
             f"{path} = {value!r}: give a number, a string, None, or a list or dict of those."
         )
     return value
+
+
+def aws(
+    *,
+    region: str,
+    bucket: str,
+    name: str | None = None,
+    instance_type: str = "g5.4xlarge",
+    max_workers: int = 4,
+    out: Where = "my-cluster.yaml",
+    grant: bool = False,
+) -> dict[str, Any]:
+    """Check an AWS account, and write a cluster file for it. Only `grant` changes the account.
+
+    It returns what `raygge aws --json` prints, in which "ok" says whether the account is ready.
+    """
+    from raygge.commands.aws import prepare
+
+    return prepare(region, bucket, name, instance_type, max_workers, Path(out), grant)
+
+
+def import_data(**options: Any) -> dict[str, Any]:
+    """Make a dataset as `raygge data import` does, and return what its `--json` prints.
+
+    Each flag is a keyword. A repeatable one takes a list or one value, and `shift` also a bool.
+    """
+    from raygge.data.importing.pipeline import import_dataset
+
+    defaults = {field.name: field.default for field in dataclasses.fields(ImportOptions)}
+    for name, value in options.items():
+        if name not in defaults:
+            raise unknown("option", name, defaults)
+        if defaults[name] == () and isinstance(value, str | os.PathLike):
+            options[name] = [value]
+        elif name == "image_model" and isinstance(value, os.PathLike):
+            options[name] = os.fspath(value)
+        elif name == "shift" and isinstance(value, bool):
+            options[name] = "yes" if value else "no"
+    try:
+        checked = pydantic.TypeAdapter(ImportOptions).validate_python(options)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        own = first.get("ctx", {}).get("error")
+        raise InputError(str(own or f"{first['loc'][0]}: {first['msg']}.")) from None
+    return import_dataset(checked)
+
+
+def status(directory: Where = "runs") -> dict[str, Any]:
+    """Return what is done, running and left in a results folder, or in the newest of several."""
+    from raygge.commands.status import status_of
+
+    return status_of(os.fspath(directory))
+
+
+def logs(directory: Where = "runs", *, follow: bool = False) -> dict[str, Any]:
+    """Return the lines that detached work has printed. With `follow`, wait for its end first."""
+    from raygge.commands import detaching
+
+    return {"lines": "".join(detaching.logs(os.fspath(directory), follow)).splitlines()}
+
+
+def stop(directory: Where = "runs") -> dict[str, Any]:
+    """Stop running work as Ctrl-C would, and return its `status` once it has stopped."""
+    from raygge.commands import detaching
+
+    return detaching.stop(os.fspath(directory))
+
+
+def list_results(out: Where = "runs") -> list[dict[str, Any]]:
+    """Return the `status` of each results folder in an `out` or a `storage`, newest first."""
+    from raygge.commands.status import statuses_in
+    from raygge.storage import Location
+
+    return statuses_in(Location.parse(os.fspath(out), "--out"))
+
+
+def delete(
+    directory: Where, *, storage: Where | None = None, tracking_uri: str | None = None
+) -> dict[str, Any]:
+    """Remove one results folder, its checkpoints and its MLflow runs, without asking."""
+    from raygge.commands.deletion import plan
+
+    where = None if storage is None else os.fspath(storage)
+    return plan(os.fspath(directory), where, tracking_uri).carry_out()
+
+
+def report(
+    *directories: Where,
+    format: str | None = None,
+    out: Where | None = None,
+    row: str | Sequence[str] = (),
+    column: str | Sequence[str] = (),
+    reference: str | None = None,
+    label: str | Sequence[str] | Mapping[str, str] = (),
+) -> dict[str, Any]:
+    """Write the report of these results folders, and return what `--json` prints."""
+    from raygge.commands import report as command
+
+    given, target = as_list(directories), None if out is None else Path(out)
+    choice = _choice(row, column, reference, label)
+    with as_warnings():
+        return command.summary(*command.report(given, format, target, choice))
+
+
+def export(
+    *directories: Where,
+    out: Where,
+    row: str | Sequence[str] = (),
+    column: str | Sequence[str] = (),
+    reference: str | None = None,
+    label: str | Sequence[str] | Mapping[str, str] = (),
+) -> dict[str, Any]:
+    """Write the archive with which a reviewer repeats the tables, and return what `--json` does."""
+    from raygge.commands import export as command
+
+    choice = _choice(row, column, reference, label)
+    with as_warnings():
+        return command.export(as_list(directories), Path(out), choice)
+
+
+def _choice(
+    row: str | Sequence[str],
+    column: str | Sequence[str],
+    reference: str | None,
+    label: str | Sequence[str] | Mapping[str, str],
+) -> "Choice":
+    from raygge.reporting.tables import Choice
+
+    if isinstance(label, Mapping):
+        label = [f"{name}={text}" for name, text in label.items()]
+    return Choice(as_list(row), as_list(column), reference, as_list(label))

@@ -13,7 +13,7 @@ from raygge.config import AnyCase
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.methods import Method
-from raygge.training.grounding import GroundingConfig
+from raygge.training.metrics import GroundingConfig
 from raygge.training.trained import Picture, TrainedModel
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from raygge.backbones import hub
-from raygge.backbones.layers import NormedLinear, fully_connected, kaiming_
-from raygge.backbones.onednn import ThroughOneDnn
+from raygge.backbones.layers import NormedLinear, ThroughOneDnn, fully_connected, kaiming_
 from raygge.backbones.pinned import pin
 from raygge.backbones.pretrained_text import MeanPooled
 from raygge.backbones.text import QuestionEncoder, TextEncoder

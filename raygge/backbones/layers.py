@@ -1,10 +1,12 @@
-"""Layers that several backbones share."""
+"""Layers that several backbones share, and a route for large ones through oneDNN on a CPU."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 class NormedLinear(nn.Linear):
@@ -51,3 +53,24 @@ def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores.softmax(-1)
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
+
+
+_FEWEST_ROWS = 256
+_FEWEST_WEIGHTS = 2**18
+"""Below these sizes, the copies to oneDNN's layout and back cost more than is gained."""
+
+
+class ThroughOneDnn(TorchFunctionMode):
+    """What is computed in this block has no second derivative."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, given: Any = (), named: Any = None
+    ) -> Any:
+        if function is F.linear and not named and _gains(*given[:2]):
+            return F.linear(given[0].to_mkldnn(), *given[1:]).to_dense()
+        return function(*given, **named or {})
+
+
+def _gains(x: Tensor, weight: Tensor) -> bool:
+    is_large = x.shape[:-1].numel() >= _FEWEST_ROWS and weight.numel() >= _FEWEST_WEIGHTS
+    return is_large and x.is_cpu and x.dtype == torch.float32

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raygge.backbones.packed_gru import packed_gru
-from raygge.backbones.prefix_gru import prefix_gru
+from raygge.backbones.gru import packed_gru, prefix_gru
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 

@@ -17,7 +17,7 @@ from typing import Any
 import cyclopts
 
 from raygge import __version__
-from raygge.cli import aws, data, doctor, evaluate, folders, inspect, predict, report, training, ui
+from raygge.cli import clusters, data, evaluate, folders, inspect, predict, review, training
 from raygge.cli.terminal import messages, print_error
 from raygge.errors import HangUp, InputError, RunError
 from raygge.tracking.address import TrackerAddress, hide_secrets, without_secrets
@@ -39,15 +39,15 @@ app.command(training.resume)
 app.command(folders.status)
 app.command(folders.logs)
 app.command(folders.stop)
-app.command(report.report)
-app.command(report.export)
+app.command(review.report)
+app.command(review.export)
 app.command(inspect.inspect)
 app.command(evaluate.evaluate)
 app.command(predict.predict)
 app.command(data.app)
-app.command(ui.ui)
-app.command(doctor.doctor)
-app.command(aws.aws)
+app.command(review.ui)
+app.command(clusters.doctor)
+app.command(clusters.aws)
 app.command(folders.list_names, name="list")
 app.command(folders.delete)
 

@@ -6,8 +6,7 @@ from typing import Any
 import cyclopts
 from rich.table import Table
 
-from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json
+from raygge.cli.terminal import Json, console, print_json
 from raygge.options import ImportOptions, ValBy
 from raygge.progress import step
 

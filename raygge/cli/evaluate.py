@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from raygge.cli import tables
-from raygge.cli.flags import Data, Json
-from raygge.cli.terminal import print_json
+from raygge.cli.terminal import Data, Json, print_json
 from raygge.data.splits import Metric
 from raygge.errors import InputError
 from raygge.options import Code
@@ -49,7 +48,7 @@ def evaluate(
     from raygge.commands.locating import what_to_score
     from raygge.commands.scoring import open_for, score_splits
     from raygge.config import validate
-    from raygge.training.grounding import GroundingConfig
+    from raygge.training.metrics import GroundingConfig
     from raygge.training.trained import TrainedModel
 
     thresholds = {

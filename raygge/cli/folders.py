@@ -10,8 +10,7 @@ from typing import Any
 from rich.prompt import Confirm
 
 from raygge.cli import tables
-from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json
+from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import InputError, RunError, some
 from raygge.installation import shipped
 from raygge.reporting.document import duration, one_line, setting

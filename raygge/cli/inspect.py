@@ -4,8 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from raygge.cli import tables
-from raygge.cli.flags import Json
-from raygge.cli.terminal import console, print_json
+from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import InputError
 from raygge.reporting.document import one_line
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from raygge.cli import tables
-from raygge.cli.flags import Data, Json
-from raygge.cli.terminal import console, print_json
+from raygge.cli.terminal import Data, Json, console, print_json
 from raygge.errors import InputError, some
 from raygge.files import write_json
 from raygge.options import Code

@@ -1,14 +1,23 @@
-"""The two streams: results on standard output, progress and errors on standard error."""
+"""The two streams and their flags: results on standard output, and the rest on standard error."""
 
 import contextlib
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
+from cyclopts import Parameter
 from rich.console import Console
 
 from raygge.progress import Advance, handled_by, in_lines, shown_by
+
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
+Data = Annotated[
+    str | None,
+    Parameter(
+        help="An imported dataset: a folder or an s3:// URI. The default is the built-in one."
+    ),
+]
 
 
 def console(*, stderr: bool = False) -> Console:

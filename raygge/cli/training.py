@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from raygge.cli import tables
-from raygge.cli.flags import Json
 from raygge.cli.progress import ProgressReporter
-from raygge.cli.terminal import console, print_json
+from raygge.cli.terminal import Json, console, print_json
 from raygge.data.splits import Metric, in_order
 from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
 

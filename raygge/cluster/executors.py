@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from raygge.cluster import packing, waiting
+from raygge.cluster import autoscaler, packing
 from raygge.cluster.connection import connect, find_cluster
 from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.gpus import training_device
@@ -112,7 +112,7 @@ class TuneExecutor:
                 fetched(request.dataset)
             for store in preflight.uploads:
                 share_store(store.file, preflight.shared_copy(store))
-            with waiting.explained() if address else contextlib.nullcontext():
+            with autoscaler.explained() if address else contextlib.nullcontext():
                 allocation = self._packed(allocation, preflight)
                 log.info(f"Running {allocation}.")
                 self._warn_if_blind(allocation.concurrency)

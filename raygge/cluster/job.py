@@ -41,7 +41,7 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
 from raygge.results.run import Epoch, Run
 from raygge.storage import Location
-from raygge.training import first_stage
+from raygge.training import starting_weights
 from raygge.training.config import RunConfig
 from raygge.training.diagnostics import diagnose
 from raygge.training.inference_search import choose_inference
@@ -68,7 +68,7 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, folder: ResultsFolder, data: DataSource, experiment: Experiment) -> Self:
-        shared = folder.checkpoints(key) if (key := first_stage.first_stage_key(run)) else None
+        shared = folder.checkpoints(key) if (key := starting_weights.first_stage_key(run)) else None
         places = folder.checkpoints(run.key), shared, folder.stored_predictions(run.key)
         return cls(run, data, *places, folder.marker, experiment.code, experiment.marks_of(run))
 
@@ -98,12 +98,12 @@ def execute(
             bring(config.outside_files(), job.data.driver_node)
         send(Started())
         if job.first_stage and directory:
-            first_stage.take(job.first_stage, config, directory)
+            starting_weights.take_first_stage(job.first_stage, config, directory)
 
         def publish(epochs: int) -> None:
             push()
             if job.first_stage and directory:
-                first_stage.offer(job.first_stage, config, directory, epochs)
+                starting_weights.offer_first_stage(job.first_stage, config, directory, epochs)
 
         def report(history: list[Epoch]) -> None:
             send(Progress(list(history)))

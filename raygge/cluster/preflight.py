@@ -1,14 +1,17 @@
 """The checks behind `raygge doctor`, which also run before each sweep."""
 
 import functools
+import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import torch
 
 from raygge.cluster import autoscaler, survey
 from raygge.cluster.checks import Check
 from raygge.cluster.estimate import Footprint, in_units
-from raygge.cluster.first_worker import try_worker
+from raygge.cluster.gpus import training_device
 from raygge.cluster.job import SHARE_STORAGE
 from raygge.cluster.probe import NodeStatus, probe
 from raygge.cluster.resources import Allocation, ResourceRequest, allocate, spans_nodes
@@ -16,7 +19,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource
 from raygge.data.store import FILE_NAME
 from raygge.data.transfers import free_bytes
-from raygge.errors import InputError, RunError
+from raygge.errors import InputError, RunError, UnusableGpuError
 from raygge.experiments.request import Request
 from raygge.installation import versions
 from raygge.storage import Location
@@ -77,8 +80,10 @@ class Preflight:
     def uploads(self) -> list[Dataset]:
         """The stores that go through the storage. No node is asked whether it sees a test set."""
         dataset = self._request.dataset
-        with_sets = self.needs_upload or (self.has_other_nodes and not dataset.file.origin)
-        return [dataset] * self.needs_upload + [*dataset.test_sets.values()] * with_sets
+        test_sets = list(dataset.test_sets.values())
+        if self.needs_upload:
+            return [dataset, *test_sets]
+        return test_sets if self.has_other_nodes and not dataset.file.origin else []
 
     def shared_copy(self, store: Dataset) -> Location:
         """Return where the driver puts a store that other nodes cannot read at its own path."""
@@ -225,9 +230,9 @@ class Preflight:
         self.needs_upload = bool(
             request.options.data and (unseen or (unknown and not request.remote_data))
         )
-        return Check(
-            "data", "ok", detail + "; it is shared through the storage" * self.needs_upload
-        )
+        if self.needs_upload:
+            detail += "; it is shared through the storage"
+        return Check("data", "ok", detail)
 
     def _check_memory(self) -> Iterator[Check]:
         """Each epoch reads all features several times, at random, so they should stay cached."""
@@ -264,3 +269,47 @@ class Preflight:
         if free < need:
             return Check("disk", "failed", f"{detail}. Free some, or choose another --storage.")
         return Check("disk", "ok", detail)
+
+
+_POLL_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Tried:
+    node: survey.Node
+    status: NodeStatus
+    gpu: str | None
+    """The name of the GPU on which a product worked."""
+
+
+def try_worker(allocation: Allocation, probe: Callable[[], NodeStatus]) -> Tried:
+    """Raise `RunError` if no worker comes, or if it cannot use its GPU."""
+    import ray
+
+    def on_worker() -> Tried | UnusableGpuError:
+        try:
+            has_gpu = training_device(allocation.gpus).type == "cuda"
+        except UnusableGpuError as error:
+            return error
+        (node,) = (node for node in survey.nodes() if node.id == survey.this_node())
+        return Tried(node, probe(), torch.cuda.get_device_name() if has_gpu else None)
+
+    task = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_retries=0)
+    call, started = task(on_worker).remote(), time.monotonic()
+    try:
+        while not ray.wait([call], timeout=_POLL_SECONDS)[0]:
+            waited = time.monotonic() - started
+            # The autoscaler would try for ever, and a failed set-up is billed each time.
+            if (found := autoscaler.ask(waited)) and found.failure:
+                raise RunError(f"no worker started. {found.outage or found.complaint}")
+            if waited > survey.NEW_NODE_SECONDS:
+                raise RunError(f"no worker came in {waited / 60:.0f} minutes. See `ray status`.")
+        result = ray.get(call)
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise RunError(f"the worker cannot run raygge: {cause}") from None
+    finally:
+        ray.cancel(call, force=True)
+    if isinstance(result, UnusableGpuError):
+        raise result
+    return result

@@ -76,7 +76,7 @@ def distributed_trial(config: dict[str, Any]) -> None:
     from ray.train.torch import TorchTrainer
     from ray.tune.integration.ray_train import TuneReportCallback
 
-    from raygge.cluster.group import GroupConfig
+    from raygge.cluster.process_group import GroupConfig
 
     job, launch = unpack(config)
     allocation = launch.allocation
@@ -123,7 +123,7 @@ class _WorkerError(Exception):
 def _worker(config: dict[str, Any]) -> RunResult:
     from ray.train import report as send
 
-    from raygge.cluster.group import own_device
+    from raygge.cluster.process_group import own_device
 
     job, allocation = unpack(config)
     torch.set_num_threads(allocation.threads)

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from raygge.cluster.aws import cluster_file, machines, policies, prices, quotas, roles
+from raygge.cluster.aws import cluster_file, machines, roles
 from raygge.cluster.aws.account import Account, AwsError
 from raygge.cluster.aws.bucket import check_bucket, check_use
 from raygge.cluster.aws.cluster_file import Place
 from raygge.cluster.aws.machines import Image, Instance, InstanceType
-from raygge.cluster.aws.policies import PREFIX
+from raygge.cluster.aws.roles import PREFIX
 from raygge.cluster.checks import Check
 from raygge.errors import InputError, RunError
 from raygge.files import digest, read_text, write_text
@@ -46,7 +46,7 @@ def prepare(
     heads = {one.cluster: one for one in billed if one.is_head and not one.is_stopped}
     name = _name(name, before, heads, account)
     # `ray up` would replace a running head whose key, image or zones differ from the file's.
-    kept, spot = heads.get(name), prices.spot_prices(account, worker.name)
+    kept, spot = heads.get(name), machines.spot_prices(account, worker.name)
     zones = _zones(offered, spot, kept, before)
     image, image_check = _image(account, kept)
     name_check, bucket_check = _check_name(name, kept), check_bucket(account, bucket)
@@ -57,8 +57,8 @@ def prepare(
         *(check_use(account, bucket) if bucket_check.status != "failed" else ()),
         image_check,
         _check_zones(zones, region, head, worker),
-        quotas.check_head(account, head),
-        quotas.check_workers(account, worker, max_workers),
+        machines.check_head(account, head),
+        machines.check_workers(account, worker, max_workers),
     ]
     written = False
     if image and zones and name_check.status == "ok":
@@ -75,7 +75,7 @@ def prepare(
         checks.append(_check_launch(account, head, image))
     checks.append(_check_billed(billed, name, region))
     price = spot.get(zones[0]) if zones else None
-    cost = prices.cost(account, head.name, worker.name, max_workers, price)
+    cost = machines.cost(account, head.name, worker.name, max_workers, price)
     return {
         "ok": all(check.status != "failed" for check in checks),
         "checks": [asdict(check) for check in checks],
@@ -196,10 +196,10 @@ def _check_launch(account: Account, head: InstanceType, image: Image) -> Check:
     """Ask whether the head could start. Only this meets PassRole and an organisation's policies."""
     request = {"ImageId": image.id, "InstanceType": head.name, "MinCount": 1, "MaxCount": 1}
     try:
-        account.rehearse("run_instances", IamInstanceProfile={"Name": policies.HEAD}, **request)
+        account.rehearse("run_instances", IamInstanceProfile={"Name": roles.HEAD}, **request)
     except AwsError as error:
         if error.code == "UnauthorizedOperation":
-            cure = f"You need ec2:RunInstances, and iam:PassRole on {policies.HEAD}."
+            cure = f"You need ec2:RunInstances, and iam:PassRole on {roles.HEAD}."
             return Check("launch", "failed", f"{error}. {cure}")
         return Check("launch", "warning", f"{error}. A new role takes a minute to become known.")
     return Check("launch", "ok", f"EC2 would let you start the head, a {head.name}.")

@@ -139,7 +139,7 @@ class _Archive:
 
     def add_tables(self, findings: Sequence[Findings], choice: Choice) -> None:
         with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
-            written = write_report(findings, Path(scratch), FILE_NAMES, log.warning, choice=choice)
+            written = write_report(findings, Path(scratch), FILE_NAMES, choice=choice)
             for name, file in written.items():
                 content, is_plot = file.read_bytes(), name.startswith("plots/")
                 self.files[f"report/{name}"] = content if is_plot else content.decode()

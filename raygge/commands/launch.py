@@ -14,7 +14,7 @@ from raygge.analysis.selection import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.cluster.resources import ResourceRequest
 from raygge.commands import detaching, resuming
-from raygge.commands.dry_run import estimate, runs_in_process
+from raygge.commands.checks import estimate, runs_in_process
 from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
 from raygge.commands.teardown import Teardown
 from raygge.commands.warm_start import earlier_trials

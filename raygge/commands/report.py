@@ -1,6 +1,5 @@
 """`raygge report`: tables and plots from finished or running work."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,6 @@ from raygge.reporting.tables import Choice
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
-
-log = logging.getLogger(__name__)
 
 
 def report(
@@ -40,7 +37,7 @@ def report(
         target = folders[0].path.parent / f"report-{digest([str(f.path) for f in folders])}"
     formats = [format] if format else list(FILE_NAMES)
     try:
-        return findings, write_report(findings, target, formats, log.warning, choice=choice)
+        return findings, write_report(findings, target, formats, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
 

@@ -21,8 +21,8 @@ from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
 from raygge.training.evaluation import is_scorable
-from raygge.training.grounding import GroundingConfig
 from raygge.training.loop import threads_for
+from raygge.training.metrics import GroundingConfig
 from raygge.training.scorecard import scorecard
 from raygge.training.trained import TrainedModel
 

@@ -16,7 +16,7 @@ from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import Lease
 from raygge.results.run import Run
-from raygge.training.first_stage import first_stage_key
+from raygge.training.starting_weights import first_stage_key
 
 log = logging.getLogger(__name__)
 

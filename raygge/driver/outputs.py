@@ -121,6 +121,6 @@ class Report(Callback):
         if findings.failure:
             return
         try:
-            self.files |= write_report([findings], self._directory, FILE_NAMES, log.warning)
+            self.files |= write_report([findings], self._directory, FILE_NAMES)
         except Exception as error:  # The results matter more than their report.
             log.warning(f"could not write the report ({type(error).__name__}: {error}).")

@@ -29,8 +29,8 @@ from raygge.storage import Location
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.config_file import read_origin
+from raygge.training.evaluation import own_names
 from raygge.training.overlap import dev_marks, marks_of
-from raygge.training.own_metrics import own_names
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
 from raygge.yaml_files import parse_overrides

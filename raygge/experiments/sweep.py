@@ -32,7 +32,7 @@ from raygge.search.space import Space
 from raygge.search.stored_space import resolved
 from raygge.storage import Location
 from raygge.training.config import RunConfig, default_objective
-from raygge.training.own_metrics import own_names
+from raygge.training.evaluation import own_names
 
 
 def tune(request: Request, options: TuneOptions) -> Experiment:

@@ -10,7 +10,7 @@ from pathlib import Path
 from raygge.analysis.findings import Findings
 from raygge.errors import InputError, some
 from raygge.files import atomic, read_text, write_text
-from raygge.migrations.report import list_of_files
+from raygge.migrations.files import list_of_files
 from raygge.reporting import html, latex, markdown, spreadsheet, tables
 from raygge.reporting.document import Plot
 from raygge.reporting.overview import overview
@@ -32,7 +32,6 @@ def write_report(
     folders: Sequence[Findings],
     directory: Path,
     formats: Collection[str],
-    warn: Callable[[str], None],
     *,
     choice: Choice = EVERYTHING,
 ) -> dict[str, Path]:
@@ -47,7 +46,7 @@ def write_report(
     parts: dict[str, bytes] = {}
     for number, found in enumerate(folders, start=1):
         prefix = f"{number}-" if len(folders) > 1 else ""
-        plots = _plots(found, folders, prefix, warn) if has_plots else []
+        plots = _plots(found, folders, prefix) if has_plots else []
         sections.append(dataclasses.replace(tables.section(found, choice), plots=plots))
         for plot in plots:
             parts |= {f"plots/{plot.name}.png": plot.png, f"plots/{plot.name}.pdf": plot.pdf}
@@ -84,12 +83,10 @@ def _configs(directory: Path) -> dict[str, str]:
     return {name: f"../{urllib.parse.quote(name)}" for name in names}
 
 
-def _plots(
-    found: Findings, folders: Sequence[Findings], prefix: str, warn: Callable[[str], None]
-) -> list[Plot]:
+def _plots(found: Findings, folders: Sequence[Findings], prefix: str) -> list[Plot]:
     from raygge.reporting.plots import Palette, draw  # loads matplotlib
 
-    return draw(found, Palette(folders), prefix, warn)
+    return draw(found, Palette(folders), prefix)
 
 
 class Ownership:

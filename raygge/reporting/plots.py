@@ -6,6 +6,7 @@ Each function that draws returns None when there is nothing to draw.
 import functools
 import io
 import itertools
+import logging
 import math
 import re
 import warnings
@@ -30,6 +31,8 @@ from raygge.reporting.document import Plot, one_line, setting
 from raygge.reporting.terms import BASELINES, method_of
 from raygge.results.row import Row
 from raygge.results.run import sign
+
+log = logging.getLogger(__name__)
 
 GREY = "#767676"
 _COLUMN = 3.3  # inches: the width of a paper's column
@@ -133,7 +136,7 @@ class Palette:
 _DOTS_PER_INCH = 125
 
 
-def draw(found: Findings, palette: Palette, prefix: str, warn: Callable[[str], None]) -> list[Plot]:
+def draw(found: Findings, palette: Palette, prefix: str) -> list[Plot]:
     """Return every plot. One that fails is reported and left out. `prefix` starts each name."""
     makers: dict[str, tuple[str, Callable[[], Drawing | None]]] = {
         "grid": ("", lambda: grid(found)),
@@ -157,7 +160,7 @@ def draw(found: Findings, palette: Palette, prefix: str, warn: Callable[[str], N
                 if drawing := make():
                     plots.append(_save(prefix + name, owner, drawing, found))
             except Exception as error:  # no picture is worth the tables
-                warn(f"could not draw the plot {name}: {type(error).__name__}: {error}")
+                log.warning(f"could not draw the plot {name}: {type(error).__name__}: {error}")
     return plots
 
 

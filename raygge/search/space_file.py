@@ -1,6 +1,10 @@
-"""The YAML form of a search space. docs/sweeps.md describes it for users."""
+"""The YAML form of a search space. docs/sweeps.md describes it for users.
 
-from collections.abc import Sequence
+A Weights & Biases sweep that is given as a space is refused, and shown translated.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
@@ -8,10 +12,10 @@ from pydantic import Field, field_validator
 from raygge.config import Settings, Spec, flatten, validate
 from raygge.errors import InputError, unknown
 from raygge.files import check_format
-from raygge.migrations.space import without_lock_step
-from raygge.search.other_sweepers import refuse_other_sweepers
+from raygge.migrations.files import without_lock_step
 from raygge.search.ranges import Range
 from raygge.training.presets import PRESETS
+from raygge.yaml_files import dump_yaml
 
 FORMAT_VERSION = 1
 _GENERATED = "generated"  # a block that follows `small` on the built-in data
@@ -120,3 +124,70 @@ def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     if len(lowered) < len(mapping):
         raise InputError(f"a key is repeated, in another letter case, among {list(mapping)}.")
     return lowered
+
+
+_SWEEP_KEYS = {"program", "method", "metric", "command", "early_terminate", "run_cap"}
+_SAMPLERS = {"bayes": "tpe", "random": "random", "grid": "grid"}
+
+
+def refuse_other_sweepers(content: dict[str, Any]) -> None:
+    """Raise an error that holds the same search as a space, if `content` is a W&B sweep."""
+    if not (isinstance(content.get("parameters"), dict) and content.keys() & _SWEEP_KEYS):
+        return
+    base, params, remarks = {}, {}, []
+    for path, spec in _parameters(content["parameters"]):
+        if "value" in spec:
+            base[path] = spec["value"]
+        elif found := _range_of_sweeper(spec):
+            params[path] = found
+            if spec.keys() & {"q", "probabilities"}:
+                remarks.append(f"{path} loses its `q` or `probabilities`, which no range has.")
+        else:
+            remarks.append(f"{path} is left out, since no range is like it. Add one by hand.")
+    search = {"sampler": _SAMPLERS.get(str(content.get("method")), "tpe")}
+    if "run_cap" in content:
+        search["trials"] = content["run_cap"]
+    if "early_terminate" in content:
+        search["pruner"] = "hyperband"
+    if "method.name" not in base | params:
+        remarks.append("Name the method under `base`, or with --set method.name=NAME.")
+    if isinstance(metric := content.get("metric"), dict) and "name" in metric:
+        remarks.append(f"The metric is a flag, as in --objective {metric['name']}.")
+    space = {"base": base, "params": params, "search": search}
+    raise InputError(
+        "this is a Weights & Biases (W&B) sweep. Save the same search as a space:\n\n"
+        + dump_yaml({name: section for name, section in space.items() if section})
+        + "".join(f"# {remark}\n" for remark in remarks)
+    )
+
+
+def _parameters(parameters: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, spec in parameters.items():
+        if not isinstance(spec, dict):
+            yield f"{prefix}{name}", {"values" if isinstance(spec, list) else "value": spec}
+        elif isinstance(spec.get("parameters"), dict):
+            yield from _parameters(spec["parameters"], f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", spec
+
+
+def _range_of_sweeper(spec: dict[str, Any]) -> dict[str, Any] | None:
+    if "values" in spec:
+        return {"choice": spec["values"]}
+    bounds: list[Any] = [spec.get("min"), spec.get("max")]
+    if not all(isinstance(bound, int | float) for bound in bounds):
+        return None
+    # Where no distribution is named, W&B goes by the type of the bounds.
+    usual = "int_uniform" if all(isinstance(bound, int) for bound in bounds) else "uniform"
+    name = str(spec.get("distribution", usual)).removeprefix("q_")
+    if name == "log_uniform" and max(bounds) < 700:  # its bounds are natural logarithms
+        return {"log": [float(f"{math.exp(bound):.6g}") for bound in bounds]}
+    # W&B rounds to a multiple of `q`, which is 1 by default.
+    is_rounded = str(spec.get("distribution")).startswith("q_")
+    if is_rounded and all(isinstance(x, int) for x in (*bounds, spec.get("q", 1))):
+        if name == "log_uniform_values":
+            return {"int": bounds, "log": True}
+        if name == "uniform":
+            return {"int": bounds}
+    kind = {"int_uniform": "int", "uniform": "uniform", "log_uniform_values": "log"}.get(name)
+    return {kind: bounds} if kind else None

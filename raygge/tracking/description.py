@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from raygge.analysis.findings import Findings
-from raygge.migrations import notes as migrations
+from raygge.migrations import files as migrations
 from raygge.reporting import markdown, tables
 
 _NOTE = "mlflow.note.content"

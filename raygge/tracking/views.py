@@ -11,8 +11,14 @@ from typing import Any
 from raygge.results.experiment import Experiment
 from raygge.results.ranking import Requirement
 from raygge.tracking.address import view_key
-from raygge.tracking.entries import FINALIST_MEAN, OBJECTIVE, OBJECTIVE_SO_FAR, ORDER, searched
-from raygge.tracking.names import axis_names
+from raygge.tracking.entries import (
+    FINALIST_MEAN,
+    OBJECTIVE,
+    OBJECTIVE_SO_FAR,
+    ORDER,
+    axis_names,
+    searched,
+)
 
 VIEW = "raygge.view"
 """The tag that names the view in which a run appears."""

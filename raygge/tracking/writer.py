@@ -22,9 +22,8 @@ from raygge.results.folder import ResultsFolder
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress, cause_of
 from raygge.tracking.description import merged_tags
-from raygge.tracking.entries import Entry, param_text
+from raygge.tracking.entries import Entry, acceptable, param_text
 from raygge.tracking.experiment import find_runs, mark_current, open_experiment
-from raygge.tracking.names import acceptable
 from raygge.tracking.views import VIEW
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.views import held_out
 from raygge.errors import InputError, blame
 from raygge.files import check_format, read_text
-from raygge.migrations import models as migrations
+from raygge.migrations import files as migrations
 from raygge.results import layout
 from raygge.results.experiment import Experiment, Marks
 from raygge.results.run import Run

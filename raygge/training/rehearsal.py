@@ -15,8 +15,8 @@ from raygge.errors import DivergedError, InputError
 from raygge.methods import method_class
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
-from raygge.training.init_from import check_unseen, start_from
-from raygge.training.own_metrics import check_names
+from raygge.training.evaluation import check_names
+from raygge.training.starting_weights import check_unseen, start_from
 from raygge.training.step import Stepper
 
 _QUESTIONS = 8

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from raygge.backbones import text
-from raygge.backbones.packed_gru import packed_gru
+from raygge.backbones.gru import packed_gru
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.training.config import RunConfig

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from raygge.backbones.prefix_gru import prefix_gru
+from raygge.backbones.gru import prefix_gru
 from raygge.backbones.text import fused_gru
 
 # Few distinct tokens, so that prefixes and whole rows repeat.

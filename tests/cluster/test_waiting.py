@@ -11,8 +11,7 @@ import pytest
 from ray.autoscaler.v2 import schema, sdk
 
 from raygge.cluster import autoscaler
-from raygge.cluster.autoscaler import Autoscaler
-from raygge.cluster.waiting import Wait
+from raygge.cluster.autoscaler import Autoscaler, Wait
 
 CRASH = """Traceback (most recent call last):
   File "monitor.py", line 1, in run

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from raygge import api
+from raygge import api, plugins
 from raygge.cli import run
+from raygge.results.folder import ResultsFolder
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit
@@ -129,7 +130,8 @@ def test_paused_trials_give_up_their_workers_and_end_with_the_weights_of_unbroke
     assert result["best"]["epochs"] == 4
     assert_recorded_once(result)
     saved = Checkpoint.load(Path(result["checkpoint"]))
-    unbroken = fit(RunConfig.from_settings(saved.settings), tiny)
+    with plugins.provided(ResultsFolder(Path(result["directory"])).experiment().code):
+        unbroken = fit(RunConfig.from_settings(saved.settings), tiny)
     torch.testing.assert_close(saved.weights, unbroken.weights, rtol=0, atol=0)
 
 

@@ -36,11 +36,12 @@ def folder(name, *types):
     return findings(rows, controls, name=name, fingerprint=name, data_name=name)
 
 
-def test_the_main_table_goes_into_a_two_column_paper_as_it_is(tmp_path):
+def test_the_main_table_goes_into_a_two_column_paper_as_it_is(tmp_path, said):
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
     choice = Choice(reference="gge", labels=[r"gge=GGE ($\alpha=1$)"])
     folders = [folder("vqa", "yes_no", "number", "other"), folder("slake", "open", "closed")]
-    write_report(choice.applied(folders), tmp_path, ["latex"], pytest.fail, choice=choice)
+    write_report(choice.applied(folders), tmp_path, ["latex"], choice=choice)
+    assert not said
     main = (tmp_path / "tables/main.tex").read_text()
     assert main.count(r"\begin{table*}") == 1
     assert r"& \multicolumn{4}{c}{vqa} & \multicolumn{3}{c}{slake}" in main

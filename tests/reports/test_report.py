@@ -86,23 +86,22 @@ def test_names_and_answers_stay_text_in_plots():
         true_answers={"train": shares, "test": shares},
         predicted_answers={name: shares},
     )
-    assert len(plots.draw(found, Palette([found]), "", pytest.fail)) == 3
+    assert len(plots.draw(found, Palette([found]), "")) == 3
     legend = plots.validation_against_test(found, Palette([found])).figure.legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["base", name]
 
 
-def test_a_plot_that_fails_costs_no_table(tmp_path):
+def test_a_plot_that_fails_costs_no_table(tmp_path, said):
     shares = {"is": {"yes": 50.0}}
     found = findings(
         [row("base", [57, 58, 59])],
         true_answers={"train": {}, "test": shares},
         predicted_answers={"base": shares},
     )
-    warnings = []
-    files = write_report([found], tmp_path, ["md"], warnings.append)
+    files = write_report([found], tmp_path, ["md"])
     assert list(files) == ["report.md", "plots/val_against_test.png", "plots/val_against_test.pdf"]
     assert "58.00 ± 1.00" in files["report.md"].read_text(encoding="utf-8")
-    assert [warning.split(":")[0] for warning in warnings] == ["could not draw the plot answers"]
+    assert [warning.split(": ")[1] for warning in said] == ["could not draw the plot answers"]
 
 
 def test_a_report_has_every_format_and_each_plot_as_png_and_pdf(comparison, tmp_path, capsys):

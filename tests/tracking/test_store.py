@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from raygge.errors import InputError
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
-from raygge.tracking.entries import Entry
-from raygge.tracking.names import acceptable
+from raygge.tracking.entries import Entry, acceptable
 from raygge.tracking.tracker import check_reachable
 from tests.tracking.support import writer_for
 

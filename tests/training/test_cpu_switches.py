@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.profiler import profile
 
-from raygge.backbones import onednn
+from raygge.backbones import layers
 from raygge.methods.baseline import Baseline
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training import loop
@@ -18,8 +18,8 @@ from raygge.training.loop import fit
     + [{"method.name": "hint", "method.baseline_epochs": 1}],
 )
 def test_onednn_changes_only_the_rounding(monkeypatch, settings):
-    monkeypatch.setattr(onednn, "_FEWEST_ROWS", 0)
-    monkeypatch.setattr(onednn, "_FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(layers, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(layers, "_FEWEST_WEIGHTS", 0)
 
     def train(is_on):
         config = toy_config(settings | {"train.onednn": is_on}, epochs=1, batch_size=100)

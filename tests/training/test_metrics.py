@@ -11,10 +11,13 @@ from raygge.data.store import write_store
 from raygge.errors import DivergedError
 from raygge.methods import Prediction
 from raygge.training.evaluation import Predictions, evaluate, predict_split, scored_splits
-from raygge.training.grounding import GroundingConfig, grounding_metrics
-from raygge.training.metrics import accuracy_metrics, metric_names
-from raygge.training.official import official_score
-from raygge.training.scorecard import scorecard
+from raygge.training.metrics import (
+    GroundingConfig,
+    accuracy_metrics,
+    grounding_metrics,
+    metric_names,
+)
+from raygge.training.scorecard import official_score, scorecard
 from tests.methods import harness as h
 from tests.support import assert_golden, golden_cases
 

@@ -10,9 +10,9 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.config import TrainConfig
-from raygge.training.init_from import start_from
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
+from raygge.training.starting_weights import start_from
 from tests.commands import raygge_here, result_here, small
 from tests.training.test_step import start
 

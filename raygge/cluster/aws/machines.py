@@ -1,11 +1,14 @@
-"""This module asks EC2 for the instance types, the image and the zones that a cluster can use."""
+"""The instance types, image and zones that a cluster can use, with their quotas and prices."""
 
 import contextlib
+import json
 import string
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from raygge.cluster.aws.account import Account, AwsError, filters
+from raygge.cluster.checks import Check
 from raygge.errors import InputError
 
 IMAGE_PARAMETER = (
@@ -140,3 +143,126 @@ def _instance(about: dict[str, Any]) -> Instance:
         image=about["ImageId"],
         key=about.get("KeyName"),
     )
+
+
+# AWS has one quota for each group of families, which the first letter of a type's name tells.
+_STANDARD_ON_DEMAND = "L-1216C47A"
+_SPOT = {"g": "L-3819A6DF", "p": "L-7212CCBC"}
+_ON_DEMAND = {"g": "L-DB2E81BA", "p": "L-417A185B"}
+
+
+def check_head(account: Account, head: InstanceType) -> Check:
+    """Check the quota of standard on-demand instances."""
+    return _check(account, "on-demand quota", _STANDARD_ON_DEMAND, head, 1)
+
+
+def check_workers(account: Account, worker: InstanceType, count: int) -> Check:
+    """Check the spot quota of the workers' family. It fails only if not one worker could start."""
+    family = worker.name[0]
+    if family not in _SPOT:
+        return Check("spot quota", "warning", f"Look up {worker.name}'s in Service Quotas.")
+    check = _check(account, "spot quota", _SPOT[family], worker, count)
+    if check.status == "failed":
+        with contextlib.suppress(AwsError):
+            if fit := _vcpus(account, _ON_DEMAND[family]) // worker.cpus:
+                other = (
+                    f"\nMeanwhile {fit} may run on demand, if you delete the file's "
+                    "InstanceMarketOptions line."
+                )
+                return Check(check.name, check.status, check.detail + other)
+    return check
+
+
+def _check(account: Account, name: str, code: str, kind: InstanceType, count: int) -> Check:
+    needed = kind.cpus * count
+    need = f"{count} × {kind.name} takes {needed} vCPUs"
+    try:
+        allowed = _vcpus(account, code)
+    except AwsError as error:
+        return Check(name, "warning", f"{need}. Look up {code} in Service Quotas, as {error}.")
+    if allowed >= needed:
+        return Check(name, "ok", f"{need} of the {allowed} that the account may run.")
+    fit = allowed // kind.cpus
+    return Check(
+        name,
+        "warning" if fit else "failed",
+        f"{need}, and the account may run {allowed}, so {f'only {fit}' if fit else 'none'} can "
+        f"start. Ask AWS for more:\n  aws service-quotas request-service-quota-increase --region "
+        f"{account.region} --service-code ec2 --quota-code {code} --desired-value {needed}",
+    )
+
+
+def _vcpus(account: Account, code: str) -> int:
+    quota = {"ServiceCode": "ec2", "QuotaCode": code}
+    own = account.find("service-quotas", "get_service_quota", "NoSuchResourceException", **quota)
+    found = own or account.call("service-quotas", "get_aws_default_service_quota", **quota)
+    return int(found["Quota"]["Value"])
+
+
+@dataclass(frozen=True)
+class Cost:
+    """These are the US dollars for an hour of the cluster's instances, or None where unknown."""
+
+    idle: float | None
+    """Only the head runs."""
+    spot: float | None
+    """Every worker runs, at the present spot price."""
+    most: float | None
+    """Every worker runs at the on-demand price, which is the most that a spot instance costs."""
+
+
+def cost(account: Account, head: str, worker: str, count: int, spot: float | None) -> Cost:
+    """Return the cost of a head and `count` workers, whose present spot price is `spot`."""
+    idle = _on_demand(account, head)
+
+    def with_workers(price: float | None) -> float | None:
+        return None if idle is None or price is None else round(idle + count * price, 4)
+
+    return Cost(idle, with_workers(spot), with_workers(_on_demand(account, worker)))
+
+
+def spot_prices(account: Account, instance_type: str) -> dict[str, float]:
+    """Return the present price in each zone that has one."""
+    if account.partition == "aws-cn":  # its prices are not in dollars
+        return {}
+    try:
+        history = account.call(
+            "ec2",
+            "describe_spot_price_history",
+            InstanceTypes=[instance_type],
+            ProductDescriptions=["Linux/UNIX"],
+            StartTime=datetime.now(UTC),
+        )["SpotPriceHistory"]
+    except AwsError:
+        return {}
+    history.sort(key=lambda entry: entry["Timestamp"])
+    return {entry["AvailabilityZone"]: float(entry["SpotPrice"]) for entry in history}
+
+
+def _on_demand(account: Account, instance_type: str) -> float | None:
+    wanted = {
+        "instanceType": instance_type,
+        "regionCode": account.region,
+        "operatingSystem": "Linux",
+        "preInstalledSw": "NA",
+        "tenancy": "Shared",
+        "capacitystatus": "Used",
+    }
+    try:
+        products = account.call(
+            "pricing",
+            "get_products",
+            ServiceCode="AmazonEC2",
+            Filters=[{"Type": "TERM_MATCH", "Field": k, "Value": v} for k, v in wanted.items()],
+        )["PriceList"]
+    except AwsError:
+        return None
+    prices = [
+        float(rate["pricePerUnit"].get("USD", 0))
+        for product in products
+        for term in json.loads(product)["terms"].get("OnDemand", {}).values()
+        for rate in term["priceDimensions"].values()
+        if rate["unit"] == "Hrs"
+    ]
+    # Capacity that was paid for ahead is listed too, at no price.
+    return max(prices, default=0) or None

@@ -1,17 +1,80 @@
-"""This module finds what the cluster's roles lack. Only `grant` changes the account."""
+"""The rights that the head and the workers need, and what their roles lack.
+
+Only `grant` changes the account. Ray's own role for a head, `ray-autoscaler-v1`, is left alone. It
+has all of EC2 and S3, every Ray cluster of the account shares it, and Ray gives it no rights at all
+if it exists already.
+"""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from raygge.cluster.aws import policies
 from raygge.cluster.aws.account import Account, AwsError
-from raygge.cluster.aws.policies import Policy
 from raygge.cluster.checks import Check
 
+Policy = dict[str, Any]
+
+HEAD, WORKER = "raygge-head", "raygge-worker"
+PREFIX = "raygge"
+"""A head may end the instances of any cluster whose name starts with this."""
+EC2 = "ec2.amazonaws.com"
+
+
+def trust() -> Policy:
+    """Return the policy that lets instances take on a role."""
+    return _policy({"Action": "sts:AssumeRole", "Principal": {"Service": EC2}})
+
+
+def needed(account: Account, bucket: str) -> dict[str, dict[str, Policy]]:
+    """Return each role's policies by name.
+
+    The names hold the bucket or the region, so that granting for another cluster takes nothing
+    from this one.
+    """
+    storage = {f"bucket-{bucket}": _storage(f"arn:{account.partition}:s3:::{bucket}")}
+    return {WORKER: storage, HEAD: storage | {f"workers-{account.region}": _scaling(account)}}
+
+
+def _storage(bucket: str) -> Policy:
+    objects = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
+    return _policy(
+        {"Action": ["s3:ListBucket", "s3:GetBucketLocation"], "Resource": bucket},
+        {"Action": objects, "Resource": f"{bucket}/*"},
+    )
+
+
+def _scaling(account: Account) -> Policy:
+    instances = f"arn:{account.partition}:ec2:{account.region}:{account.id}:instance/*"
+    return _policy(
+        {
+            "Action": ["ec2:Describe*", "ec2:RunInstances"],
+            "Resource": "*",
+            "Condition": {"StringEquals": {"aws:RequestedRegion": account.region}},
+        },
+        {
+            "Action": ["ec2:CreateTags"],
+            "Resource": instances,
+            "Condition": {"StringEquals": {"ec2:CreateAction": "RunInstances"}},
+        },
+        {
+            "Action": ["ec2:CreateTags", "ec2:TerminateInstances"],
+            "Resource": instances,
+            "Condition": {"StringLike": {"ec2:ResourceTag/ray-cluster-name": f"{PREFIX}*"}},
+        },
+        {
+            "Action": ["iam:PassRole"],
+            "Resource": f"arn:{account.partition}:iam::{account.id}:role/{WORKER}",
+        },
+    )
+
+
+def _policy(*allowed: dict[str, Any]) -> Policy:
+    return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow"} | each for each in allowed]}
+
+
 _SPOT_ROLE = "AWSServiceRoleForEC2Spot"
-_NAMES = {policies.WORKER: "worker role", policies.HEAD: "head role", _SPOT_ROLE: "spot role"}
+_NAMES = {WORKER: "worker role", HEAD: "head role", _SPOT_ROLE: "spot role"}
 
 
 @dataclass(frozen=True)
@@ -62,14 +125,14 @@ def _missing(account: Account, bucket: str, name: str) -> list[_Change]:
         return [] if role else [_Change(summary, "create_service_linked_role", service)]
     changes = []
     if not role:
-        made = {"RoleName": name, "AssumeRolePolicyDocument": json.dumps(policies.trust())}
+        made = {"RoleName": name, "AssumeRolePolicyDocument": json.dumps(trust())}
         changes.append(_Change(f"create the role {name}", "create_role", made))
-    elif policies.EC2 not in json.dumps(role["AssumeRolePolicyDocument"]):
+    elif EC2 not in json.dumps(role["AssumeRolePolicyDocument"]):
         raise _ConflictError(
-            f"Instances cannot take on the role {name}. Add {policies.EC2} to its trust policy, "
+            f"Instances cannot take on the role {name}. Add {EC2} to its trust policy, "
             "or delete it and run this with --grant."
         )
-    for title, policy in policies.needed(account, bucket)[name].items():
+    for title, policy in needed(account, bucket)[name].items():
         if not (role and _allows(account, role, title, policy)):
             given = {"RoleName": name, "PolicyName": title, "PolicyDocument": json.dumps(policy)}
             changes.append(_Change(f"give {name} the policy {title}", "put_role_policy", given))
@@ -105,7 +168,7 @@ def _allows(account: Account, role: dict[str, Any], title: str, policy: Policy) 
 
 
 def _simulate(account: Account, role: str, statement: dict[str, Any]) -> bool:
-    context = {"aws:RequestedRegion": account.region, "iam:PassedToService": policies.EC2}
+    context = {"aws:RequestedRegion": account.region, "iam:PassedToService": EC2}
     for values in statement.get("Condition", {}).values():
         context |= {key: value.rstrip("*") for key, value in values.items()}
     results = account.call(
