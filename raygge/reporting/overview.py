@@ -69,7 +69,9 @@ def _main(
         marks = _marks(entries, reference, metrics) if reference else {}
         references[datasets[data]] = reference and _name(reference)
         has_marks |= any(marks.values())
-        columns += [_column(terms.heading(m, split), data, m, marks) for m in metrics]
+        for metric in metrics:
+            heading = terms.heading(metric, split)
+            columns.append(_column(heading, data, metric, marks, is_first=metric == metrics[0]))
         spans.append((datasets[data], len(metrics)))
     rows = [entry.row for line in groups[0] for entry in line.entries.values()]
     counts = {row["n"] + len(row["failed"]) + len(row["unfinished"]) for row in rows}
@@ -208,16 +210,20 @@ def _are_same(row: Row, other: Row) -> bool:
     return bool(shared) and all(row["values"][m] == other["values"][m] for m in shared)
 
 
-def _column(heading: str, data: str, metric: str, marks: Mapping[tuple[int, str], str]) -> Column:
+def _column(
+    heading: str, data: str, metric: str, marks: Mapping[tuple[int, str], str], *, is_first: bool
+) -> Column:
+    """Return one metric's column. A dataset's first column also says which seeds failed."""
+
     def cell(line: _Line) -> str:
         if not (entry := line.entries.get(data)):
             return "-"
         row = entry.row
         text = mean_text(row["metrics"].get(metric))
         planned = row["n"] + len(row["failed"]) + len(row["unfinished"])
-        if "constant" in row:
+        if is_first and "constant" in row:
             text += " (failed)"
-        elif planned > row["n"]:
+        elif is_first and planned > row["n"]:
             text += f" ({row['n']} of {counted(planned, 'seed')})"
         return text + marks.get((id(row), metric), "")
 

@@ -105,6 +105,14 @@ def test_several_folders_give_one_table_of_methods_by_datasets():
     assert lines(chosen) == [["gge (tuned)", "80.00 ± 0.00", "80.00 (1 of 2 seeds)"]]
 
 
+def test_the_overview_says_once_for_each_dataset_that_a_row_failed():
+    rows = [row("baseline", [30, 32]), row("gge", [40, 40]) | {"constant": [1, 2]}]
+    other = findings(rows, fingerprint="f", data_name="vqa")
+    choice = Choice(["gge"], ["val/accuracy", "test/accuracy"])
+    [line] = lines(overview([sweep(), other], choice).tables[0])
+    assert ["(failed)" in cell for cell in line[-2:]] == [True, False]
+
+
 def test_the_overview_neither_hides_nor_mixes_scores():
     def folder(name, score, **more):
         rows = [row("baseline", [1]), row("gge", [score]) | SEARCHED]
