@@ -20,7 +20,7 @@ from raygge.commands.teardown import Teardown
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
 from raygge.driver.callback import Callback
-from raygge.driver.callbacks import CheckpointRetention, Snapshots, StatusFile
+from raygge.driver.housekeeping import CheckpointRetention, Snapshots, StatusFile
 from raygge.driver.outputs import Report, SingleModel, Winners
 from raygge.driver.reuse import EarlierTrial
 from raygge.driver.scheduler import Scheduler
