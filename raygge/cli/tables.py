@@ -51,11 +51,13 @@ def print_settings(title: str, settings: dict[str, Any]) -> None:
 
 
 def print_findings(found: "Findings", choice: "Choice | None" = None) -> None:
-    """Print the verdict and the main tables. Work that has no row yet shows its trials."""
+    """Print the verdict, the main tables or else the trials, and the rule that chose the winner."""
     from raygge.reporting import tables
 
     section = tables.section(found, choice or tables.EVERYTHING)
     print_section(section, () if found.results else tables.trial_tables(found))
+    if found.searches:
+        console().print(one_line(found.selection), style="dim")
 
 
 def print_section(section: document.Section, first: Sequence[document.Table] = ()) -> None:

@@ -113,6 +113,7 @@ def report_together(rank, *given):
 
 @pytest.mark.slow
 def test_two_workers_report_at_the_same_step(tmp_path):
-    settings = toy_config({"method.name": "baseline"}, epochs=3, batch_size=4).settings()
-    torch.multiprocessing.spawn(report_together, ([settings], toy_dataset().path, tmp_path), 2)
+    config = toy_config({"method.name": "baseline"}, epochs=3, batch_size=4)
+    jobs = [(config.settings(), config.sources())]
+    torch.multiprocessing.spawn(report_together, (jobs, toy_dataset().path, tmp_path), 2)
     assert [(tmp_path / f"heard-{rank}").read_text() for rank in (0, 1)] == ["123", "123"]
