@@ -23,10 +23,10 @@ from tests.support import ROOT
 NOBODY = 65534
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 WRITE_CLUSTER_FILE = """
-from raygge.cluster.aws.cluster_file import Template
+from raygge.cluster.aws.cluster_file import Place, Template
 from raygge.cluster.aws.machines import Image, InstanceType
 image, worker = Image("ami-1", "GPU", "/dev/sda1", 75), InstanceType("g5.xlarge", 4, 1)
-print(Template().filled("us-east-1", "us-east-1a", "lab", image, worker, 1))
+print(Template().filled(Place("raygge-me", "us-east-1", ["us-east-1a"]), "lab", image, worker, 1))
 """
 EXTRAS = [x for name, own in PROJECT["optional-dependencies"].items() if name != "dev" for x in own]
 
