@@ -44,7 +44,11 @@ def test_a_batch_names_its_questions_and_their_kept_fields(view):
 
 def test_what_a_model_predicts_from_holds_no_label_index_or_kept_field():
     names = "features tokens region_mask boxes word_embeddings repeats texts question_types"
-    assert {field.name for field in dataclasses.fields(Inputs)} == {*names.split(), "region_words"}
+    assert {field.name for field in dataclasses.fields(Inputs)} == {
+        *names.split(),
+        "region_words",
+        "host_lengths",
+    }
 
 
 def test_types_keep_their_numbers_on_other_data_and_tests_own_stay_unknown(tmp_path, monkeypatch):
