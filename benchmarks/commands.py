@@ -1,4 +1,4 @@
-"""Whole commands: their start-up, a sweep's overhead, and a sweep beside stock Ray Tune."""
+"""Whole commands: their cost, their start-up, and a sweep's overhead."""
 
 import contextlib
 import itertools
@@ -6,7 +6,6 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,17 +13,13 @@ from typing import Any, NamedTuple
 import psutil
 import yaml
 
-from benchmarks.samples import RUNS
 from raygge.cluster.resources import this_machine
 from raygge.data.builtin import generate
-from raygge.data.dataset import Dataset
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
-from raygge.training.config_file import read_config
-from tests.commands import RAYGGE, Background
+from tests.commands import RAYGGE
 
 ROOT = Path(__file__).absolute().parent.parent
-_TRIALS = 12
 
 
 class Cost(NamedTuple):
@@ -36,22 +31,27 @@ class Cost(NamedTuple):
 
 
 def cost_of(command: list[Any], folder: Path) -> Cost:
+    """Run a command that prints JSON. It stays in this session, so `nice` and Ctrl-C reach it."""
     spent, peak, started = {}, 0, time.monotonic()
-    with Background(
-        command, folder, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(ROOT)}
-    ) as driver:
-        for turn in itertools.count():
-            if driver.process.poll() is not None:
-                break
-            memory = 0
-            for process in [driver.process, *driver.descendants()]:
-                with contextlib.suppress(psutil.Error):
-                    spent[process.pid] = sum(process.cpu_times()[:2])
-                    memory += 0 if turn % 4 else process.memory_full_info().pss
-            peak = max(peak, memory)
-            with contextlib.suppress(psutil.TimeoutExpired):
-                driver.process.wait(0.5)
-        return Cost(driver.result(), time.monotonic() - started, sum(spent.values()), peak)
+    output, errors = folder / "stdout", folder / "stderr"
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    with output.open("w") as out, errors.open("w") as err:
+        driver = psutil.Popen(
+            [*map(str, command)], stdout=out, stderr=err, cwd=ROOT, env=environment
+        )
+    for turn in itertools.count():
+        if driver.poll() is not None:
+            break
+        memory = 0
+        for process in [driver, *driver.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                spent[process.pid] = sum(process.cpu_times()[:2])
+                memory += 0 if turn % 20 else process.memory_full_info().pss
+        peak = max(peak, memory)
+        time.sleep(0.5)
+    assert driver.returncode == 0, errors.read_text()[-4000:]
+    result = json.loads(output.read_text())
+    return Cost(result, time.monotonic() - started, sum(spent.values()), peak)
 
 
 def sweep(folder: Path, space: str | dict[str, Any], *flags: Any) -> Cost:
@@ -111,48 +111,4 @@ def overhead(folder: Path) -> dict[str, Any]:
             "training_share_of_command": busy / cores / default.wall,
             "training_share_once_started": busy / cores / (max(ends) - min(starts)),
         },
-    }
-
-
-def whole_sweep(folder: Path) -> dict[str, Any]:
-    """HQD-EM on the built-in recipe, at the `small` preset's sizes."""
-    generate(folder / "half", {"train": 10_000, "val": 1500, "test": 100})
-    answers = len(Dataset(folder / "half").vocabulary.answers)
-    like_plain = RUNS["hqd_em"] | {
-        "method.target_update": "two_step",
-        "method.standardize_generated": False,
-        "method.margin_min_count": 0,
-        "method.margin_entropy_limit": None,
-        "method.ce_weight": 128 / answers,
-        "train.optimizer": "adamax",
-        "train.lr_schedule": "constant",
-        "train.epochs": 4,
-    }
-    params = {
-        "train.learning_rate": {"log": [1e-3, 3e-2]},
-        "method.distill_weight": {"log": [1, 9]},
-    }
-    flags = ["--data", folder / "half", "--preset", "small", "--seeds", 0, "--trials", _TRIALS]
-    costs = {}
-    for pruner in ("none", "median"):
-        search = {"sampler": "random", "pruner": pruner, "startup_trials": 3}
-        space = {"base": like_plain, "params": params, "search": search}
-        costs[pruner] = sweep(folder / pruner, space, *flags, "--objective", "val/accuracy")
-    ours, pruned = costs["none"], costs["median"]
-
-    (stock := folder / "stock").mkdir()
-    trials = [trial["params"] for trial in ours.result["trials"]]
-    assert trials == [trial["params"] for trial in pruned.result["trials"]]
-    plan = {"settings": read_config(Path(ours.result["config"])), "trials": trials}
-    (stock / "plan.json").write_text(json.dumps(plan))
-    plain = cost_of([sys.executable, "-m", "benchmarks.plain.sweep", folder / "half", stock], stock)
-    assert len(plain.result) == _TRIALS
-    named = {"plain": plain, "raygge": ours, "pruned": pruned}
-    return {
-        "cpu_seconds": {name: cost.cpu for name, cost in named.items()},
-        "seconds": {name: cost.wall for name, cost in named.items()},
-        "times_less_cpu": plain.cpu / ours.cpu,
-        "further_from_pruning": ours.cpu / pruned.cpu,
-        "same_winner_with_pruning": ours.result["best"]["number"]
-        == pruned.result["best"]["number"],
     }

@@ -60,7 +60,6 @@ def parts(folder: Path) -> dict[str, Callable[[], Any]]:
         "workers": workers,
         "start": lambda: module("commands").start_up(folder),
         "overhead": lambda: module("commands").overhead(folder),
-        "sweep": lambda: module("commands").whole_sweep(folder),
     }
 
 

@@ -1,83 +1,81 @@
-"""The plain step and loader under stock Ray: OptunaSearch, MLflow's callback and TorchTrainer.
+"""The shipped `hqd_em` space under stock Ray Tune, with the plain step and loader.
 
-    python -m benchmarks.plain.sweep DATASET FOLDER
+    python -m benchmarks.plain.sweep DATASET FOLDER TRIALS
 
-FOLDER holds `plan.json`: the fixed settings, and each trial's searched ones.
+It uses `OptunaSearch` and MLflow's callback with their defaults. A trial is a function that saves a
+checkpoint after each epoch. Ray Train is left out, since one worker does not need it.
 """
 
 import json
 import os
 import sys
+import tempfile
+import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from raygge.cluster.connection import connect
 
 
-def train(config: dict[str, Any]) -> None:
-    import tempfile
-
-    import ray.train
+def train(settings: dict[str, Any], data: Path) -> None:
     import torch
+    from ray import tune
 
-    from benchmarks.plain import loader, steps
+    from benchmarks.plain import swept
+    from benchmarks.plain.loader import loader
     from raygge.data.dataset import Dataset
     from raygge.data.info import DataInfo
+    from raygge.training.metrics import contrary
 
     torch.set_num_threads(1)
-    dataset, size = Dataset(Path(config["data"])), config["train.batch_size"]
-    model = steps.build(config, DataInfo.of(dataset))
-    train, val = (loader.PerItem(dataset, split, margins=True) for split in ("train", "val"))
-    for _ in range(config["train.epochs"]):
+    dataset, size, epochs = Dataset(data), settings["train.batch_size"], settings["train.epochs"]
+    model = swept.SweptHQDEM(settings, DataInfo.of(dataset))
+    batches = loader(swept.items(dataset, "train", settings), size)
+    val = loader(swept.items(dataset, "val", settings), size, shuffle=False)
+    started = time.process_time()
+    for epoch in range(epochs):
         model.train()
-        losses = [model.step(batch, n) for n, batch in enumerate(loader.loader(train, size))]
+        for index, batch in enumerate(batches):
+            model.progress = (epoch + index / len(batches)) / epochs
+            model.step(batch, index)
         model.eval()
         with torch.no_grad():
-            score = sum(
-                batch["labels"].gather(1, model.predict(batch).argmax(1, keepdim=True)).sum().item()
-                for batch in loader.loader(val, size, shuffle=False)
-            )
+            answers = torch.cat([model.predict(batch).argmax(1) for batch in val])
         with tempfile.TemporaryDirectory() as folder:
             torch.save(model.state_dict(), Path(folder, "model.pt"))
-            ray.train.report(
-                {"loss": sum(losses) / len(losses), "accuracy": 100 * score / len(val)},
-                ray.train.Checkpoint.from_directory(folder),
-            )
+            found = {
+                "score": contrary(dataset, answers.numpy()),
+                "training_cpu": time.process_time() - started,
+                "process_cpu": time.process_time(),  # Tune starts a process for each trial.
+            }
+            tune.report(found, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
-def main(data: str, folder: Path) -> None:
-    plan = json.loads((folder / "plan.json").read_text())
+def draw(data: Path, trial: Any) -> dict[str, str]:
+    """Return a trial's settings as JSON, which Tune leaves whole."""
+    from benchmarks.search.pool import open_space
+    from raygge.data.dataset import Dataset
+
+    space = open_space("hqd_em", Dataset(data))
+    params = space.draw(lambda path, found: found.suggest(trial, path))
+    return {"settings": json.dumps(space.config(params).settings())}
+
+
+def main(data: Path, folder: Path, trials: int) -> None:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     # raygge only starts Ray here, because a stock head calls cloud metadata addresses.
-    with connect(None, folder / "ray.log", for_ray_train=True):
-        import ray.train
+    with connect(None, folder / "ray.log"):
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
-        from ray.train.torch import TorchTrainer
-        from ray.tune.integration.ray_train import TuneReportCallback
         from ray.tune.search.optuna import OptunaSearch
 
-        def trial(config: dict[str, Any]) -> None:
-            TorchTrainer(
-                train,
-                train_loop_config=plan["settings"] | config | {"data": data},
-                scaling_config=ray.train.ScalingConfig(num_workers=1),
-                run_config=ray.train.RunConfig(
-                    name=tune.get_context().get_trial_id(),
-                    storage_path=str(folder),
-                    callbacks=[TuneReportCallback()],
-                ),
-            ).fit()
-
         results = tune.Tuner(
-            tune.with_resources(trial, {"cpu": 0, "memory": 1}),
-            param_space={path: tune.loguniform(1e-6, 1e2) for path in plan["trials"][0]},
+            lambda config: train(json.loads(config["settings"]), data),
             tune_config=tune.TuneConfig(
-                metric="accuracy",
-                mode="max",
-                search_alg=OptunaSearch(points_to_evaluate=plan["trials"]),
-                num_samples=len(plan["trials"]),
-                max_concurrent_trials=int(ray.cluster_resources()["CPU"]),
+                search_alg=OptunaSearch(partial(draw, data), metric="score", mode="max", seed=0),
+                num_samples=trials,
+                trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 storage_path=str(folder),
@@ -89,8 +87,9 @@ def main(data: str, folder: Path) -> None:
         ).fit()
     if results.errors:
         raise results.errors[0]
-    print(json.dumps([result.metrics["accuracy"] for result in results]))
+    names = "score", "training_cpu", "process_cpu"
+    print(json.dumps([{name: result.metrics[name] for name in names} for result in results]))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))

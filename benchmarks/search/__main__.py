@@ -1,11 +1,9 @@
-"""Measures the compute that each search needs to match the retrained quality of 60 random trials.
+"""Compares pruners on a pool of real runs, and searches on a surrogate of that pool.
 
-    python -m benchmarks.search DATASET POOL.jsonl [--space rmlvqa] [--repeats 20] [--only NAME...]
-    python -m benchmarks.search DATASET POOL.jsonl --real 20 --only NAME...
+    python -m benchmarks.search DATASET POOL.jsonl [--sweep FOLDER] [--objective dev/accuracy]
 
-The first form searches a surrogate of the pool that `benchmarks.search.pool` trained. The second
-really trains each search once, with the compute of that many whole trials, and retrains its pick.
-Compute is counted in epochs, and shown in whole trials. No run is scored on test.
+`benchmarks.search.pool` trains the pool, and `--sweep` adds the runs of a results folder. Compute
+is counted in epochs, and shown in whole trials. Each line is printed as soon as it is known.
 """
 
 import argparse
@@ -17,93 +15,65 @@ import optuna
 import torch
 from scipy.stats import spearmanr
 
-from benchmarks.search import pool
-from benchmarks.search.searches import SEARCHES, Search, Steps
-from benchmarks.search.trainers import RealRuns, Surrogate, Trainer
+from benchmarks.search import pool, pruning
+from benchmarks.search.searches import SEARCHES, qualities, trials_to_reach
+from benchmarks.search.surrogate import Surrogate
 from raygge.data.dataset import Dataset
-from raygge.search.space import Params, Space
+from raygge.search.space import Space
 
-RANDOM_TRIALS = 60
-SHOWN = (12, 20, 40)
-
-
-class Picks:
-    """What one search would pick, for a budget that only grows."""
-
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._next = steps, next(steps)
-        self._pick: Params | None = None
-
-    def within(self, epochs: int) -> Params | None:
-        while self._next[0] <= epochs:
-            self._pick, self._next = self._next[1], next(self._steps)
-        return self._pick
+RANDOM_TRIALS, SHOWN = 60, (1, 12, 20, 40)
 
 
-def qualities(
-    search: Search, space: Space, trainer: Trainer, repeats: int, trials: int, enough: float
-) -> np.ndarray:
-    """Return each repeat's quality by budget, as far as `trials` or until the mean is `enough`."""
-    epochs, found = space.config({}).epochs, list[list[float]]()
-    searches = [Picks(search(space, trainer, seed)) for seed in range(repeats)]
-    for budget in range(1, trials + 1):
-        picks = [own.within(budget * epochs) for own in searches]
-        found.append([trainer.quality(pick) if pick else np.nan for pick in picks])
-        if budget >= max(SHOWN) and np.mean(found[-1]) >= enough:
-            break
-    return np.array(found)
-
-
-def compare(space: Space, records: list[pool.Record], names: list[str], repeats: int) -> None:
-    surrogate = Surrogate(space, records)
-    print(
-        f"{len(records)} runs; held-out correlation {surrogate.held_out_correlation():.2f}", end=""
-    )
-    print(f"; sd between seeds {surrogate.seed_sd:.2f}")
-    drawn = [r for r in records[: len(records) // 2] if r["value"] is not None]
-    final, curves = [r["value"] for r in drawn], np.array([r["curve"] for r in drawn])
+def compare_pruners(space: Space, records: list[pool.Record]) -> None:
+    firsts = [r for r in records if r["seed"] == 0 and r["value"] is not None]
+    final, curves = [r["value"] for r in firsts], np.array([r["curve"] for r in firsts])
     early = (f"{spearmanr(scores, final).statistic:.2f}" for scores in curves.T)
-    print("Each epoch's correlation with the final score, in the random runs:", *early)
+    print(f"{len(firsts)} settings. Each epoch's correlation with the final score:", *early)
+    search = space.search
+    for pruner in ("median", "successive_halving", "asha"):
+        for grace in (1, curves.shape[1] // 3):
+            found = pruning.replay(
+                pruner, grace, records, search.trials, search.startup_trials, 100
+            )
+            cells = (f"{name} {value:.1f}" for name, value in found.items())
+            print(pruner, f"grace_epochs {grace}", *cells, sep=", ", flush=True)
+
+
+def compare_searches(
+    space: Space, records: list[pool.Record], names: list[str], repeats: int, trials: int
+) -> None:
+    surrogate = Surrogate(space, records)
+    correlation = surrogate.held_out_correlation()
+    print(f"{len(records)} runs: held-out correlation {correlation:.2f}", end=", ")
+    print(f"sd between seeds {surrogate.seed_sd:.2f}")
     # Random search is cheap to repeat, and its mean is the mark for all the others.
-    random = qualities(SEARCHES["random"], space, surrogate, 5 * repeats, RANDOM_TRIALS, np.inf)
-    target = random[-1].mean()
-    print(f"{RANDOM_TRIALS} random trials reach {target:.2f}.\n")
-    print("| search | trials to reach it |", *(f"quality after {n} |" for n in SHOWN))
+    random = qualities("random", space, surrogate, 50, RANDOM_TRIALS)
+    target, shown = random[:, -1].mean(), [n for n in SHOWN if n <= trials]
+    print(f"| search | trials to reach {target:.2f} |", *(f"after {n} |" for n in shown))
     for name in names:
-        found = (
-            random
-            if name == "random"
-            else qualities(SEARCHES[name], space, surrogate, repeats, RANDOM_TRIALS, target)
-        )
-        reached = np.flatnonzero(found.mean(1) >= target) + 1
-        needed = reached[0] if len(reached) else f"over {RANDOM_TRIALS}"
-        errors = found.std(1, ddof=1) / np.sqrt(found.shape[1])
-        cells = (f"{found[n - 1].mean():.2f} ± {errors[n - 1]:.2f} |" for n in SHOWN)
+        found = random if name == "random" else qualities(name, space, surrogate, repeats, trials)
+        needed = trials_to_reach(target, found) or f"over {trials}"
+        means, errors = found.mean(0), found.std(0, ddof=1) / np.sqrt(len(found))
+        cells = (f"{means[n - 1]:.2f} ± {errors[n - 1]:.2f} |" for n in shown)
         print(f"| {name} | {needed} |", *cells, flush=True)
-
-
-def confirm(space: Space, trainer: RealRuns, names: list[str], trials: int) -> None:
-    for name in names:
-        pick = Picks(SEARCHES[name](space, trainer, 0)).within(trials * space.config({}).epochs)
-        assert pick, "no trial completed"
-        print(f"{name}: retrained to {trainer.quality(pick):.2f}, with {pick}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("pool", type=Path)
-    parser.add_argument("--space", default="rmlvqa")
+    parser.add_argument("--sweep", type=Path)
+    parser.add_argument("--space", default="hqd_em")
+    parser.add_argument("--objective", choices=pool.OBJECTIVES, default=pool.OBJECTIVES[0])
     parser.add_argument("--repeats", type=int, default=20)
-    parser.add_argument("--real", type=int)
+    parser.add_argument("--trials", type=int, default=40)
     parser.add_argument("--only", nargs="+", choices=SEARCHES, default=[*SEARCHES])
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    data = Dataset(given.dataset)
-    searched, pooled = pool.open_space(given.space, data), pool.read(given.pool)
-    if given.real:
-        confirm(searched, RealRuns(searched, data, pooled), given.only, given.real)
-    else:
-        compare(searched, pooled, given.only, given.repeats)
+    searched, pooled = pool.open_space(given.space, Dataset(given.dataset)), pool.read(given.pool)
+    pooled += pool.of_sweep(searched, given.sweep) if given.sweep else []
+    judged = pool.judged_by(given.objective, pooled)
+    compare_pruners(searched, judged)
+    compare_searches(searched, judged, given.only, given.repeats, given.trials)

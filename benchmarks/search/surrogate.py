@@ -1,9 +1,6 @@
-"""What a search trains on: real runs, or a surrogate that was fitted to a pool of them."""
+"""A model of a pool of real runs, on which a search can be repeated cheaply."""
 
-import tempfile
 import warnings
-from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -11,23 +8,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.model_selection import KFold
 
-from benchmarks.search import pool
 from benchmarks.search.pool import Record
-from raygge.data.dataset import Dataset
 from raygge.files import digest
-from raygge.results.run import Epoch
 from raygge.search.space import Params, Space
-from raygge.training.config import BLIND_OBJECTIVE
-
-FRESH_SEEDS = (101, 102, 103)
-
-
-class Trainer(Protocol):
-    def score(self, params: Params, seed: int, epoch: int) -> float:
-        """Return the objective after that many epochs. The last one has the inference grid."""
-
-    def quality(self, params: Params) -> float:
-        """Return the objective that these settings reach when they are retrained."""
 
 
 class Surrogate:
@@ -47,8 +30,8 @@ class Surrogate:
         repeats: dict[str, list[np.ndarray]] = {}
         for record in (record for record in scored if record["seed"]):
             repeats.setdefault(digest(record["params"]), []).append(_curve(record))
-        gaps = np.array([own[0] - own[1] for own in repeats.values() if len(own) > 1])
-        self._noise = gaps / np.sqrt(2 * len(gaps))
+        gaps = np.vstack([own - np.mean(own, axis=0) for own in repeats.values()])
+        self._noise = gaps / np.sqrt(len(gaps) - len(repeats))
         self._means: dict[str, np.ndarray] = {}
 
     @property
@@ -66,11 +49,13 @@ class Surrogate:
         return float(spearmanr(guessed, y[:, -1]).statistic)
 
     def score(self, params: Params, seed: int, epoch: int) -> float:
+        """Return the objective after that many epochs. The last one has the inference grid."""
         luck = np.random.default_rng(int(digest([params, seed], 12), 16))
         noise = luck.standard_normal(len(self._noise)) @ self._noise
         return float((self._mean(params) + noise)[epoch - 1])
 
     def quality(self, params: Params) -> float:
+        """Return the objective that these settings reach on average when they are retrained."""
         return float(self._mean(params)[-1])
 
     def _mean(self, params: Params) -> np.ndarray:
@@ -92,42 +77,6 @@ class Surrogate:
                     else 0.5
                 )
         return found
-
-
-class _Enough(Exception):
-    """Stops a real run at the epoch that was asked for."""
-
-
-class RealRuns:
-    """Trains as many epochs as a search asks for. A run that the pool has is not repeated."""
-
-    def __init__(self, space: Space, dataset: Dataset, records: list[Record]) -> None:
-        self._space, self._dataset, self._epochs = space, dataset, space.config({}).epochs
-        self._scratch = tempfile.TemporaryDirectory()
-        self._curves = {digest([r["params"], r["seed"]], 16): self._whole(r) for r in records}
-
-    def score(self, params: Params, seed: int, epoch: int) -> float:
-        key = digest([params, seed], 16)
-
-        def report(history: list[Epoch]) -> None:
-            self._curves[key] = [own["metrics"][BLIND_OBJECTIVE] for own in history]
-            if self._epochs > epoch <= len(history):
-                raise _Enough
-
-        if len(self._curves.get(key, ())) < epoch:
-            (directory := Path(self._scratch.name, key)).mkdir(exist_ok=True)
-            try:
-                record = pool.train(self._space, self._dataset, params, seed, directory, report)
-                self._curves[key] = self._whole(record)
-            except _Enough:
-                pass
-        return self._curves[key][epoch - 1]
-
-    def quality(self, params: Params) -> float:
-        return float(np.mean([self.score(params, seed, self._epochs) for seed in FRESH_SEEDS]))
-
-    def _whole(self, record: Record) -> list[float]:
-        return [0.0] * self._epochs if record["value"] is None else list(_curve(record))
 
 
 def _curve(record: Record) -> np.ndarray:
