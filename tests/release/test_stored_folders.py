@@ -1,5 +1,6 @@
 """Each results folder of an earlier release opens, reports and goes on, by migrations alone."""
 
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -76,6 +77,22 @@ def test_an_unfinished_one_resumes_with_the_settings_of_the_finished_one(name, m
     for theirs in whole.values():
         if "question_only" not in theirs.name:  # Its sizes were never stored.
             assert theirs.settings.items() <= ours[theirs.name].settings.items()
+
+
+@pytest.mark.usefixtures("project")
+def test_a_sweep_that_stores_its_experiment_is_scored_and_extended():
+    path = shutil.copytree(STORED / "0.2.0/sweep", Path("runs/sweep"))
+    stored = json.loads((path / "result.json").read_text())
+    scores = api.load_model(path, code="mine.py").evaluate("dataset", split="val")
+    assert scores["val/accuracy"] == pytest.approx(stored["best"]["metrics"]["val/accuracy"])
+
+    result = result_here("resume", path, "--trials=3", "--data=dataset")
+
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 3
+    for before, after in zip(stored["trials"], result["trials"][:2], strict=True):
+        assert (before["params"], before["metrics"]) == (after["params"], after["metrics"])
+    again = result_here("train", "--config", path / "best.yaml", "--data=dataset")
+    assert "test/accuracy" in again["metrics"]
 
 
 def test_a_sweep_of_the_first_release_keeps_its_ranges_and_objective(tmp_path, monkeypatch):
