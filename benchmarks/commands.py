@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(command: list[Any], folder: Path) -> Cost:
-    """Run a command that prints JSON. It stays in this session, so `nice` and Ctrl-C reach it."""
+    """Run a command that prints JSON. It shares our process group, so Ctrl-C reaches it."""
     spent, peak, started = {}, 0, time.monotonic()
     output, errors = folder / "stdout", folder / "stderr"
     environment = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -1,18 +1,14 @@
 """`raygge evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 from raygge.cli import tables
 from raygge.cli.terminal import Data, Json, print_json
 from raygge.data.splits import Metric
 from raygge.errors import InputError
-from raygge.options import Code
+from raygge.options import Code, Repeatable
 from raygge.reporting.document import one_line
-
-Splits = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
 _IN_JSON_ONLY = ("question_type/", "upper_bound", "cgr", "cgw", "shuffled_")
 
@@ -23,7 +19,7 @@ def evaluate(
     *,
     rows: bool = False,
     data: Data = None,
-    split: Splits = (),
+    split: Repeatable = (),
     images: Literal["own", "shuffled"] = "own",
     code: Code = (),
     official_evaluator: Literal["2021", "legacy"] = "2021",

@@ -7,13 +7,12 @@ import secrets
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING, Literal
 
 from raygge.cli import tables
 from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import RunError
+from raygge.options import Repeatable
 from raygge.reporting.document import one_line
 
 if TYPE_CHECKING:
@@ -27,10 +26,10 @@ def report(
     *directory: str,
     format: Literal["md", "latex", "csv", "html"] | None = None,
     out: Path | None = None,
-    row: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
-    column: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    row: Repeatable = (),
+    column: Repeatable = (),
     reference: str | None = None,
-    label: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    label: Repeatable = (),
     as_json: Json = False,
 ) -> None:
     """Write tables and plots from finished or running work.
@@ -67,10 +66,10 @@ def report(
 def export(
     *directory: str,
     out: Path,
-    row: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
-    column: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    row: Repeatable = (),
+    column: Repeatable = (),
     reference: str | None = None,
-    label: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    label: Repeatable = (),
     as_json: Json = False,
 ) -> None:
     """Write one archive with which a reviewer checks and repeats the tables.

@@ -74,7 +74,7 @@ def _main(
             columns.append(_column(heading, data, metric, marks, is_first=metric == metrics[0]))
         spans.append((datasets[data], len(metrics)))
     rows = [entry.row for line in groups[0] for entry in line.entries.values()]
-    counts = {row["n"] + len(row["failed"]) + len(row["unfinished"]) for row in rows}
+    counts = {_planned_seeds(row) for row in rows}
     seeds = counted(counts.pop(), "seed") if len(counts) == 1 else "seeds"
     caption = [f"Mean ± sample sd over {seeds}, in percent."]
     if has_marks:
@@ -220,7 +220,7 @@ def _column(
             return "-"
         row = entry.row
         text = mean_text(row["metrics"].get(metric))
-        planned = row["n"] + len(row["failed"]) + len(row["unfinished"])
+        planned = _planned_seeds(row)
         if is_first and "constant" in row:
             text += " (failed)"
         elif is_first and planned > row["n"]:
@@ -234,6 +234,10 @@ def _column(
         return entry.folder.mean(entry.row, metric)
 
     return Column(heading, cell, metric, score)
+
+
+def _planned_seeds(row: Row) -> int:
+    return row["n"] + len(row["failed"]) + len(row["unfinished"])
 
 
 def _competes(entry: _Entry) -> bool:
