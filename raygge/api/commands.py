@@ -32,7 +32,7 @@ from raygge.options import (
 from raygge.progress import handled_by
 
 if TYPE_CHECKING:
-    from raygge.driver.callback import Callback
+    from raygge.driver import Callback
     from raygge.reporting.tables import Choice
 
 Where = str | os.PathLike[str]
@@ -112,7 +112,7 @@ def _parsed(arguments: list[str]) -> Any:
 @contextlib.contextmanager
 def _progress(quiet: bool) -> Iterator["Callback"]:
     from raygge.cli.progress import ProgressReporter
-    from raygge.driver.callback import Callback
+    from raygge.driver import Callback
 
     if quiet:
         with handled_by(lambda text: None):

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from raygge.cli.tables import new_table, number
 from raygge.cli.terminal import bar, console
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.progress import Advance, handled_by, shown_by
 
 if TYPE_CHECKING:

@@ -18,10 +18,15 @@ from raygge.commands.checks import estimate, runs_in_process
 from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
 from raygge.commands.teardown import Teardown
 from raygge.commands.warm_start import earlier_trials
-from raygge.driver import driver
-from raygge.driver.callback import Callback
-from raygge.driver.housekeeping import CheckpointRetention, Snapshots, StatusFile
-from raygge.driver.outputs import Report, SingleModel, Winners
+from raygge.driver import Callback, driver
+from raygge.driver.callbacks import (
+    CheckpointRetention,
+    Report,
+    SingleModel,
+    Snapshots,
+    StatusFile,
+    Winners,
+)
 from raygge.driver.reuse import EarlierTrial
 from raygge.driver.scheduler import Scheduler
 from raygge.errors import HangUp, InputError, RunError

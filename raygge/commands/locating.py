@@ -56,7 +56,7 @@ def fetch(storage: Location, out: Path, mlflow_store: Path | None) -> list[Resul
 
 def _make_outputs(folder: ResultsFolder) -> None:
     """Write the winner's settings and weights, as the driver did on its own machine."""
-    from raygge.driver.outputs import SingleModel, Winners  # loads torch
+    from raygge.driver.callbacks import SingleModel, Winners  # loads torch
 
     if (findings := read_findings(folder)).finished and not folder.has_driver:
         outputs = SingleModel(folder) if folder.experiment().is_single_run else Winners(folder)

@@ -101,7 +101,7 @@ def _refresh(folder: ResultsFolder, address: TrackerAddress, is_asked: bool = Fa
     stamp = stamp_of(folder, work, folder.outline(), runs.values())
     if not is_asked and is_current(connect(address), folder, work, stamp):
         return
-    from raygge.driver.outputs import Report  # These two load torch.
+    from raygge.driver.callbacks import Report  # These two load torch.
     from raygge.tracking.callback import MlflowCallback
 
     log.info(f"Recording {folder.path.name} in MLflow.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from raygge.analysis.reading import read_findings
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.driver.scheduler import Scheduler
 from raygge.errors import RunError, is_disk_full
 from raygge.results.folder import ResultsFolder

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.driver.reuse import EarlierTrial, Neighbours, copy_model
 from raygge.driver.rows import Rescoring, RowPlanner, weights_run
 from raygge.driver.run_results import (

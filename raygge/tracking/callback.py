@@ -14,7 +14,7 @@ from raygge.analysis.findings import Findings
 from raygge.analysis.selection import selection_rule
 from raygge.analysis.statistics import summarize
 from raygge.config import CLASS_PATHS, flatten
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.reporting.files import FILE_NAMES

@@ -11,7 +11,7 @@ import pytest
 
 from raygge import api
 from raygge.commands.teardown import Teardown
-from raygge.driver.housekeeping import StatusFile
+from raygge.driver.callbacks import StatusFile
 from raygge.errors import HangUp, RunError
 from raygge.files import cache_directory
 from raygge.storage import Location

@@ -11,7 +11,7 @@ import torch
 from raygge.commands import resuming
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import driver
-from raygge.driver.housekeeping import CheckpointRetention, StatusFile
+from raygge.driver.callbacks import CheckpointRetention, StatusFile
 from raygge.driver.run_results import Completed, Decision, Progress, Started
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments import sweep

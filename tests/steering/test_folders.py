@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from raygge import api
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.driver.run_results import Failed
 from raygge.errors import InputError
 from tests.commands import mlflow_client, raygge_here, result_here, small

@@ -6,7 +6,7 @@ import pytest
 
 from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.driver.run_results import Paced, Progress, Started
 from raygge.errors import InputError
 from raygge.options import ResumeOptions

@@ -5,7 +5,7 @@ import pytest
 
 from raygge.analysis.reading import read_findings
 from raygge.commands.review import prepare_review
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from raygge.commands.review import keep_current
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results import layout
 from raygge.results.lock import is_locked, locked

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.driver.callback import Callback
+from raygge.driver import Callback
 from raygge.driver.run_results import Failed
 from raygge.installation import git_commit
 from raygge.results.ranking import Rule
@@ -170,7 +170,7 @@ def test_each_run_names_its_dataset_source_and_commit(tiny, tmp_path, monkeypatc
         return subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("raygge.driver.outputs.write_report", lambda *arguments, **options: {})
+    monkeypatch.setattr("raygge.driver.callbacks.write_report", lambda *arguments, **options: {})
     assert git_commit([tmp_path]) is None
     subprocess.run(["git", "init", "-q"], check=True)
     tune, commits = ["tune", "--space=gge", "--set=train.epochs=1", "--seeds=0"], []
