@@ -6,9 +6,10 @@ import numpy as np
 
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary, tokenize
 from raygge.data.records import ImageStream, Question
 from raygge.data.store import write_store
+from raygge.data.text import tokenize
+from raygge.data.vocabulary import Vocabulary
 
 REGIONS, FEATURES, WORDS, ANSWERS, TYPES, QUESTIONS_PER_IMAGE = 36, 2048, 19_901, 2274, 65, 5
 

@@ -6,9 +6,14 @@ command line shows bars.
 
 import contextlib
 import contextvars
+import functools
 import logging
+import re
+import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, TextIO
 
 log = logging.getLogger(__name__)
 
@@ -83,3 +88,39 @@ def handled_by(show: Callable[[str], None], level: int = logging.INFO) -> Iterat
     finally:
         _logger.handlers, _logger.propagate = handlers, propagate
         _logger.setLevel(before)
+
+
+_MARK = "[raygge progress] "
+_MARKED = re.compile(re.escape(_MARK) + r"([^\n\x1b]*)")  # Ray appends its own remarks in colour.
+
+
+def to_driver() -> contextlib.AbstractContextManager[None]:
+    """Mark a worker's progress during the block, so that `from_workers` shows it on the driver.
+
+    Ray forwards whatever a worker writes to the driver's standard error, from any task or trial.
+    """
+
+    def write(text: str) -> None:
+        sys.stderr.write(f"{_MARK}{socket.gethostname()}: {text}\n")
+        sys.stderr.flush()
+
+    return shown_by(functools.partial(in_lines, write=write))
+
+
+def from_workers() -> contextlib.AbstractContextManager[object]:
+    """Log the workers' marked lines during the block. Ray's own thread does that."""
+    listener: Any = _Listener(sys.stderr)
+    return contextlib.redirect_stderr(listener)
+
+
+class _Listener:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        for line in _MARKED.findall(text):
+            log.info(line.strip())
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -21,8 +21,9 @@ from raygge.backbones.pinned import Pinned
 from raygge.backbones.text import TextEncoder
 from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
-from raygge.data.encoding import Vocabulary, positions, tokenize
 from raygge.data.info import DataInfo
+from raygge.data.text import tokenize
+from raygge.data.vocabulary import Vocabulary, positions
 from raygge.errors import InputError
 
 _CHUNK = re.compile(r"\S+")

@@ -7,9 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from raygge.data.importing.images import open_rgb
-from raygge.data.outputs import named_output
 from raygge.errors import InputError
-from raygge.files import atomic
+from raygge.files import atomic, named_output
 
 _SIDE = 640
 _OUTLINED = 3

@@ -93,7 +93,8 @@ def _inputs(checkpoint: Path, data: str | None, code: Sequence[str]) -> list[Pat
 
 def _result_file(out: Path, inputs: Sequence[Path]) -> Path:
     """Return where to write. A file that --out does not name must be an earlier result file."""
-    from raygge.data.outputs import holds_results, named_output
+    from raygge.data.result_files import holds_results
+    from raygge.files import named_output
 
     is_named = not out.is_dir() and bool(out.suffix or out.exists())
     path = out if is_named else out / _RESULT_FILE
@@ -114,7 +115,7 @@ def _write_results(
     inputs: Sequence[Path],
 ) -> dict[str, Any]:
     from raygge.commands.scoring import open_for
-    from raygge.data.outputs import result_entries
+    from raygge.data.result_files import result_entries
 
     dataset = model.as_tested(open_for(model, data))
     path = _result_file(out, [*inputs, *dataset.paths()])
@@ -131,7 +132,7 @@ def _picture(
     image_model: str | None,
 ) -> "Picture":
     from raygge.commands.scoring import open_for
-    from raygge.data.importing.names import ImageIndex
+    from raygge.data.importing.values import ImageIndex
     from raygge.training.trained import Picture
 
     if image is None:

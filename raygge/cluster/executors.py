@@ -13,11 +13,12 @@ from raygge.cluster.gpus import training_device
 from raygge.cluster.job import Job, execute, explain
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
-from raygge.data.staging import DataSource, fetched, from_workers, share_store
+from raygge.data.staging import DataSource, fetched, share_store
 from raygge.driver.run_results import Decision, Paced, Progress, RunResult, Started
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
+from raygge.progress import from_workers
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 

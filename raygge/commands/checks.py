@@ -13,12 +13,13 @@ from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import ResourceRequest, allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
-from raygge.data.staging import from_workers, stage
+from raygge.data.staging import stage
 from raygge.errors import InputError, RunError, UnknownSettingError, UnsuitedDataError
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
 from raygge.methods import METHODS
 from raygge.options import Options
+from raygge.progress import from_workers
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location

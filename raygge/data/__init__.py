@@ -2,6 +2,6 @@
 
     files -> Question records and region features -> one HDF5 store -> Dataset -> Batch
 
-`importing` and `builtin` make records. `encoding` turns them into arrays, `store` writes those and
-`dataset` reads them back. Only `batch`, `info` and `loading` need torch.
+`importing` and `builtin` make records. `vocabulary` turns them into arrays, `store` writes those
+and `dataset` reads them back. Only `batch`, `info` and `loading` need torch.
 """

@@ -13,8 +13,8 @@ from filelock import FileLock
 
 from raygge.data import store
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary, collect_answers, collect_words
 from raygge.data.records import ImageStream, Question
+from raygge.data.vocabulary import Vocabulary, collect_answers, collect_words
 from raygge.files import cache_directory
 
 SEED = 0

@@ -13,10 +13,10 @@ import h5py
 import numpy as np
 
 from raygge.data import store
-from raygge.data.encoding import Labeller, SparseRows, Split, Vocabulary, positions, priors_differ
-from raygge.data.records import Question, Written
+from raygge.data.records import Question, SparseRows, Split, Written, priors_differ
 from raygge.data.splits import ROLES, in_order
 from raygge.data.store import StoreFile, reading
+from raygge.data.vocabulary import Labeller, Vocabulary, positions
 from raygge.errors import DatasetError
 
 

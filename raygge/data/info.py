@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary
+from raygge.data.vocabulary import Vocabulary
 from raygge.errors import UnsuitedDataError
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from raygge.data.batch import Batch, HostLengths, Inputs, Repeats, tensors_of
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import encode_names
+from raygge.data.vocabulary import encode_names
 
 _SHORTEST_BATCH = 8
 _WIDE_FEATURES = 256

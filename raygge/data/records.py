@@ -1,9 +1,10 @@
-"""What a dataset holds before any vocabulary is applied."""
+"""What a dataset holds in memory: each question as a record, and each split as arrays."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -88,3 +89,101 @@ class ImageStream:
         """The bytes that a store needs for them."""
         region = self.feature_size * np.dtype(self.dtype).itemsize + 16 * self.has_boxes
         return sum(self.counts) * region
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A matrix of questions by answers, in compressed sparse row form."""
+
+    offsets: np.ndarray  # (N + 1,)
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def from_dicts(cls, rows: Iterable[Mapping[int, float]]) -> "SparseRows":
+        offsets, entries = [0], []
+        for row in rows:
+            entries += sorted(row.items())
+            offsets.append(len(entries))
+        return cls(
+            np.array(offsets, np.int64),
+            np.array([column for column, _ in entries], np.int32),
+            np.array([value for _, value in entries], np.float64),
+        )
+
+    def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The non-zero entries of `rows`: positions within `rows`, columns and values."""
+        starts = self.offsets[rows]
+        counts = self.offsets[rows + 1] - starts
+        positions = np.repeat(np.arange(len(rows)), counts)
+        index = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts))[positions]
+        return positions, self.columns[index], self.values[index]
+
+    def select(self, rows: np.ndarray) -> "SparseRows":
+        _, columns, values = self.entries(rows)
+        return SparseRows(np.append(0, np.diff(self.offsets)[rows].cumsum()), columns, values)
+
+    def at(self, columns: np.ndarray) -> np.ndarray:
+        """Each row's value at its entry of `columns`."""
+        rows = self._rows()
+        return np.bincount(rows, self.values * (self.columns == columns[rows]), len(columns))
+
+    def top(self) -> np.ndarray:
+        """Each row's largest column: the lowest on ties, and -1 for an empty row."""
+        order = np.lexsort((self.columns, -self.values, self._rows()))
+        filled = np.diff(self.offsets) > 0
+        top = np.full(len(filled), -1, np.int64)
+        top[filled] = self.columns[order[self.offsets[:-1][filled]]]
+        return top
+
+    def sum_by(self, groups: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """The sum of the rows of each group, dense."""
+        total = np.zeros(shape)
+        np.add.at(total, (groups[self._rows()], self.columns), self.values)
+        return total
+
+    def _rows(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
+
+@dataclass(frozen=True)
+class Split:
+    """The arrays of N questions."""
+
+    tokens: np.ndarray  # (N, T), padded on the left
+    lengths: np.ndarray  # (N,) real tokens; unknown words count, although they hold the pad id
+    prefix_lengths: np.ndarray  # (N,) tokens that spell the question type; 0 if they do not
+    images: np.ndarray  # (N,) positions in the store's list of images
+    question_types: np.ndarray  # (N,)
+    answer_types: np.ndarray  # (N,)
+    labels: SparseRows  # soft scores
+    votes: SparseRows  # annotators who gave each answer, after normalisation
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def select(self, rows: np.ndarray) -> "Split":
+        parts: dict[str, Any] = {
+            name: part.select(rows) if isinstance(part, SparseRows) else part[rows]
+            for name, part in vars(self).items()
+        }
+        return Split(**parts)
+
+
+def priors_differ(train: Split, test: Split) -> bool:
+    """Return whether each question type's best answer in train does far worse on test.
+
+    The answers are chosen on half of train's images and scored on the other half, since on the
+    questions that chose them they would do better by chance alone. Test must lose a third of that
+    score, five points, and three standard errors.
+    """
+    is_scored = train.images % 2 == 1
+    chooser, held_out = (train.select(np.flatnonzero(is_scored == side)) for side in (False, True))
+    if not all(len(split.labels.values) for split in (chooser, held_out, test)):
+        return False
+    types = max(train.question_types.max(), test.question_types.max()) + 1
+    sums = chooser.labels.sum_by(chooser.question_types, (types, train.labels.columns.max() + 1))
+    guesses = np.where(sums.any(1), sums.argmax(1), sums.sum(0).argmax())
+    usual, found = (split.labels.at(guesses[split.question_types]) for split in (held_out, test))
+    error = np.sqrt(usual.var() / len(usual) + usual.var() / len(found))
+    return bool(usual.mean() - found.mean() > max(usual.mean() / 3, 0.05, 3 * error))

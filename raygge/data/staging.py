@@ -5,13 +5,10 @@ import functools
 import io
 import logging
 import math
-import re
-import socket
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import h5py
 import numpy as np
@@ -24,7 +21,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.store import FILE_NAME, TEST_SETS, Stamp, StoreFile, reading, replaced
 from raygge.errors import DatasetError, DatasetReplacedError, InputError, is_disk_full
 from raygge.files import cache_directory, put_in_place
-from raygge.progress import in_lines, shown_by, step
+from raygge.progress import step, to_driver
 from raygge.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -385,39 +382,3 @@ def _copy(store: RemoteStore, fingerprint: str) -> StoreFile:
     download.discard()
     logger.info(f"The dataset is ready in {store.path.parent}.")
     return StoreFile(store.path, fingerprint)
-
-
-_MARK = "[raygge progress] "
-_MARKED = re.compile(re.escape(_MARK) + r"([^\n\x1b]*)")  # Ray appends its own remarks in colour.
-
-
-def to_driver() -> contextlib.AbstractContextManager[None]:
-    """Mark a worker's progress during the block, so that `from_workers` shows it on the driver.
-
-    Ray forwards whatever a worker writes to the driver's standard error, from any task or trial.
-    """
-
-    def write(text: str) -> None:
-        sys.stderr.write(f"{_MARK}{socket.gethostname()}: {text}\n")
-        sys.stderr.flush()
-
-    return shown_by(functools.partial(in_lines, write=write))
-
-
-def from_workers() -> contextlib.AbstractContextManager[object]:
-    """Log the workers' marked lines during the block. Ray's own thread does that."""
-    listener: Any = _Listener(sys.stderr)
-    return contextlib.redirect_stderr(listener)
-
-
-class _Listener:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        for line in _MARKED.findall(text):
-            logger.info(line.strip())
-        return self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple, TypeVar
 import h5py
 import numpy as np
 
-from raygge.data.encoding import Split, Vocabulary, encode, positions, priors_differ
-from raygge.data.records import ImageStream, Question, Written
+from raygge.data.records import ImageStream, Question, Split, Written, priors_differ
+from raygge.data.vocabulary import Vocabulary, encode, positions
 from raygge.errors import DatasetError, DatasetReplacedError
 from raygge.files import atomic, check_format
 from raygge.storage import Location

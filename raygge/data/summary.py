@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Labeller, tokenize
-from raygge.data.outputs import named_output
 from raygge.data.records import Question
+from raygge.data.text import tokenize
 from raygge.data.views import held_out
+from raygge.data.vocabulary import Labeller
 from raygge.errors import InputError
-from raygge.files import atomic
+from raygge.files import atomic, named_output
 
 Priors = Mapping[str, Counter[str]]
 """For each question type, how many questions have each answer."""

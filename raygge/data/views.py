@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from raygge.data.dataset import Columns, Dataset, Images
-from raygge.data.encoding import SparseRows, Split, Vocabulary, encode
-from raygge.data.records import Question
+from raygge.data.records import Question, SparseRows, Split
 from raygge.data.splits import in_order, is_test, shuffled
+from raygge.data.vocabulary import Vocabulary, encode
 from raygge.errors import InputError
 
 _JOINED = ("train", "val")

@@ -27,8 +27,9 @@ from raygge.backbones.layers import masked_softmax
 from raygge.backbones.updn import pool
 from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
-from raygge.data.encoding import Vocabulary, encode_names, positions, tokenize
 from raygge.data.info import DataInfo
+from raygge.data.text import tokenize
+from raygge.data.vocabulary import Vocabulary, encode_names, positions
 from raygge.methods.base import Method, Prediction, Step, TypeTable
 from raygge.methods.own_network import Network, OwnNetwork
 

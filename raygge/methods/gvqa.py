@@ -31,8 +31,8 @@ from raygge.backbones.layers import masked_softmax
 from raygge.backbones.updn import pool
 from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
-from raygge.data.encoding import encode_names, encode_text, positions
 from raygge.data.info import DataInfo
+from raygge.data.vocabulary import encode_names, encode_text, positions
 from raygge.methods.base import Group, Method, Prediction, Stage, Step
 from raygge.methods.own_network import Network, OwnNetwork
 

@@ -21,8 +21,9 @@ from torch import Tensor
 from raygge.backbones import BackboneFactory
 from raygge.config import Settings
 from raygge.data.batch import Batch
-from raygge.data.encoding import positions, tokenize
 from raygge.data.info import DataInfo
+from raygge.data.text import tokenize
+from raygge.data.vocabulary import positions
 from raygge.errors import UnsuitedDataError
 from raygge.methods.base import Stage, Step
 from raygge.methods.grounding import FineTuning, region_hints, sensitivity

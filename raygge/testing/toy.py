@@ -15,10 +15,10 @@ import numpy as np
 
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary, collect_words
 from raygge.data.info import DataInfo
 from raygge.data.records import ImageStream, Question
 from raygge.data.store import write_store
+from raygge.data.vocabulary import Vocabulary, collect_words
 from raygge.training.config import RunConfig
 from raygge.training.presets import resolve
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Labeller, Split, positions
 from raygge.data.info import DataInfo
+from raygge.data.records import Split
+from raygge.data.vocabulary import Labeller, positions
 from raygge.training.evaluation import scored_splits
 from raygge.training.metrics import USABLE_GROUP
 

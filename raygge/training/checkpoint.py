@@ -21,8 +21,8 @@ from torch import Tensor
 
 from raygge import distributed, plugins
 from raygge.config import CLASS_PATHS, Settings, flatten, section
-from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
+from raygge.data.vocabulary import Vocabulary
 from raygge.errors import DivergedError, InputError
 from raygge.files import atomic, check_format, digest
 from raygge.methods import Method

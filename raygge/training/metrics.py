@@ -7,7 +7,7 @@ from pydantic import Field
 
 from raygge.config import Spec
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Split
+from raygge.data.records import Split
 
 USABLE_GROUP = 10  # questions that a group needs before its size is trusted
 _TAIL = 1.2

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import tokenize
 from raygge.data.records import Question
+from raygge.data.text import tokenize
 from raygge.data.views import WholeTrain, held_out
 from raygge.errors import InputError
 from raygge.results.experiment import Marks, image_hash

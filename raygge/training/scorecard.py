@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import normalize_answer, normalize_punctuation
+from raygge.data.text import normalize_answer, normalize_punctuation
 from raygge.training.evaluation import Predictions, score
 from raygge.training.metrics import GroundingConfig, grounding_groups
 

@@ -20,7 +20,7 @@ from raygge import plugins
 from raygge.backbones.pinned import Pinned, locate
 from raygge.config import section, settings_of
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary, positions
+from raygge.data.vocabulary import Vocabulary, positions
 from raygge.errors import InputError
 from raygge.files import digest
 from raygge.methods import Method, method_class

@@ -11,9 +11,10 @@ import torch
 from raygge.backbones.text_settings import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import encode_names, encode_text, tokenize, type_among
 from raygge.data.splits import is_test
+from raygge.data.text import tokenize, type_among
 from raygge.data.views import HeldOut, Reencoded, Retyped, WholeTrain, held_out
+from raygge.data.vocabulary import encode_names, encode_text
 from raygge.errors import InputError, unknown
 from raygge.results import layout
 from raygge.training import checkpoint

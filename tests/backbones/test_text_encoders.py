@@ -13,9 +13,9 @@ from raygge import api, testing
 from raygge.backbones import pinned, pretrained_text
 from raygge.backbones.vgqe import VGQE
 from raygge.data.batch import Inputs
-from raygge.data.encoding import encode_text
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
+from raygge.data.vocabulary import encode_text
 from raygge.errors import InputError
 from raygge.methods import METHODS
 from raygge.methods.grounding import sensitivity

@@ -9,10 +9,10 @@ from PIL import Image
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
 from raygge.data.records import ImageStream
 from raygge.data.store import write_store
+from raygge.data.vocabulary import Vocabulary
 from raygge.training.checkpoint import find
 from raygge.training.loop import fit
 from raygge.training.presets import resolve

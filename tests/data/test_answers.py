@@ -8,10 +8,11 @@ import pytest
 
 from raygge.cli import run
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Labeller, Vocabulary, collect_answers, meaning_of
 from raygge.data.importing.detect import list_meaning
 from raygge.data.store import write_store
 from raygge.data.summary import summarize
+from raygge.data.text import meaning_of
+from raygge.data.vocabulary import Labeller, Vocabulary, collect_answers
 from raygge.errors import InputError
 from raygge.training.diagnostics import answer_shares
 from tests.data.samples import (

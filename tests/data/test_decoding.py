@@ -6,9 +6,9 @@ import pytest
 
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.extras import read_glove
-from raygge.data.importing.files import File, is_mapping, read_values
-from raygge.data.importing.names import as_text, id_key, image_key
+from raygge.data.importing.input_files import File, is_mapping, read_values
 from raygge.data.importing.splitting import read_ids
+from raygge.data.importing.values import as_text, id_key, image_key
 from raygge.errors import InputError
 from raygge.files import read_text
 

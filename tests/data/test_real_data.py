@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from raygge.cli import run
-from raygge.data.encoding import with_question_types
 from raygge.data.importing.splitting import split_by_ids
 from raygge.data.summary import summarize
+from raygge.data.text import with_question_types
 from tests.data.samples import DEFAULTS, flags, import_data, question, regions_of, write_json
 from tests.support import SHARED_DATA, needs_real_data
 

@@ -7,9 +7,10 @@ import h5py
 import pytest
 
 from raygge import progress
-from raygge.data.staging import DataSource, from_workers, stage
+from raygge.data.staging import DataSource, stage
 from raygge.data.transfers import Download
 from raygge.errors import InputError
+from raygge.progress import from_workers
 from raygge.storage import Location
 from tests.data.samples import import_data, write_json
 

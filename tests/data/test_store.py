@@ -6,8 +6,8 @@ import pytest
 
 from raygge.data import store
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary
 from raygge.data.records import ImageStream
+from raygge.data.vocabulary import Vocabulary
 from raygge.errors import InputError
 from tests.data.samples import question
 

@@ -87,7 +87,7 @@ def test_a_repeated_long_text_meets_the_limit_before_it_is_held(tmp_path, monkey
     texts = pa.DictionaryArray.from_arrays([0] * 2000, ["why " * 250_000])
     table = pa.table({"image": range(2000), "question": texts})
     pq.write_table(table, tmp_path / "q", compression="zstd", store_schema=False)
-    monkeypatch.setattr("raygge.data.importing.files.SIZE_LIMIT", 10**7)
+    monkeypatch.setattr("raygge.data.importing.input_files.SIZE_LIMIT", 10**7)
     with pytest.raises(InputError, match="which is the limit for one file"):
         read(tmp_path / "q")
 
@@ -227,6 +227,6 @@ def test_the_limit_holds_for_every_form(tmp_path, monkeypatch, write, pack):
     file = write(tmp_path / "q", asked(["long " * 200] * 200))
     file.write_bytes(pack(file.read_bytes()))
     assert len(read(file)) == 200
-    monkeypatch.setattr("raygge.data.importing.files.SIZE_LIMIT", 100_000)
+    monkeypatch.setattr("raygge.data.importing.input_files.SIZE_LIMIT", 100_000)
     with pytest.raises(InputError, match="which is the limit for one file"):
         read(file)

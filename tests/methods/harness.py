@@ -8,8 +8,8 @@ from torch import nn
 
 from raygge.backbones import Backbone, BackboneFactory, Output
 from raygge.data.batch import Batch, Inputs
-from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
+from raygge.data.vocabulary import Vocabulary
 from raygge.methods import method_class
 from raygge.methods.shortcut import Shortcut
 from raygge.training.config import RunConfig

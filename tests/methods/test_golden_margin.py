@@ -1,10 +1,10 @@
 import pytest
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary, collect_answers, collect_words
 from raygge.data.info import DataInfo
 from raygge.data.records import Question
 from raygge.data.store import write_store
+from raygge.data.vocabulary import Vocabulary, collect_answers, collect_words
 from raygge.methods import losses, margin
 from tests.methods import harness as h
 from tests.support import assert_golden, golden_cases

@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 
 from raygge.data.dataset import Dataset
-from raygge.data.outputs import result_entries
+from raygge.data.result_files import result_entries
 from raygge.data.views import Reencoded
 from tests.data.samples import labels_of
 

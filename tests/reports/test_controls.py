@@ -11,12 +11,12 @@ from raygge.analysis.predictions import blind_controls
 from raygge.analysis.statistics import summarize
 from raygge.analysis.validation import support
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import Vocabulary
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.data.records import Question
 from raygge.data.store import write_store
 from raygge.data.views import OtherImages, Reencoded, WholeTrain
+from raygge.data.vocabulary import Vocabulary
 from raygge.results.run import Run
 from raygge.training.blind import blind_answers, rarest
 from raygge.training.diagnostics import answer_shares, diagnose

@@ -10,7 +10,7 @@ from raygge import api
 from raygge.analysis.caveats import notes
 from raygge.analysis.reading import read_findings
 from raygge.cluster.job import execute
-from raygge.data.encoding import normalize_answer
+from raygge.data.text import normalize_answer
 from raygge.results.folder import ResultsFolder
 from tests.commands import raygge_here, result_here
 from tests.data.samples import import_data, single_answer_records, write_json

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import SparseRows, Vocabulary
-from raygge.data.records import ImageStream, Question
+from raygge.data.records import ImageStream, Question, SparseRows
 from raygge.data.store import write_store
+from raygge.data.vocabulary import Vocabulary
 from raygge.errors import DivergedError
 from raygge.methods import Prediction
 from raygge.training.evaluation import Predictions, evaluate, predict_split, scored_splits

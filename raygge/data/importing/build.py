@@ -11,20 +11,13 @@ import numpy as np
 
 from raygge import __version__
 from raygge.data import store
-from raygge.data.encoding import (
-    Labeller,
-    Vocabulary,
-    collect_answers,
-    collect_words,
-    lower_case,
-    meaning_of,
-    tokenize,
-)
 from raygge.data.importing.draft import Draft
 from raygge.data.importing.features import Entry
 from raygge.data.importing.splitting import with_validation
 from raygge.data.records import ImageStream, Question, Splits, Written
 from raygge.data.splits import in_order
+from raygge.data.text import lower_case, meaning_of, tokenize
+from raygge.data.vocabulary import Labeller, Vocabulary, collect_answers, collect_words
 from raygge.errors import InputError, some
 from raygge.options import ImportOptions
 from raygge.progress import step

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from raygge.data.importing.names import ABSENT, as_text, root_among, value_at
+from raygge.data.importing.values import ABSENT, as_text, root_among, value_at
 from raygge.errors import InputError, unknown
 from raygge.options import ListMeaning
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from raygge.data.importing import names, tables
+from raygge.data.importing import tables
 from raygge.data.importing.description import (
     ANSWERS,
     KNOWN,
@@ -25,9 +25,17 @@ from raygge.data.importing.description import (
     Place,
     Record,
 )
-from raygge.data.importing.names import ABSENT, as_object, as_text, plain_name, role_of, root_among
-from raygge.data.importing.reading import could_be_a_list, from_text
+from raygge.data.importing.rows import could_be_a_list, from_text
 from raygge.data.importing.tables import Content, json_records
+from raygge.data.importing.values import (
+    ABSENT,
+    as_object,
+    as_text,
+    plain_name,
+    role_of,
+    root_among,
+    value_at,
+)
 from raygge.errors import InputError, some
 from raygge.options import ListMeaning
 
@@ -89,7 +97,7 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
 def has_key(content: Content, description: Description, kind: str, name: str) -> bool:
     """Return whether the file has the key, or the path, that `--field` gives for a field."""
     is_used = plain_name(description.fields.get(kind, [""])[0]) == plain_name(name)
-    values = (names.value_at(own, name) for _, own in _sample(content, description))
+    values = (value_at(own, name) for _, own in _sample(content, description))
     return is_used and ("." not in name or any(value is not ABSENT for value in values))
 
 

@@ -24,10 +24,9 @@ from rich.filesize import decimal
 
 from raygge.data import store
 from raygge.data.importing.features import DamagedImagesError, Entry, Regions, Source
-from raygge.data.outputs import check_not_read
 from raygge.data.records import Written
 from raygge.errors import InputError
-from raygge.files import atomic, put_in_place
+from raygge.files import atomic, check_not_read, put_in_place
 from raygge.progress import step
 
 logger = logging.getLogger(__name__)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from raygge.data.encoding import positions, tokenize
 from raygge.data.importing.features import Entry
-from raygge.data.importing.files import files_at, read_values
-from raygge.data.importing.names import id_text, match_ids
+from raygge.data.importing.input_files import files_at, read_values
+from raygge.data.importing.values import id_text, match_ids
 from raygge.data.records import Question
+from raygge.data.text import tokenize
+from raygge.data.vocabulary import positions
 from raygge.errors import InputError, missing_extra, some
 from raygge.progress import step
 

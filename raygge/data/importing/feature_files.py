@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from raygge.data.importing.arrays import ArrayFileSource, Hdf5Source, as_fractions
+from raygge.data.importing.feature_arrays import ArrayFileSource, Hdf5Source, as_fractions
 from raygge.data.importing.features import Entry, Regions, Source
-from raygge.data.importing.files import File, files_at, files_under, is_mapping, parse_json
-from raygge.data.importing.names import ARRAY_SUFFIXES, as_text, id_key, image_key, image_name
+from raygge.data.importing.input_files import File, files_at, files_under, is_mapping, parse_json
+from raygge.data.importing.values import ARRAY_SUFFIXES, as_text, id_key, image_key, image_name
 from raygge.errors import InputError
 from raygge.files import open_text
 from raygge.progress import step

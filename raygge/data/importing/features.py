@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raygge.data.importing.names import ImageIndex, image_key
+from raygge.data.importing.values import ImageIndex, image_key
 from raygge.errors import InputError, some
 
 logger = logging.getLogger(__name__)

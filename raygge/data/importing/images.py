@@ -14,10 +14,10 @@ import torch
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect
 from raygge.data.importing.features import Entry, Regions, Source
-from raygge.data.importing.files import File, files_under
-from raygge.data.importing.names import IMAGE_SUFFIXES, as_text, image_key
-from raygge.data.importing.reading import ImageNames, image_file
+from raygge.data.importing.input_files import File, files_under
+from raygge.data.importing.rows import ImageNames, image_file
 from raygge.data.importing.tables import Inside, is_arrow, parse, read_images, records
+from raygge.data.importing.values import IMAGE_SUFFIXES, as_text, image_key
 from raygge.errors import InputError, missing_extra
 from raygge.progress import step
 

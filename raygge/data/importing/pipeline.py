@@ -20,7 +20,6 @@ from rich.filesize import decimal
 from raygge import __version__
 from raygge.data import store
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import with_question_types
 from raygge.data.importing.build import Contents, assemble, image_layout, recorded
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect
@@ -28,14 +27,15 @@ from raygge.data.importing.draft import Draft, open_draft
 from raygge.data.importing.extras import noun_marker, read_glove, read_hints
 from raygge.data.importing.feature_files import open_sources
 from raygge.data.importing.features import DamagedImagesError, Source, locate
-from raygge.data.importing.files import files_at, files_under
-from raygge.data.importing.names import ImageIndex
+from raygge.data.importing.input_files import files_at, files_under
 from raygge.data.importing.questions import Read, labelled, question_files, read_questions
 from raygge.data.importing.splitting import check_unseen, kept_apart, split_by_ids
 from raygge.data.importing.tables import parse
+from raygge.data.importing.values import ImageIndex
 from raygge.data.records import Question, Splits, Written, merged
 from raygge.data.splits import check_test_set_name
 from raygge.data.summary import summarize
+from raygge.data.text import with_question_types
 from raygge.errors import InputError, some
 from raygge.files import cache_directory, digest
 from raygge.options import ImportOptions

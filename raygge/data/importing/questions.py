@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from raygge.data.encoding import normalize_answer
 from raygge.data.importing.description import KNOWN, Corrections, Description
 from raygge.data.importing.detect import (
     check,
@@ -19,12 +18,13 @@ from raygge.data.importing.detect import (
     list_meaning,
     shown_keys,
 )
-from raygge.data.importing.files import File, files_at, files_under
-from raygge.data.importing.names import match_ids, role_of
-from raygge.data.importing.reading import ImageNames, Row, leave_out, read_rows
+from raygge.data.importing.input_files import File, files_at, files_under
+from raygge.data.importing.rows import ImageNames, Row, leave_out, read_rows
 from raygge.data.importing.splitting import split_by_ids
 from raygge.data.importing.tables import parse
+from raygge.data.importing.values import match_ids, role_of
 from raygge.data.records import Question, merged
+from raygge.data.text import normalize_answer
 from raygge.errors import InputError, some
 from raygge.options import ImportOptions, ListMeaning
 from raygge.progress import step

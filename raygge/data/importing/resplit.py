@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from raygge.data.dataset import Dataset, Images
-from raygge.data.encoding import needs_its_marks, positions
 from raygge.data.importing.build import Contents, assemble
 from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Entry, Regions, Source
 from raygge.data.importing.splitting import split_by_groups
 from raygge.data.records import Question
 from raygge.data.splits import ROLES
+from raygge.data.text import needs_its_marks
+from raygge.data.vocabulary import positions
 from raygge.errors import InputError
 from raygge.options import ImportOptions
 from raygge.progress import step

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from raygge.data.encoding import normalize_answer, tokenize
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect, fields_of
-from raygge.data.importing.files import File, files_at, is_mapping, read_values
-from raygge.data.importing.names import id_text, match_ids
+from raygge.data.importing.input_files import File, files_at, is_mapping, read_values
 from raygge.data.importing.tables import is_arrow, parse, records
+from raygge.data.importing.values import id_text, match_ids
 from raygge.data.records import Question, Splits
 from raygge.data.splits import shuffled
+from raygge.data.text import normalize_answer, tokenize
 from raygge.errors import InputError, some
 from raygge.options import ImportOptions
 

@@ -16,8 +16,8 @@ from urllib.parse import unquote
 import numpy as np
 
 from raygge.data.importing.description import OWN_KEY, Description, Place, Record
-from raygge.data.importing.files import File, check_size, is_json, parse_json, too_large
-from raygge.data.importing.names import (
+from raygge.data.importing.input_files import File, check_size, is_json, parse_json, too_large
+from raygge.data.importing.values import (
     as_keyword,
     as_object,
     as_text,

@@ -18,9 +18,9 @@ import h5py
 import numpy as np
 
 from raygge.data.importing.features import Entry, Regions, Source
-from raygge.data.importing.files import File, read_values
-from raygge.data.importing.names import id_key, image_key, image_name
+from raygge.data.importing.input_files import File, read_values
 from raygge.data.importing.pickles import load_pickle
+from raygge.data.importing.values import id_key, image_key, image_name
 from raygge.errors import InputError, some
 from raygge.progress import step
 

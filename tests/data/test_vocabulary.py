@@ -4,14 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygge.data.dataset import Dataset
-from raygge.data.encoding import (
-    SparseRows,
-    Vocabulary,
-    collect_words,
-    encode_text,
-    normalize_answer,
-)
 from raygge.data.info import DataInfo
+from raygge.data.records import SparseRows
+from raygge.data.text import normalize_answer
+from raygge.data.vocabulary import Vocabulary, collect_words, encode_text
 from tests.data.samples import dense, import_data, question, write_json
 from tests.support import assert_golden, golden_cases
 

@@ -11,13 +11,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from raygge.data.encoding import words_of
-from raygge.data.importing import names
 from raygge.data.importing.description import NESTING, Description, Record
-from raygge.data.importing.files import File
-from raygge.data.importing.names import ABSENT, as_keyword, as_object, as_text, parse_cell
+from raygge.data.importing.input_files import File
 from raygge.data.importing.tables import Content, Found, Inside, place_of, questions_within, records
+from raygge.data.importing.values import (
+    ABSENT,
+    as_keyword,
+    as_object,
+    as_text,
+    id_text,
+    image_key,
+    image_name,
+    parse_cell,
+    plain_name,
+    value_at,
+)
 from raygge.data.records import Kept
+from raygge.data.text import words_of
 from raygge.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -119,7 +129,7 @@ def _other_answer(item: Any) -> str:
 def _under(item: dict[Any, Any], *keys: str) -> Any:
     if keys[0] in item:
         return item[keys[0]]
-    return next((value for key, value in item.items() if names.plain_name(key) in keys), None)
+    return next((value for key, value in item.items() if plain_name(key) in keys), None)
 
 
 def _scored(scores: Any) -> Answers:
@@ -177,7 +187,7 @@ class ImageNames:
         """Return the key of an image, which is empty if nothing names it."""
         written = name or number or (inside.name if inside else "")
         first = self.in_this_file.setdefault(key := _key(written), written)
-        if first != written and len({names.image_name(n).lower() for n in (first, written)}) > 1:
+        if first != written and len({image_name(n).lower() for n in (first, written)}) > 1:
             raise _AmbiguousError(
                 f"the images {first} and {written} differ only in their zeros, so they could be "
                 "one image or two. Write one alike each time, or give two different names."
@@ -287,13 +297,13 @@ def image_file(value: Any) -> str:
 
 @functools.lru_cache(maxsize=1 << 18)
 def _key(written: str) -> str:
-    return sys.intern(names.image_key(written))
+    return sys.intern(image_key(written))
 
 
 def _id(values: Mapping[str, Any]) -> str:
     if "question_id" not in values:
         return ""
-    if not (key := names.id_text(values["question_id"])):
+    if not (key := id_text(values["question_id"])):
         raise InputError("the question id is empty.")
     if _ROUNDED_ID.fullmatch(key):
         raise _AmbiguousError(f"a spreadsheet rounded the id {key}. Save the ids as text.")
@@ -303,7 +313,7 @@ def _id(values: Mapping[str, Any]) -> str:
 def _kept(record: Record, keep: Sequence[str]) -> Kept:
     kept = []
     for name in keep:
-        if isinstance(value := names.value_at(record, name), list | dict):
+        if isinstance(value := value_at(record, name), list | dict):
             value = json.dumps(value, ensure_ascii=False, default=str)
         if value is not ABSENT:
             kept.append((name, sys.intern(as_text(value))))

@@ -1,38 +1,17 @@
-"""Lays out answers as benchmarks' scorers read them, and keeps outputs off the inputs."""
+"""A model's answers in the formats that the scorers of VQA, GQA and VizWiz read."""
 
 import json
 import logging
-import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from raygge.data.dataset import Dataset
-from raygge.errors import InputError, some
+from raygge.errors import some
 
 log = logging.getLogger(__name__)
-
-
-def check_not_read(flag: str, output: Path, inputs: Iterable[Path], kind: str = "file") -> None:
-    """Refuse an `output` that is one of `inputs`, under any name or link."""
-    if not os.path.exists(output):
-        return
-    for path in inputs:
-        if os.path.exists(path) and path.samefile(output):
-            raise InputError(
-                f"this command would replace the {kind} that it reads, {path}. Choose another "
-                f"{flag}."
-            )
-
-
-def named_output(flag: str, output: Path, inputs: Iterable[Path]) -> Path:
-    """Return the file to write for a path that the user gave, which may be a link to it."""
-    check_not_read(flag, output, inputs)
-    if os.path.exists(output) and not output.is_file():
-        raise InputError(f"{flag} {output} is not an ordinary file. Choose another {flag}.")
-    return Path(os.path.realpath(output))
 
 
 # These are the keys of the question and of the answer in each format.
