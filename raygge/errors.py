@@ -1,9 +1,11 @@
-"""The errors that users see as one message, without a traceback."""
+"""The errors and the checks that users see as one message, without a traceback."""
 
 import copy
 import difflib
 import errno
 from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 RESUME_ADVICE = (
     "Finished runs are intact: fix that, and resume with `raygge resume` or the same command."
@@ -69,6 +71,20 @@ class UnusableGpuError(RunError):
 
 class HangUp(KeyboardInterrupt):
     """The terminal is gone. The work ends as after Ctrl-C, but nobody is there to see it."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of `raygge doctor` or `raygge aws`, which report every problem and raise none."""
+
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    """Unless the status is "ok", this names the cause and the cure."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status == "failed"
 
 
 def is_disk_full(error: BaseException) -> bool:

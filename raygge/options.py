@@ -1,4 +1,4 @@
-"""The options of the commands that train and import. Each is a flag, and a keyword of the API."""
+"""The options of the commands that have many. Each is a flag, and a keyword of the API."""
 
 import math
 import re
@@ -86,6 +86,21 @@ class Options(_Hardware):
     workers: Annotated[int, _HOW] = 1
     """Workers for each run. Two or more run under Ray Train."""
 
+    def __post_init__(self) -> None:
+        check_count("--workers", self.workers, 1)
+        check_count("--concurrency", self.concurrency, 1)
+        gpus = self.gpus_per_worker
+        if gpus and not 0.01 <= gpus <= 1:
+            raise InputError(
+                f"--gpus-per-worker must be 0, or from 0.01 to 1, not {gpus:g}. A worker uses one "
+                "card; for more cards in each run, raise --workers."
+            )
+        if gpus and gpus < 1 and self.workers > 1:
+            raise InputError(
+                "NCCL cannot put two workers of one run on the same card. Use a fractional "
+                "--gpus-per-worker with one worker, or whole cards with several."
+            )
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(_Leaving, Options):
@@ -164,6 +179,30 @@ class ResumeOptions(_TimeLimits, _Leaving, _Hardware):
     workers: Annotated[int | None, _HOW] = None
     """Workers for each run."""
     dry_run: DryRun = False
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class AwsOptions:
+    region: str
+    """The region of the cluster and the bucket, such as us-east-1."""
+    bucket: str
+    """The name of an S3 bucket of yours, for checkpoints and snapshots."""
+    name: Annotated[
+        str | None,
+        Parameter(
+            help='The cluster\'s name, which gets "raygge-" in front unless it starts with '
+            '"raygge". The default is the one in --out, or else one that is yours alone.'
+        ),
+    ] = None
+    instance_type: str = "g5.4xlarge"
+    """The workers' type. They are spot instances."""
+    max_workers: int = 4
+    """The most workers that may run at once. This caps the bill."""
+    out: Path = Path("my-cluster.yaml")
+    """The file to write. One that you wrote or edited is never replaced."""
+    grant: bool = False
+    """Make the IAM roles that the cluster lacks. Without this, nothing in the account changes."""
 
 
 def check_count(flag: str, count: int | None, fewest: int) -> None:

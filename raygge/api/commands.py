@@ -23,6 +23,7 @@ from raygge.errors import InputError, unknown
 from raygge.methods import Method
 from raygge.options import (
     AblateOptions,
+    AwsOptions,
     CompareOptions,
     ImportOptions,
     ResumeOptions,
@@ -161,23 +162,14 @@ def _plain(path: str, value: Any) -> Any:
     return value
 
 
-def aws(
-    *,
-    region: str,
-    bucket: str,
-    name: str | None = None,
-    instance_type: str = "g5.4xlarge",
-    max_workers: int = 4,
-    out: Where = "my-cluster.yaml",
-    grant: bool = False,
-) -> dict[str, Any]:
+def aws(**options: Any) -> dict[str, Any]:
     """Check an AWS account, and write a cluster file for it. Only `grant` changes the account.
 
     It returns what `raygge aws --json` prints, in which "ok" says whether the account is ready.
     """
     from raygge.commands.aws import prepare
 
-    return prepare(region, bucket, name, instance_type, max_workers, Path(out), grant)
+    return prepare(AwsOptions(**options))
 
 
 def import_data(**options: Any) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """`raygge doctor` and `raygge aws`, which check a cluster and an account."""
 
 import shlex
-from pathlib import Path
 from typing import Any
 
 from raygge.cli import tables
 from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import RunError
-from raygge.options import Options
+from raygge.options import AwsOptions, Options
 
 _DEFAULTS = Options()
 
@@ -39,33 +38,11 @@ def doctor(
         raise RunError(f"a sweep would not start: {failed[0].detail}")
 
 
-def aws(
-    *,
-    region: str,
-    bucket: str,
-    name: str | None = None,
-    instance_type: str = "g5.4xlarge",
-    max_workers: int = 4,
-    out: Path = Path("my-cluster.yaml"),
-    grant: bool = False,
-    as_json: Json = False,
-) -> None:
-    """Check an AWS account, and write a cluster file for `ray up`. It starts no instance.
-
-    Args:
-        region: The region of the cluster and the bucket, such as us-east-1.
-        bucket: The name of an S3 bucket of yours, for checkpoints and snapshots.
-        name: The cluster's name, which gets "raygge-" in front unless it starts with "raygge".
-            The default is the one in --out, or else one that is yours alone.
-        instance_type: The workers' type. They are spot instances.
-        max_workers: The most workers that may run at once. This caps the bill.
-        out: The file to write. One that you wrote or edited is never replaced.
-        grant: Make the IAM roles that the cluster lacks. Without this, nothing in the account
-            changes.
-    """
+def aws(*, options: AwsOptions, as_json: Json = False) -> None:
+    """Check an AWS account, and write a cluster file for `ray up`. It starts no instance."""
     from raygge.commands.aws import prepare
 
-    result = prepare(region, bucket, name, instance_type, max_workers, out, grant)
+    result = prepare(options)
     if as_json:
         print_json(result)
     else:

@@ -12,7 +12,7 @@ from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.gpus import training_device
 from raygge.cluster.job import Job, execute, explain
 from raygge.cluster.preflight import Preflight
-from raygge.cluster.resources import Allocation, Launch, ResourceRequest, allocate, this_machine
+from raygge.cluster.resources import Allocation, Launch, allocate, this_machine
 from raygge.data.staging import DataSource, fetched, share_store
 from raygge.driver.run_results import Decision, Paced, Progress, RunResult, Started
 from raygge.driver.scheduler import Scheduler
@@ -44,8 +44,7 @@ class LocalExecutor:
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
-        asked = ResourceRequest.of(self._request.options)
-        self._device = training_device(allocate(asked, [this_machine()]).gpus)
+        self._device = training_device(allocate(self._request.options, [this_machine()]).gpus)
         self._data = DataSource.of(fetched(self._plan.dataset))
         yield
 
@@ -87,7 +86,7 @@ class TuneExecutor:
         """`meanwhile` is called while Ray starts, and `checked` once the cluster has passed."""
         self._checked = checked
         self._plan, self._folder, self._request = plan, folder, request
-        self._resources, self._meanwhile = ResourceRequest.of(request.options), meanwhile
+        self._resources, self._meanwhile = request.options, meanwhile
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
@@ -119,7 +118,7 @@ class TuneExecutor:
                 self._warn_if_blind(allocation.concurrency)
                 self._data = preflight.data
                 self._launch = Launch(allocation, embedded=not address)
-                widest = ResourceRequest(allocation.workers, allocation.gpus)
+                widest = replace(request.options, gpus_per_worker=allocation.gpus, concurrency=None)
                 self._slots = allocate(widest, preflight.machines).concurrency
                 yield
 

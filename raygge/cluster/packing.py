@@ -10,7 +10,7 @@ import torch
 
 from raygge import plugins
 from raygge.cluster.gpus import training_device
-from raygge.cluster.resources import Machines, ResourceRequest
+from raygge.cluster.resources import Machines
 from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
@@ -22,6 +22,7 @@ from raygge.training.rehearsal import try_stages
 
 if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optuna.
     from raygge.experiments.plan import Plan
+    from raygge.options import Options
 
 _MOST = 4
 _MARGIN = 1.5
@@ -58,7 +59,7 @@ class GpuUse:
         return max((n for n in range(1, min(wanted, _MOST) + 1) if fit(n)), default=1)
 
 
-def worth_packing(plan: "Plan", asked: ResourceRequest, cluster: Sequence[Machines]) -> int:
+def worth_packing(plan: "Plan", asked: "Options", cluster: Sequence[Machines]) -> int:
     """Return the most runs that are worth putting on one GPU, before anything is measured."""
     with_gpus = [machines for machines in cluster if machines.gpus and machines.cpus]
     if not with_gpus or asked.gpus_per_worker is not None or asked.workers > 1:

@@ -9,17 +9,16 @@ from dataclasses import dataclass, replace
 import torch
 
 from raygge.cluster import autoscaler, survey
-from raygge.cluster.checks import Check
 from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.gpus import training_device
 from raygge.cluster.job import SHARE_STORAGE
 from raygge.cluster.probe import NodeStatus, probe
-from raygge.cluster.resources import Allocation, ResourceRequest, allocate, spans_nodes
+from raygge.cluster.resources import Allocation, allocate, spans_nodes
 from raygge.data.dataset import Dataset
 from raygge.data.staging import DataSource
 from raygge.data.store import FILE_NAME
 from raygge.data.transfers import free_bytes
-from raygge.errors import InputError, RunError, UnusableGpuError
+from raygge.errors import Check, InputError, RunError, UnusableGpuError
 from raygge.experiments.request import Request
 from raygge.installation import versions
 from raygge.storage import Location
@@ -44,7 +43,7 @@ class Preflight:
         self._driver = survey.this_node()
         self._config = survey.launch_config(self.nodes) if joined else {}
         self.machines = survey.reachable_machines(self.nodes, self._config)
-        asked = ResourceRequest.of(request.options)
+        asked = request.options
         self._promised = survey.promised_machines(self.nodes, self._config, asked)
         self.machines += self._promised
         self.gpu_node_type = survey.gpu_node_type(self._config)
@@ -103,7 +102,7 @@ class Preflight:
             detail += f", but the cluster file asks for {promised}: see `ray status`"
         is_short = len(self.nodes) < promised or bool(self._promised)
         yield Check("nodes", "warning" if is_short else "ok", detail)
-        asked = ResourceRequest.of(self._request.options)
+        asked = self._request.options
         try:
             self.allocation = allocate(asked, self.machines)
         except InputError as error:

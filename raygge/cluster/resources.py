@@ -4,13 +4,13 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import torch
 
 from raygge.errors import InputError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Workers import this module, and need no command line.
     from raygge.options import Options
 
 
@@ -26,36 +26,6 @@ class Machines:
 def this_machine() -> Machines:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return Machines(cores or 1, torch.cuda.device_count())
-
-
-@dataclass(frozen=True)
-class ResourceRequest:
-    """The hardware that the user asked for. None leaves the choice to `allocate`."""
-
-    workers: int = 1
-    gpus_per_worker: float | None = None
-    concurrency: int | None = None
-
-    @classmethod
-    def of(cls, options: "Options") -> Self:
-        return cls(options.workers, options.gpus_per_worker, options.concurrency)
-
-    def __post_init__(self) -> None:
-        gpus = self.gpus_per_worker
-        if self.workers < 1:
-            raise InputError(f"--workers must be 1 or more, not {self.workers}.")
-        if self.concurrency is not None and self.concurrency < 1:
-            raise InputError(f"--concurrency must be 1 or more, not {self.concurrency}.")
-        if gpus is not None and not (gpus == 0 or 0.01 <= gpus <= 1):
-            raise InputError(
-                f"--gpus-per-worker must be 0, or from 0.01 to 1, not {gpus:g}. A worker uses one "
-                "card; for more cards in each run, raise --workers."
-            )
-        if gpus is not None and 0 < gpus < 1 and self.workers > 1:
-            raise InputError(
-                "NCCL cannot put two workers of one run on the same card. Use a fractional "
-                "--gpus-per-worker with one worker, or whole cards with several."
-            )
 
 
 @dataclass(frozen=True)
@@ -95,7 +65,7 @@ def spans_nodes(allocation: Allocation, cluster: Sequence[Machines]) -> bool:
     return allocation.workers > 1 and allocation.gpus > 0 and within < allocation.concurrency
 
 
-def allocate(asked: ResourceRequest, cluster: Sequence[Machines]) -> Allocation:
+def allocate(asked: "Options", cluster: Sequence[Machines]) -> Allocation:
     """Fill the hardware, but never start more runs than can all have their workers at once.
 
     Tune cannot see the demand of Ray Train's workers, so nothing else would stop runs from each

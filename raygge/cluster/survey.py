@@ -4,12 +4,15 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from raygge.cluster.cards import GpuNodeType
 from raygge.cluster.connection import cluster_file
-from raygge.cluster.resources import Machines, ResourceRequest
+from raygge.cluster.resources import Machines
 from raygge.errors import InputError
+
+if TYPE_CHECKING:
+    from raygge.options import Options
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 180
@@ -106,7 +109,7 @@ def reachable_machines(running: list[Node], config: dict[str, Any]) -> list[Mach
 
 
 def promised_machines(
-    running: list[Node], config: dict[str, Any], asked: ResourceRequest
+    running: list[Node], config: dict[str, Any], asked: "Options"
 ) -> list[Machines]:
     """The nodes that the flags say will come, where no cluster file tells what can."""
     if config.get("available_node_types") or not config:

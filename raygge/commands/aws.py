@@ -7,35 +7,29 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from raygge.cluster.aws import cluster_file, machines, roles
-from raygge.cluster.aws.account import Account, AwsError
-from raygge.cluster.aws.bucket import check_bucket, check_use
-from raygge.cluster.aws.cluster_file import Place
-from raygge.cluster.aws.machines import Image, Instance, InstanceType
-from raygge.cluster.aws.roles import PREFIX
-from raygge.cluster.checks import Check
-from raygge.errors import InputError, RunError
+from raygge.aws import cluster_file, machines, roles
+from raygge.aws.account import Account, AwsError
+from raygge.aws.bucket import check_bucket, check_use
+from raygge.aws.cluster_file import Place
+from raygge.aws.machines import Image, Instance, InstanceType
+from raygge.aws.roles import PREFIX
+from raygge.errors import Check, InputError, RunError
 from raygge.files import digest, read_text, write_text
+from raygge.options import AwsOptions
 
 
-def prepare(
-    region: str,
-    bucket: str,
-    name: str | None,
-    instance_type: str,
-    max_workers: int,
-    out: Path,
-    grant: bool,
-) -> dict[str, Any]:
+def prepare(options: AwsOptions) -> dict[str, Any]:
     """Return what `--json` prints. An account that is not ready is a result, and not an error."""
-    bucket, out = bucket.removeprefix("s3://").removesuffix("/"), out.expanduser().absolute()
-    _validate(region, bucket, name, instance_type, max_workers)
+    region, max_workers = options.region, options.max_workers
+    bucket = options.bucket.removeprefix("s3://").removesuffix("/")
+    out = Path(options.out).expanduser().absolute()
+    _validate(region, bucket, options.name, options.instance_type, max_workers)
     template = cluster_file.Template()
     cluster_file.may_write(out)  # so that a user's own file is refused before any request
     before, account = cluster_file.place_in(out), Account(region)
     try:
         head = machines.head_type(account, template.head_type)
-        worker = machines.worker_type(account, instance_type)
+        worker = machines.worker_type(account, options.instance_type)
         offered = machines.zones(account, [head, worker])
         billed = machines.billed(account, [f"{PREFIX}*", *([before.name] if before else [])])
     except AwsError as error:
@@ -44,7 +38,7 @@ def prepare(
         ) from None
 
     heads = {one.cluster: one for one in billed if one.is_head and not one.is_stopped}
-    name = _name(name, before, heads, account)
+    name = _name(options.name, before, heads, account)
     # `ray up` would replace a running head whose key, image or zones differ from the file's.
     kept, spot = heads.get(name), machines.spot_prices(account, worker.name)
     zones = _zones(offered, spot, kept, before)
@@ -69,7 +63,7 @@ def prepare(
                 "of the flags. For a new file, delete it or give another --out."
             )
             checks.append(Check("file", "warning", detail))
-    granted, refusals = _grant(account, bucket, bucket_check) if grant else ([], [])
+    granted, refusals = _grant(account, bucket, bucket_check) if options.grant else ([], [])
     checks += [*refusals, *roles.check_roles(account, bucket)]
     if image and all(check.status != "failed" for check in checks):
         checks.append(_check_launch(account, head, image))

@@ -7,14 +7,13 @@ from typing import Any
 from raygge import plugins
 from raygge.cluster import autoscaler
 from raygge.cluster.cards import GpuNodeType
-from raygge.cluster.checks import Check
 from raygge.cluster.connection import connect, find_cluster, is_on_a_head
 from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.preflight import Preflight
-from raygge.cluster.resources import ResourceRequest, allocate, this_machine
+from raygge.cluster.resources import allocate, this_machine
 from raygge.cluster.survey import Node, on_nodes
 from raygge.data.staging import stage
-from raygge.errors import InputError, RunError, UnknownSettingError, UnsuitedDataError
+from raygge.errors import Check, InputError, RunError, UnknownSettingError, UnsuitedDataError
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request
 from raygge.methods import METHODS
@@ -31,7 +30,6 @@ def examine(options: Options, start_worker: bool) -> list[Check]:
     """Return every finding. No node is started unless `start_worker` asks for one."""
     from raygge.tracking.tracker import artifact_problem, check_reachable
 
-    ResourceRequest.of(options)  # A wrong flag is refused before anything starts.
     request = Request(options)
     tracker, config = TrackerAddress.choose(options.tracking_uri, request.out), _example(request)
     try:
@@ -117,7 +115,7 @@ def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, A
             if allocation.gpus:
                 node_type = preflight.gpu_node_type or GpuNodeType("", 0, 1)
     else:
-        allocation = allocate(ResourceRequest.of(options), [this_machine()])
+        allocation = allocate(options, [this_machine()])
     if node_type and not timed:
         seconds, device = count_workload(workload, request.dataset, node_type.card), None
     else:

@@ -12,7 +12,6 @@ from raygge.analysis.caveats import faults, notes
 from raygge.analysis.reading import read_findings
 from raygge.analysis.selection import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
-from raygge.cluster.resources import ResourceRequest
 from raygge.commands import detaching, resuming
 from raygge.commands.checks import estimate, runs_in_process
 from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
@@ -119,7 +118,6 @@ def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[s
 
 
 def _opened(options: Options) -> tuple[Request, TrackerAddress]:
-    ResourceRequest.of(options)  # A bad flag is refused before the data is opened.
     tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
     return Request(options), tracker
 

@@ -3,8 +3,8 @@
 import contextlib
 import logging
 
-from raygge.cluster.aws import machines
-from raygge.cluster.aws.account import Account, AwsError
+from raygge.aws import machines
+from raygge.aws.account import Account, AwsError
 from raygge.cluster.connection import cluster_file
 from raygge.driver.rows import weights_run
 from raygge.errors import InputError, RunError, some

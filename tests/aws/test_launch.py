@@ -40,8 +40,8 @@ def head(tmp_path):
 @pytest.fixture
 def by_hand(cloud, tmp_path, monkeypatch):
     """The shipped file after a user's edits, in an account that has the roles."""
-    from raygge.cluster.aws import roles
-    from raygge.cluster.aws.account import Account
+    from raygge.aws import roles
+    from raygge.aws.account import Account
 
     assert list(roles.grant(Account("us-east-1"), BUCKET))
     monkeypatch.chdir(ROOT)

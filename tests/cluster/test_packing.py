@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from raygge.cluster import packing
 from raygge.cluster.packing import GpuUse, blind_trials, share_for, worth_packing
-from raygge.cluster.resources import Machines, ResourceRequest, allocate
+from raygge.cluster.resources import Machines, allocate
 from raygge.data.loading import fits_in
+from raygge.options import Options
 from raygge.search.space_file import SearchConfig
 
 FOUR_GPUS = [Machines(cpus=0, gpus=0), Machines(cpus=16, gpus=1, count=4)]
@@ -38,9 +39,7 @@ def test_runs_per_gpu(use, wanted, expected):
 def test_ray_places_that_many_and_they_fit(use):
     runs = use.runs_per_gpu(9)
     share = share_for(runs)
-    assert (
-        allocate(ResourceRequest(gpus_per_worker=share), [Machines(8, 2)]).concurrency == 2 * runs
-    )
+    assert allocate(Options(gpus_per_worker=share), [Machines(8, 2)]).concurrency == 2 * runs
     on_card = fits_in(use.features, share * use.gpu) * use.features
     assert runs == 1 or runs * (use.run + on_card) < use.gpu
 
@@ -76,7 +75,7 @@ def searching(trials, searches=1, cuda_graph=False, **search):
 def test_packing_needs_spare_runs_and_cores_and_lets_a_search_learn(
     experiment, asked, cluster, expected
 ):
-    assert worth_packing(experiment, ResourceRequest(**asked), cluster) == expected
+    assert worth_packing(experiment, Options(**asked), cluster) == expected
 
 
 def test_trials_are_blind_until_enough_have_ended():

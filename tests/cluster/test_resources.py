@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.cluster.resources import Allocation, Machines, ResourceRequest, allocate, spans_nodes
+from raygge.cluster.resources import Allocation, Machines, allocate, spans_nodes
 from raygge.cluster.survey import Node, promised_nodes, reachable_machines
 from raygge.errors import InputError
+from raygge.options import Options
 
 LAPTOP = [Machines(cpus=8, gpus=0)]
 CLOUD = [Machines(cpus=0, gpus=0), Machines(cpus=4, gpus=1, count=3)]
@@ -13,15 +14,15 @@ CLOUD = [Machines(cpus=0, gpus=0), Machines(cpus=4, gpus=1, count=3)]
 @pytest.mark.parametrize(
     ("demand", "cluster", "expected"),
     [
-        (ResourceRequest(), LAPTOP, Allocation(1, 1, 0, 8)),
-        (ResourceRequest(concurrency=2), LAPTOP, Allocation(1, 4, 0, 2)),
-        (ResourceRequest(concurrency=99), LAPTOP, Allocation(1, 1, 0, 8)),
-        (ResourceRequest(workers=3), LAPTOP, Allocation(3, 1, 0, 2)),
-        (ResourceRequest(), CLOUD, Allocation(1, 1, 1, 3)),
-        (ResourceRequest(workers=2), CLOUD, Allocation(2, 1, 1, 1)),
-        (ResourceRequest(gpus_per_worker=0), CLOUD, Allocation(1, 1, 0, 12)),
-        (ResourceRequest(gpus_per_worker=0.4), CLOUD, Allocation(1, 1, 0.4, 6)),
-        (ResourceRequest(gpus_per_worker=0.1), CLOUD, Allocation(1, 0.4, 0.1, 30)),
+        (Options(), LAPTOP, Allocation(1, 1, 0, 8)),
+        (Options(concurrency=2), LAPTOP, Allocation(1, 4, 0, 2)),
+        (Options(concurrency=99), LAPTOP, Allocation(1, 1, 0, 8)),
+        (Options(workers=3), LAPTOP, Allocation(3, 1, 0, 2)),
+        (Options(), CLOUD, Allocation(1, 1, 1, 3)),
+        (Options(workers=2), CLOUD, Allocation(2, 1, 1, 1)),
+        (Options(gpus_per_worker=0), CLOUD, Allocation(1, 1, 0, 12)),
+        (Options(gpus_per_worker=0.4), CLOUD, Allocation(1, 1, 0.4, 6)),
+        (Options(gpus_per_worker=0.1), CLOUD, Allocation(1, 0.4, 0.1, 30)),
     ],
 )
 def test_allocation(demand, cluster, expected):
@@ -42,7 +43,7 @@ def test_allocation(demand, cluster, expected):
 )
 def test_what_can_never_be_met_is_refused(demand, cluster, message):
     with pytest.raises(InputError, match=message):
-        allocate(ResourceRequest(**demand), cluster)
+        allocate(Options(**demand), cluster)
 
 
 @given(
@@ -54,7 +55,7 @@ def test_what_can_never_be_met_is_refused(demand, cluster, message):
 )
 def test_all_concurrent_runs_can_hold_their_workers_at_once(cluster, workers, concurrency):
     try:
-        found = allocate(ResourceRequest(workers, None, concurrency), cluster)
+        found = allocate(Options(workers=workers, concurrency=concurrency), cluster)
     except InputError:
         return
     room = sum(
@@ -67,13 +68,13 @@ def test_all_concurrent_runs_can_hold_their_workers_at_once(cluster, workers, co
 @pytest.mark.parametrize(
     ("demand", "cluster", "expected"),
     [
-        (ResourceRequest(workers=2), CLOUD, True),
-        (ResourceRequest(), CLOUD, False),
-        (ResourceRequest(gpus_per_worker=0.25), CLOUD, False),
-        (ResourceRequest(workers=2, gpus_per_worker=0), CLOUD, False),
-        (ResourceRequest(workers=2), [Machines(48, 4, count=2)], False),
-        (ResourceRequest(workers=3), [Machines(48, 4, count=3)], True),  # the fourth run does
-        (ResourceRequest(workers=3, concurrency=3), [Machines(48, 4, count=3)], False),
+        (Options(workers=2), CLOUD, True),
+        (Options(), CLOUD, False),
+        (Options(gpus_per_worker=0.25), CLOUD, False),
+        (Options(workers=2, gpus_per_worker=0), CLOUD, False),
+        (Options(workers=2), [Machines(48, 4, count=2)], False),
+        (Options(workers=3), [Machines(48, 4, count=3)], True),  # the fourth run does
+        (Options(workers=3, concurrency=3), [Machines(48, 4, count=3)], False),
     ],
 )
 def test_runs_that_must_span_nodes_are_noticed(demand, cluster, expected):
@@ -90,7 +91,5 @@ def test_the_autoscalers_nodes_count_once_whether_or_not_they_are_up():
     }
     head, worker = Node("a", "head", 0, 0, True), Node("b", "worker", 4, 1, False)
     for running in ([head], [head, worker]):
-        assert allocate(ResourceRequest(), reachable_machines(running, config)) == Allocation(
-            1, 1, 1, 3
-        )
+        assert allocate(Options(), reachable_machines(running, config)) == Allocation(1, 1, 1, 3)
     assert promised_nodes(config) == 2

@@ -23,8 +23,8 @@ from tests.support import ROOT
 NOBODY = 65534
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 WRITE_CLUSTER_FILE = """
-from raygge.cluster.aws.cluster_file import Place, Template
-from raygge.cluster.aws.machines import Image, InstanceType
+from raygge.aws.cluster_file import Place, Template
+from raygge.aws.machines import Image, InstanceType
 image, worker = Image("ami-1", "GPU", "/dev/sda1", 75), InstanceType("g5.xlarge", 4, 1)
 print(Template().filled(Place("raygge-me", "us-east-1", ["us-east-1a"]), "lab", image, worker, 1))
 """

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from raygge.cluster.aws.account import Account, AwsError
-from raygge.cluster.checks import Check
+from raygge.aws.account import Account, AwsError
+from raygge.errors import Check
 
 Policy = dict[str, Any]
 

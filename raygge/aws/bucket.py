@@ -4,8 +4,8 @@ import contextlib
 import json
 from collections.abc import Iterator
 
-from raygge.cluster.aws.account import Account, AwsError
-from raygge.cluster.checks import Check
+from raygge.aws.account import Account, AwsError
+from raygge.errors import Check
 from raygge.storage import Location
 
 _EXPIRY = {

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from raygge.cluster.aws.account import Account, AwsError, filters
-from raygge.cluster.checks import Check
-from raygge.errors import InputError
+from raygge.aws.account import Account, AwsError, filters
+from raygge.errors import Check, InputError
 
 IMAGE_PARAMETER = (
     "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"

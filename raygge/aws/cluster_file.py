@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from raygge import installation
-from raygge.cluster.aws.machines import Image, InstanceType
+from raygge.aws.machines import Image, InstanceType
 from raygge.errors import InputError
 from raygge.files import digest, read_text, write_text
 from raygge.installation import versions
