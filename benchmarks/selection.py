@@ -34,8 +34,8 @@ from raygge.errors import DivergedError
 from raygge.files import atomic, digest
 from raygge.installation import find
 from raygge.search.space import Space
-from raygge.training.blind import rarest, runner_up
 from raygge.training.config import RunConfig
+from raygge.training.controls import rarest, runner_up
 from raygge.training.evaluation import predict_split
 from raygge.training.loop import fit
 from raygge.training.metrics import accuracy_metrics, commonest_answers, group_sizes

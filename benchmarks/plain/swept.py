@@ -13,7 +13,7 @@ from benchmarks.plain.models import Settings, our_name
 from benchmarks.plain.steps import HQDEM, Batch, bce
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.methods.margin import frequency_table
+from raygge.methods.rmlvqa import frequency_table
 from raygge.training.config import RunConfig
 
 

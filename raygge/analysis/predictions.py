@@ -9,7 +9,7 @@ from raygge.data.records import questions_digest
 from raygge.results import predictions
 from raygge.results.predictions import AnsweredSet, column_name, curve_point
 from raygge.results.row import Row
-from raygge.training.blind import blind_answers
+from raygge.training.controls import blind_answers
 from raygge.training.diagnostics import STRENGTHS, Diagnosis, Marker, blind_tables
 
 

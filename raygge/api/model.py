@@ -14,7 +14,7 @@ from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.methods import Method
 from raygge.training.metrics import GroundingConfig
-from raygge.training.trained import Picture, TrainedModel
+from raygge.training.trained_model import Picture, TrainedModel
 
 if TYPE_CHECKING:
     import pandas

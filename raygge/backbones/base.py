@@ -8,12 +8,16 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from raygge.backbones import hub
 from raygge.backbones.layers import NormedLinear, ThroughOneDnn, fully_connected, kaiming_
 from raygge.backbones.pinned import pin
-from raygge.backbones.pretrained_text import MeanPooled
-from raygge.backbones.text import QuestionEncoder, TextEncoder
-from raygge.backbones.text_settings import BUILT_IN, PRETRAINED_RATE, TextSettings
+from raygge.backbones.pretrained_text import MeanPooled, load_config
+from raygge.backbones.text import (
+    BUILT_IN,
+    PRETRAINED_RATE,
+    QuestionEncoder,
+    TextEncoder,
+    TextSettings,
+)
 from raygge.backbones.vgqe import NEEDS_CLASSES, VGQE
 from raygge.config import Settings, Spec
 from raygge.data.batch import Inputs
@@ -97,9 +101,7 @@ class Backbone(nn.Module):
     def _settled(cls, config: Config) -> Config:
         """Return `config` with whatever follows from the pretrained model that it names."""
         pinned = cls._pinned(config)
-        if (source := TextSettings.of(pinned).model) and hub.model_config(
-            source
-        ).model_type == "lxmert":
+        if (source := TextSettings.of(pinned).model) and load_config(source).model_type == "lxmert":
             raise InputError(f"{source.name} is a whole backbone. Set backbone.name=lxmert.")
         return pinned
 

@@ -55,6 +55,36 @@ def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
 
 
+class Chunks(nn.Module):
+    """One side of BLOCK fusion: Ben-younes et al. (AAAI 2019).
+
+    It projects (B, in_features) and cuts the result into chunks, (B, chunks, rank, n).
+    """
+
+    def __init__(self, in_features: int, width: int, chunks: int, rank: int) -> None:
+        super().__init__()
+        self.size = width // chunks
+        self.projection = nn.Linear(in_features, width)
+        self.chunks = nn.ModuleList(nn.Linear(self.size, self.size * rank) for _ in range(chunks))
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = zip(self.chunks, self.projection(x).split(self.size, 1), strict=True)
+        return torch.stack([layer(part) for layer, part in parts], 1).unflatten(2, (-1, self.size))
+
+
+def block(first: Tensor, second: Tensor) -> Tensor:
+    """Return the fusion (B, width) of what two `Chunks` gave, by a bilinear map of low rank:
+
+    chunk = unit(signed_sqrt(sum_rank Lin(first chunk) * Lin(second chunk)))
+    """
+    return F.normalize(_signed_root((first * second).sum(2)), dim=2).flatten(1)
+
+
+def _signed_root(x: Tensor) -> Tensor:
+    # The root's gradient is infinite at 0. This one's is 0 there.
+    return x.sign() * x.abs().where(x != 0, 1).sqrt()
+
+
 _FEWEST_ROWS = 256
 _FEWEST_WEIGHTS = 2**18
 """Below these sizes, the copies to oneDNN's layout and back cost more than is gained."""

@@ -13,12 +13,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from raygge.backbones import hub
 from raygge.backbones.base import Backbone
 from raygge.backbones.pinned import Pinned
-from raygge.backbones.pretrained_text import PretrainedText
-from raygge.backbones.text import TextEncoder
-from raygge.backbones.text_settings import TextSettings
+from raygge.backbones.pretrained_text import PretrainedText, load_config, load_model
+from raygge.backbones.text import TextEncoder, TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
@@ -62,7 +60,7 @@ class LXMERT(Backbone):
 
     def __init__(self, config: Config, data: DataInfo) -> None:
         super().__init__(config, data)
-        model = hub.model(Pinned(config.text_encoder, config.text_revision))
+        model = load_model(Pinned(config.text_encoder, config.text_revision))
         model.encoder.layer = nn.ModuleList()  # These are the text encoder's.
         self.fusion = nn.ModuleDict({"layers": model.encoder, "pooler": model.pooler})
         self.train()
@@ -93,7 +91,7 @@ class _Language(nn.Module):
 
     def __init__(self, source: Pinned) -> None:
         super().__init__()
-        model = hub.model(source)
+        model = load_model(source)
         self.embeddings, self.layers = _Embeddings(model.embeddings), model.encoder.layer
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
@@ -126,7 +124,7 @@ def _bias(mask: Tensor, like: Tensor) -> Tensor:
 
 def _described(config: Backbone.Config) -> Any:
     source = TextSettings.of(config).model
-    if source is None or (found := hub.model_config(source)).model_type != "lxmert":
+    if source is None or (found := load_config(source)).model_type != "lxmert":
         raise InputError(
             f"lxmert has a text encoder of its own, so backbone.text_encoder must name an LXMERT. "
             f"{config.text_encoder} is none."

@@ -1,4 +1,7 @@
-"""A Hugging Face model as the text encoder. A question is the mean of its pieces' last states."""
+"""A Hugging Face model as the text encoder. A question is the mean of its pieces' last states.
+
+Models are loaded with `transformers`, and no code from their files is run.
+"""
 
 import bisect
 import contextlib
@@ -16,10 +19,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from raygge.backbones import hub
-from raygge.backbones.pinned import Pinned
-from raygge.backbones.text import TextEncoder
-from raygge.backbones.text_settings import TextSettings
+from raygge.backbones.pinned import Pinned, locate, missing_extra
+from raygge.backbones.text import TextEncoder, TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 from raygge.data.text import tokenize
@@ -27,6 +28,46 @@ from raygge.data.vocabulary import Vocabulary, positions
 from raygge.errors import InputError
 
 _CHUNK = re.compile(r"\S+")
+
+
+@functools.lru_cache(maxsize=8)
+def load_config(source: Pinned) -> Any:
+    return _from_pretrained("AutoConfig", source)
+
+
+@functools.lru_cache(maxsize=8)
+def _load_tokenizer(source: Pinned) -> Any:
+    found = _from_pretrained("AutoTokenizer", source)
+    # Without its files, a tokenizer is still built, and knows only its special pieces.
+    if not found.is_fast or len(found) <= len(found.all_special_ids):
+        raise InputError(f"{source.name} has no usable tokenizer. Save one beside the model.")
+    return found
+
+
+def load_model(source: Pinned) -> Any:
+    """Return a new copy in float32. Loading leaves the run's random draws as they were."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)  # for layers that the files lack, such as a pooler
+        return _from_pretrained("AutoModel", source, dtype=torch.float32)
+
+
+def _from_pretrained(kind: str, source: Pinned, **options: Any) -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise missing_extra(source.name) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = locate(source)
+    try:
+        return getattr(transformers, kind).from_pretrained(
+            folder, trust_remote_code=False, **options
+        )
+    except MemoryError:
+        raise
+    except Exception as error:  # Each file format has errors of its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"transformers cannot load {source.name}: {reason}") from None
 
 
 class Reading(NamedTuple):
@@ -104,7 +145,7 @@ _REMEMBERED_BYTES = 2**28
 
 def text_model(source: Pinned) -> Any:
     """Return the part of a model that reads text."""
-    whole = hub.model(source)
+    whole = load_model(source)
     found = whole.get_encoder() if whole.config.is_encoder_decoder else whole
     found = getattr(found, "text_model", found)
     if "input_ids" not in inspect.signature(found.forward).parameters:
@@ -121,7 +162,7 @@ class PretrainedText(TextEncoder):
         super().__init__()
         assert settings.model
         self._settings, self._source, self._load = settings, settings.model, load
-        self._reader = Reader(hub.tokenizer(self._source), data.vocabulary, longest)
+        self._reader = Reader(_load_tokenizer(self._source), data.vocabulary, longest)
         self.model = None if settings.freeze_text else load(self._source)
         self.register_buffer("_like", torch.zeros(()), persistent=False)
         self.train()

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from raygge.backbones.base import Backbone
-from raygge.backbones.block import Chunks, block
+from raygge.backbones.layers import Chunks, block
 from raygge.backbones.updn import TopDownAttention, pool
 from raygge.config import Settings
 from raygge.data.batch import Inputs

@@ -1,14 +1,44 @@
-"""What a text encoder is, and the default one: word vectors and a GRU."""
+"""The settings and the base class of text encoders, and the default one: word vectors and a GRU."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 
 from raygge.backbones.gru import packed_gru, prefix_gru
+from raygge.backbones.pinned import Pinned
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
+
+BUILT_IN = ("gru", "vgqe")
+PRETRAINED_RATE = 2e-5
+
+
+class TextSettings(NamedTuple):
+    text_encoder: str = "gru"
+    text_revision: str | None = None
+    text_learning_rate: float | None = None
+    freeze_text: bool = False
+    text_dropout: bool = True
+
+    @classmethod
+    def of(cls, config: BaseModel) -> Self:
+        """A user's backbone that declares one of these names itself keeps it for its own use."""
+        outside = (own for own in type(config).__mro__ if not own.__module__.startswith("raygge."))
+        theirs = {name for own in outside for name in getattr(own, "__annotations__", ())}
+        return cls(**{name: getattr(config, name) for name in TEXT_FIELDS - theirs})
+
+    @property
+    def model(self) -> Pinned | None:
+        """The Hugging Face model, if the encoder is one."""
+        is_built_in = self.text_encoder in BUILT_IN
+        return None if is_built_in else Pinned(self.text_encoder, self.text_revision)
+
+
+TEXT_FIELDS = frozenset(TextSettings._fields)
 
 
 class TextEncoder(nn.Module):

@@ -15,8 +15,7 @@ import contextlib
 import torch
 from torch import Tensor, nn
 
-from raygge.backbones.block import Chunks, block
-from raygge.backbones.layers import fully_connected, masked_softmax
+from raygge.backbones.layers import Chunks, block, fully_connected, masked_softmax
 from raygge.backbones.text import WordEncoder
 from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo

@@ -45,7 +45,7 @@ def evaluate(
     from raygge.commands.scoring import open_for, score_splits
     from raygge.config import validate
     from raygge.training.metrics import GroundingConfig
-    from raygge.training.trained import TrainedModel
+    from raygge.training.trained_model import TrainedModel
 
     thresholds = {
         "attention_threshold": cgd_attention_threshold,

@@ -12,7 +12,7 @@ from raygge.files import write_json
 from raygge.options import Code
 
 if TYPE_CHECKING:
-    from raygge.training.trained import Picture, TrainedModel
+    from raygge.training.trained_model import Picture, TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def predict(
         )
     if top < 1:
         raise InputError(f"--top must be 1 or more, not {top}.")
-    from raygge.training.trained import TrainedModel
+    from raygge.training.trained_model import TrainedModel
 
     model = TrainedModel(checkpoint, code)
     inputs = _inputs(checkpoint, data, code)
@@ -133,7 +133,7 @@ def _picture(
 ) -> "Picture":
     from raygge.commands.scoring import open_for
     from raygge.data.importing.values import ImageIndex
-    from raygge.training.trained import Picture
+    from raygge.training.trained_model import Picture
 
     if image is None:
         raise InputError("this model needs --image: a file, or the id of an image in --data.")

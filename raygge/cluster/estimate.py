@@ -23,7 +23,8 @@ from raygge.files import digest
 from raygge.methods.inverse_supervision import learn
 from raygge.training.checkpoint import KEPT_EPOCHS
 from raygge.training.config import RunConfig
-from raygge.training.loop import stage_batches, threads_for
+from raygge.training.devices import threads_for
+from raygge.training.loop import stage_batches
 from raygge.training.step import Stepper
 
 if TYPE_CHECKING:

@@ -41,11 +41,12 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
 from raygge.results.run import Epoch, Run
 from raygge.storage import Location
-from raygge.training import starting_weights
 from raygge.training.config import RunConfig
+from raygge.training.devices import threads_for
 from raygge.training.diagnostics import diagnose
+from raygge.training.first_stage import first_stage_key, offer_first_stage, take_first_stage
 from raygge.training.inference_search import choose_inference
-from raygge.training.loop import fit, threads_for
+from raygge.training.loop import fit
 
 SHARE_STORAGE = "give --storage a folder that every node mounts, or a bucket"
 
@@ -68,7 +69,7 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, folder: ResultsFolder, data: DataSource, experiment: Experiment) -> Self:
-        shared = folder.checkpoints(key) if (key := starting_weights.first_stage_key(run)) else None
+        shared = folder.checkpoints(key) if (key := first_stage_key(run)) else None
         places = folder.checkpoints(run.key), shared, folder.stored_predictions(run.key)
         return cls(run, data, *places, folder.marker, experiment.code, experiment.marks_of(run))
 
@@ -98,12 +99,12 @@ def execute(
             bring(config.outside_files(), job.data.driver_node)
         send(Started())
         if job.first_stage and directory:
-            starting_weights.take_first_stage(job.first_stage, config, directory)
+            take_first_stage(job.first_stage, config, directory)
 
         def publish(epochs: int) -> None:
             push()
             if job.first_stage and directory:
-                starting_weights.offer_first_stage(job.first_stage, config, directory, epochs)
+                offer_first_stage(job.first_stage, config, directory, epochs)
 
         def report(history: list[Epoch]) -> None:
             send(Progress(list(history)))
@@ -130,7 +131,7 @@ def execute(
         if run.test != "at_end":
             return Completed(final.history, final.metrics or {})
         # This is outside `fit`, so that a finished run can meet a test set that was added later.
-        with threads_for(method := final.rebuilt(config, device), torch.get_num_threads()):
+        with threads_for(method := final.rebuilt(config, device)):
             found = diagnose(method, final.data.prior, dataset, size)
         if found.confidence and distributed.rank() == 0:
             job.predictions.write(content := predictions_file(dataset, found))

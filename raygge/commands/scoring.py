@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import torch
-
 from raygge.analysis.findings import full_name
 from raygge.analysis.reading import read_findings
 from raygge.analysis.statistics import scored
@@ -20,11 +18,10 @@ from raygge.progress import handled_by
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location
+from raygge.training.devices import threads_for
 from raygge.training.evaluation import is_scorable
-from raygge.training.loop import threads_for
-from raygge.training.metrics import GroundingConfig
-from raygge.training.scorecard import scorecard
-from raygge.training.trained import TrainedModel
+from raygge.training.metrics import GroundingConfig, scorecard
+from raygge.training.trained_model import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +143,7 @@ def score_rows(
         # A folder's models share their vocabularies, so the questions are encoded only once.
         dataset = view_for(model, dataset, data or str(dataset.path.parent))
         # The threads are as in the run itself. Each model would warn of the same overlap.
-        with threads_for(model.method, torch.get_num_threads()), handled_by(lambda text: None):
+        with threads_for(model.method), handled_by(lambda text: None):
             scores[key] = score_splits(
                 model, dataset, splits, grounding, official_evaluator, images
             )

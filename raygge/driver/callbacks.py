@@ -27,7 +27,7 @@ from raygge.results.lock import Lease
 from raygge.results.run import Run
 from raygge.training.checkpoint import Checkpoint, DamagedCheckpointError, is_intact
 from raygge.training.config_file import run_config_text
-from raygge.training.starting_weights import first_stage_key
+from raygge.training.first_stage import first_stage_key
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from raygge.backbones import Backbone
-from raygge.backbones.text_settings import TEXT_FIELDS
+from raygge.backbones.text import TEXT_FIELDS
 from raygge.config import CLASS_PATHS, Settings, is_among
 from raygge.errors import InputError, unknown_setting
 from raygge.experiments.request import Request

@@ -2,7 +2,7 @@
 adaptive margin.
 
 It is GenB (`genb.py`) with a bias model that reads shortened questions (`decomposition.py`), plus
-RMLVQA (`margin.py`) with that model's confidence in the margin. With b its logits and lam =
+RMLVQA (`rmlvqa.py`) with that model's confidence in the margin. With b its logits and lam =
 `hqd_margin_weight`:
 
     instance:  mix = beta rho + (1 - beta) (p + lam sigmoid(b))    at labelled answers
@@ -26,8 +26,7 @@ from raygge.errors import InputError, UnsuitedDataError
 from raygge.methods.base import Group, Prediction, Step
 from raygge.methods.decomposition import DecompositionConfig, Hierarchy
 from raygge.methods.genb import GenB, small_bias_model
-from raygge.methods.margin import MarginConfig, MarginHead
-from raygge.methods.rmlvqa import RMLVQA
+from raygge.methods.rmlvqa import RMLVQA, MarginConfig, MarginHead
 
 
 class HQDEM(GenB):

@@ -8,8 +8,13 @@ dataset, and raises `AssertionError` with the reason. None needs Ray, MLflow or 
 """
 
 from raygge.config import Settings
-from raygge.testing.checks import check_config, check_learns, check_resume, check_updates
-from raygge.testing.workers import check_two_workers
+from raygge.testing.checks import (
+    check_config,
+    check_learns,
+    check_resume,
+    check_two_workers,
+    check_updates,
+)
 
 __all__ = [
     "check_config",

@@ -1,27 +1,37 @@
-"""The checks that run in one process."""
+"""The five checks of a method or a backbone, each of which trains on the toy dataset."""
 
 import contextlib
+import datetime
 import json
+import os
+import socket
 import tempfile
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
+from torch.multiprocessing.spawn import spawn
 
+from raygge import plugins
 from raygge.config import Settings, differences
+from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods import Method, method_class
+from raygge.results import layout
 from raygge.results.run import Epoch
 from raygge.testing.toy import toy_config, toy_dataset
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.loop import fit, train_epoch
 from raygge.training.step import Stepper
 
 _CPU = torch.device("cpu")
+_TOLERANCE = 1e-6
 
 
-def require(condition: object, message: str) -> None:
+def _require(condition: object, message: str) -> None:
     # Not `assert`, which `python -O` removes.
     if not condition:
         raise AssertionError(message)
@@ -32,7 +42,7 @@ def check_config(settings: Settings) -> None:
     config = toy_config(settings, epochs=2, batch_size=50)
     again = RunConfig.from_settings(json.loads(json.dumps(config.settings())))
     changes = "; ".join(differences(config.settings(), again.settings()))
-    require(again == config, f"the config changed on its way through JSON. {changes}")
+    _require(again == config, f"the config changed on its way through JSON. {changes}")
 
 
 def check_learns(settings: Settings) -> None:
@@ -41,7 +51,7 @@ def check_learns(settings: Settings) -> None:
     accuracy = (fit(config, toy_dataset()).metrics or {})["val/accuracy"]
     # Guessing scores 25, and the question alone about 60.
     least = 75 if method_class(config.method.name).needs_images else 45
-    require(accuracy >= least, f"val/accuracy is {accuracy:.1f} on the toy data, under {least}.")
+    _require(accuracy >= least, f"val/accuracy is {accuracy:.1f} on the toy data, under {least}.")
 
 
 def check_updates(settings: Settings) -> None:
@@ -53,14 +63,14 @@ def check_updates(settings: Settings) -> None:
     loose = [
         n for n, weight in method.named_parameters() if weight.requires_grad and n not in grouped
     ]
-    require(not loose, f"these weights are in no group, so they never train: {loose}.")
+    _require(not loose, f"these weights are in no group, so they never train: {loose}.")
 
     loader = Loader(dataset, "train", _CPU, config.train.dtype)
     for epoch in range(config.epochs):
         train_epoch(method, stepper, loader, config, epoch)
         stepper.look(allowed=set())
     idle = [group for group, names in stepper.members.items() if not names & stepper.moved]
-    require(not idle, f"no update moved these groups: {idle}.")
+    _require(not idle, f"no update moved these groups: {idle}.")
 
 
 class _Watcher(Stepper):
@@ -87,9 +97,9 @@ class _Watcher(Stepper):
 
     def look(self, allowed: set[str]) -> None:
         for name, weight in self._named.items():
-            require(weight.grad is None, f"{name} has a stray gradient. Do not call backward().")
+            _require(weight.grad is None, f"{name} has a stray gradient. Do not call backward().")
             if not torch.equal(weight, self._last[name]):
-                require(name in allowed, f"{name} moved outside an update of its group.")
+                _require(name in allowed, f"{name} moved outside an update of its group.")
                 self._last[name] = weight.detach().clone()
                 self.moved.add(name)
 
@@ -113,8 +123,66 @@ def check_resume(settings: Settings) -> None:
         resumed = fit(config, dataset, Path(folder)).weights
     unbroken = fit(config, dataset).weights
     changed = [name for name in unbroken if not torch.equal(unbroken[name], resumed[name])]
-    require(
+    _require(
         not changed,
         f"a resumed run ends with another {changed[:1]}. Keep all state in weights and buffers, "
         "and draw random numbers from `step` or torch.",
     )
+
+
+def check_two_workers(*runs: Settings) -> None:
+    """Two workers end with one worker's weights and metrics, to 1e-6 in float64 without dropout.
+
+    One pair of processes trains all the given runs. A script that calls this needs the usual
+    `if __name__ == "__main__"` guard.
+    """
+    dataset, configs = toy_dataset(), [_without_dropout(settings) for settings in runs]
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [(config.settings(), config.sources()) for config in configs]
+        spawn(_work, (jobs, dataset.path, Path(folder)), 2)
+        pairs = [Checkpoint.load(Path(folder, str(n), layout.MODEL)) for n in range(len(configs))]
+    for settings, config, pair in zip(runs, configs, pairs, strict=True):
+        alone = fit(config, dataset)
+        one, two = _numbers(alone), _numbers(pair)
+        _require(
+            one.keys() == two.keys(), f"{settings}: two workers report other metrics than one."
+        )
+        gaps = {name: float((one[name] - two[name]).abs().max()) for name in one}
+        worst = max(gaps, key=gaps.__getitem__)
+        _require(
+            gaps[worst] <= _TOLERANCE,
+            f"{settings}: two workers differ from one by {gaps[worst]:.2g} in {worst}. Take batch "
+            "statistics from `step.gather`, and random numbers from `step`.",
+        )
+
+
+def _numbers(result: Checkpoint) -> dict[str, torch.Tensor]:
+    values = result.weights | (result.metrics or {})
+    return {name: torch.as_tensor(value, dtype=torch.float64) for name, value in values.items()}
+
+
+def _without_dropout(settings: Settings) -> RunConfig:
+    # An odd batch size gives the workers unequal shares.
+    full = toy_config(settings, epochs=2, batch_size=67).settings()
+    off = {path: 0 for path in full if path.endswith("dropout")}
+    return RunConfig.from_settings(full | off | {"train.precision": "float64"})
+
+
+def _work(
+    rank: int, jobs: list[tuple[Settings, plugins.Sources]], data: Path, folder: Path
+) -> None:
+    # Left alone, gloo would listen on the address of the host's name.
+    for _, name in socket.if_nameindex():
+        if name in ("lo", "lo0"):
+            os.environ["GLOO_SOCKET_IFNAME"] = name
+    dist.init_process_group(
+        "gloo",
+        store=dist.FileStore(str(folder / "store"), 2),
+        rank=rank,
+        world_size=2,
+        timeout=datetime.timedelta(minutes=5),
+    )
+    for number, (settings, code) in enumerate(jobs):
+        with plugins.provided(code):
+            fit(RunConfig.from_settings(settings), Dataset(data), folder / str(number))
+    dist.destroy_process_group()

@@ -21,7 +21,7 @@ from raygge.files import write_json
 from raygge.results import layout
 from raygge.results.run import Run
 from raygge.training.checkpoint import Checkpoint
-from raygge.training.trained import Picture, TrainedModel
+from raygge.training.trained_model import Picture, TrainedModel
 
 _CODE_FILE = "code.json"
 

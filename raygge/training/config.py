@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from raygge import plugins
 from raygge.backbones import Backbone, BackboneFactory, backbone_class
 from raygge.backbones.pinned import Pinned
-from raygge.backbones.text_settings import TextSettings
+from raygge.backbones.text import TextSettings
 from raygge.config import (
     AnyCase,
     Settings,

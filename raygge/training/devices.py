@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _OMP_PAUSE_SOFT = 1
+_SMALL_MODEL = 2_000_000  # weights
 
 
 def prepare(device: torch.device, precision: str = "float32") -> None:
@@ -23,7 +24,7 @@ def prepare(device: torch.device, precision: str = "float32") -> None:
     if native := getattr(torch.backends, "python_native", None):
         native.disable_operations("bmm")
     if precision == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
-        logger.warning("This GPU only emulates bfloat16, so train.precision=float32 is faster.")
+        log.warning("This GPU only emulates bfloat16, so train.precision=float32 is faster.")
 
 
 def gpu_error() -> str | None:
@@ -50,8 +51,27 @@ def move_for_scoring(model: nn.Module) -> torch.device:
         except torch.OutOfMemoryError as error:
             problem = str(error)
             model.cpu()
-    logger.warning("Scoring on the CPU, because the GPU failed: %s", problem.partition("\n")[0])
+    log.warning("Scoring on the CPU, because the GPU failed: %s", problem.partition("\n")[0])
     return torch.device("cpu")
+
+
+def is_small(model: nn.Module) -> bool:
+    return sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL
+
+
+@contextlib.contextmanager
+def threads_for(model: nn.Module, available: int | None = None) -> Iterator[None]:
+    """Compute with one thread for a small model, and otherwise with `available`, or as before.
+
+    More threads gain nothing on a small model, and they change the order of sums, so the same seed
+    would give other weights on a machine with more cores.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if is_small(model) else available or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager

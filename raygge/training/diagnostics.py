@@ -13,9 +13,9 @@ from raygge.data.views import OtherImages
 from raygge.methods import Method
 from raygge.methods.baseline import Baseline
 from raygge.results.run import Shares
-from raygge.training.blind import BlindAnswers, blind_answers
-from raygge.training.evaluation import predict_split, score, scored_splits
-from raygge.training.metrics import GroundingConfig, accuracy_metrics, group_sizes
+from raygge.training.controls import BlindAnswers, blind_answers
+from raygge.training.evaluation import predict_split, scored_splits
+from raygge.training.metrics import GroundingConfig, accuracy_metrics, group_sizes, score
 from raygge.training.overlap import question_hashes, train_hashes
 
 STRENGTHS = (0, 0.5, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 12, 24)

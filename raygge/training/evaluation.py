@@ -6,7 +6,6 @@ The metrics that a method adds are computed on `val` and `dev`, and never on tes
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,9 +18,9 @@ from raygge.errors import DivergedError, InputError
 from raygge.methods import Answered, Method
 from raygge.training.metrics import (
     GroundingConfig,
-    accuracy_metrics,
-    grounding_metrics,
+    Predictions,
     metric_names,
+    score,
 )
 
 _SPLITS = ("val", "dev")
@@ -62,12 +61,6 @@ def check_names(method: type[Method], dataset: Dataset) -> None:
                 f"{method.__name__} cannot call a metric {name!r}. Use small letters, digits and "
                 "_, and a name that none of raygge's metrics has."
             )
-
-
-class Predictions(NamedTuple):
-    answers: np.ndarray  # (N,)
-    attention: np.ndarray | None  # (N, K)
-    confidence: np.ndarray | None = None  # (N,)
 
 
 def is_scorable(dataset: Dataset, split: str) -> bool:
@@ -144,18 +137,6 @@ def _confidence(scores: torch.Tensor) -> torch.Tensor:
     scores = scores.float()
     are_probabilities = (scores.amin(-1) >= 0) & ((scores.sum(-1) - 1).abs() < 0.01)
     return scores.amax(-1).where(are_probabilities, scores.softmax(-1).amax(-1))
-
-
-def score(
-    dataset: Dataset, split: str, found: Predictions, grounding: GroundingConfig
-) -> dict[str, float]:
-    """The metrics that are cheap enough for every epoch."""
-    metrics = accuracy_metrics(dataset, split, found.answers)
-    if found.attention is not None and (hints := dataset.hints(split)) is not None:
-        scores = dataset.split(split).labels.at(found.answers)
-        grounded = grounding_metrics(scores, found.attention, hints, grounding)
-        metrics |= {f"{split}/{name}": value for name, value in grounded.items()}
-    return metrics
 
 
 def evaluate(

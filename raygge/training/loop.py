@@ -1,10 +1,9 @@
 """The one training loop, for a test, a laptop or each worker of a cluster."""
 
-import contextlib
 import dataclasses
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +25,7 @@ from raygge.results.run import Epoch, TestAccess, sign
 from raygge.training import checkpoint, cuda_graph
 from raygge.training.checkpoint import Checkpoint, Reporter, Saver
 from raygge.training.config import RunConfig
-from raygge.training.devices import flushing_subnormals
+from raygge.training.devices import flushing_subnormals, is_small, threads_for
 from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.overlap import dev_marks, train_hashes
 from raygge.training.starting_weights import start_from
@@ -81,7 +80,6 @@ class _Plan:
 
 
 _CPU = torch.device("cpu")
-_SMALL_MODEL = 2_000_000  # weights
 
 
 def fit(
@@ -127,7 +125,7 @@ def fit(
         write()
         publish(epochs)
 
-    with threads_for(method, torch.get_num_threads()):
+    with threads_for(method):
         # A small model's checkpoint takes milliseconds.
         with Saver(report, in_background=not is_small(method)) as saver:
             after_batch = _pacing(paced, stepper, len(loader.split))  # Nothing is being saved yet.
@@ -312,22 +310,6 @@ def _check_same_run(
         raise InputError(
             f"{directory} holds another run ({'; '.join(changes)}). Use another --name."
         )
-
-
-def is_small(method: Method) -> bool:
-    return sum(weight.numel() for weight in method.parameters()) < _SMALL_MODEL
-
-
-@contextlib.contextmanager
-def threads_for(method: Method, available: int) -> Iterator[None]:
-    """One thread for a small model. More gain nothing there, and they change the order of sums, so
-    the same seed would give other weights on a machine with more cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if is_small(method) else available)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _optimizer_state(stepper: Stepper) -> dict[str, Tensor]:

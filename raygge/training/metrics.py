@@ -1,6 +1,9 @@
 """Scores of predicted answers and of their grounding, in percent. docs/metrics.md defines each."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -8,10 +11,17 @@ from pydantic import Field
 from raygge.config import Spec
 from raygge.data.dataset import Dataset
 from raygge.data.records import Split
+from raygge.data.text import normalize_answer, normalize_punctuation
 
 USABLE_GROUP = 10  # questions that a group needs before its size is trusted
 _TAIL = 1.2
 _LIFT_CAP = 3
+
+
+class Predictions(NamedTuple):
+    answers: np.ndarray  # (N,)
+    attention: np.ndarray | None  # (N, K)
+    confidence: np.ndarray | None = None  # (N,)
 
 
 def accuracy_metrics(dataset: Dataset, split: str, answers: np.ndarray) -> dict[str, float]:
@@ -132,3 +142,83 @@ def grounding_metrics(
             means["cgd"] = means["cgr"] - means["cgw"]
         metrics |= {name + suffix: float(mean) for name, mean in means.items()}
     return metrics
+
+
+def score(
+    dataset: Dataset, split: str, found: Predictions, grounding: GroundingConfig
+) -> dict[str, float]:
+    """The metrics that are cheap enough for every epoch."""
+    metrics = accuracy_metrics(dataset, split, found.answers)
+    if found.attention is not None and (hints := dataset.hints(split)) is not None:
+        scores = dataset.split(split).labels.at(found.answers)
+        grounded = grounding_metrics(scores, found.attention, hints, grounding)
+        metrics |= {f"{split}/{name}": value for name, value in grounded.items()}
+    return metrics
+
+
+Evaluator = Literal["2021", "legacy"]
+
+_punctuation = functools.lru_cache(maxsize=1 << 18)(normalize_punctuation)
+
+
+def official_score(prediction: str, answers: Sequence[str], evaluator: Evaluator) -> float:
+    """The mean, leaving out each annotator in turn, of min(1, matches among the others / 3)."""
+    prediction = _clean(prediction)
+    if evaluator == "legacy":
+        prediction = normalize_answer(prediction)
+        if len(set(answers)) > 1:
+            answers = [_punctuation(answer) for answer in answers]
+    else:
+        answers = [_clean(answer) for answer in answers]
+        if len(set(answers)) > 1:
+            prediction = normalize_answer(prediction)
+            answers = [normalize_answer(answer) for answer in answers]
+    matches = answers.count(prediction)
+    return sum(min(1, (matches - (own == prediction)) / 3) for own in answers) / len(answers)
+
+
+def _clean(answer: str) -> str:
+    return answer.replace("\n", " ").replace("\t", " ").strip()
+
+
+def scorecard(
+    dataset: Dataset,
+    split: str,
+    found: Predictions,
+    grounding: GroundingConfig,
+    evaluator: Evaluator,
+    seen: np.ndarray | None = None,
+) -> tuple[dict[str, float], dict[str, int]]:
+    """Return metrics in percent, and the number of questions behind each group's.
+
+    Names start `SPLIT/`. If `seen` marks any question as trained on, the others make a group.
+    """
+    arrays, questions = dataset.split(split), dataset.questions(split)
+    groups = {"accuracy": np.ones(len(arrays), bool)}
+    if seen is not None and seen.any():
+        groups["unseen_accuracy"] = ~seen
+    for number, name in enumerate(dataset.answer_types):
+        groups.setdefault(name, arrays.answer_types == number)
+    for number, name in enumerate(dataset.question_types):
+        groups[f"question_type/{name}"] = arrays.question_types == number
+    groups = {name: rows for name, rows in groups.items() if rows.any()}
+
+    soft = arrays.labels.at(found.answers)
+    forms = {"": soft}
+    # Leaving one annotator out means nothing where there is only one.
+    if all(question.has_annotators for question in questions):
+        # These are the texts that `predict` writes for the official evaluator.
+        texts = map(dataset.spelt_answers().__getitem__, found.answers)
+        forms["official/"] = np.array(
+            [official_score(t, q.answers, evaluator) for t, q in zip(texts, questions, strict=True)]
+        )
+    metrics = score(dataset, split, found, grounding)
+    metrics[f"{split}/upper_bound"] = 100 * float(arrays.labels.at(arrays.labels.top()).mean())
+    for prefix, values in forms.items():
+        for name, rows in groups.items():
+            metrics.setdefault(f"{split}/{prefix}{name}", 100 * float(values[rows].mean()))
+
+    if found.attention is not None and (hints := dataset.hints(split)) is not None:
+        groups |= grounding_groups(soft, hints, grounding)
+        groups["cgd"] = groups["cgr"] | groups["cgw"]
+    return metrics, {f"{split}/{name}": int(rows.sum()) for name, rows in groups.items()}

@@ -15,8 +15,8 @@ from raygge.data.store import write_store
 from raygge.data.vocabulary import Vocabulary
 from raygge.training.checkpoint import find
 from raygge.training.loop import fit
+from raygge.training.metrics import official_score
 from raygge.training.presets import resolve
-from raygge.training.scorecard import official_score
 
 
 def trained(dataset, folder, **settings):

@@ -5,7 +5,7 @@ from raygge.data.info import DataInfo
 from raygge.data.records import Question
 from raygge.data.store import write_store
 from raygge.data.vocabulary import Vocabulary, collect_answers, collect_words
-from raygge.methods import losses, margin
+from raygge.methods import losses, rmlvqa
 from tests.methods import harness as h
 from tests.support import assert_golden, golden_cases
 
@@ -23,7 +23,7 @@ def prepare(case, name, **options):
 
 def train(case, method, leaves, batch, monkeypatch):
     margins, entropies = [], []
-    monkeypatch.setattr(margin, "add_margin", h.spy(margin.add_margin, margins))
+    monkeypatch.setattr(rmlvqa, "add_margin", h.spy(rmlvqa.add_margin, margins))
     monkeypatch.setattr(losses, "cross_entropy", h.spy(losses.cross_entropy, entropies))
     noise = h.tensor(case["inputs"]["noise"]) / 0.1  # the file's is already scaled
     step = h.Recorder(epoch=case["inputs"].get("epoch", 0), noise=noise)

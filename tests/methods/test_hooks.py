@@ -16,7 +16,7 @@ from raygge.methods.baseline import Baseline
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
-from raygge.training.trained import TrainedModel
+from raygge.training.trained_model import TrainedModel
 from tests.commands import raygge_here, result_here, small
 from tests.data.samples import import_data, single_answer_records, write_json
 from tests.support import ROOT

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from raygge.backbones import BACKBONES, Backbone, backbone_class
-from raygge.backbones.text_settings import TEXT_FIELDS
+from raygge.backbones.text import TEXT_FIELDS
 from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods import METHODS, Method, method_class

@@ -18,7 +18,7 @@ from raygge.data.store import write_store
 from raygge.data.views import OtherImages, Reencoded, WholeTrain
 from raygge.data.vocabulary import Vocabulary
 from raygge.results.run import Run
-from raygge.training.blind import blind_answers, rarest
+from raygge.training.controls import blind_answers, rarest
 from raygge.training.diagnostics import answer_shares, diagnose
 from raygge.training.loop import fit
 from raygge.training.metrics import contrary

@@ -7,7 +7,7 @@ from torch.profiler import profile
 from raygge.backbones import layers
 from raygge.methods.baseline import Baseline
 from raygge.testing.toy import toy_config, toy_dataset
-from raygge.training import loop
+from raygge.training import devices
 from raygge.training.loop import fit
 
 
@@ -44,7 +44,7 @@ def test_steps_flush_subnormal_numbers_in_every_thread_and_leave_the_process_as_
         return own(method, *given)
 
     monkeypatch.setattr(Baseline, "loss", loss)
-    monkeypatch.setattr(loop, "_SMALL_MODEL", 0)
+    monkeypatch.setattr(devices, "_SMALL_MODEL", 0)
     torch.set_num_threads(2)
     try:
         seen.append(share_kept())

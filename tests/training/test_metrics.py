@@ -10,14 +10,16 @@ from raygge.data.store import write_store
 from raygge.data.vocabulary import Vocabulary
 from raygge.errors import DivergedError
 from raygge.methods import Prediction
-from raygge.training.evaluation import Predictions, evaluate, predict_split, scored_splits
+from raygge.training.evaluation import evaluate, predict_split, scored_splits
 from raygge.training.metrics import (
     GroundingConfig,
+    Predictions,
     accuracy_metrics,
     grounding_metrics,
     metric_names,
+    official_score,
+    scorecard,
 )
-from raygge.training.scorecard import official_score, scorecard
 from tests.methods import harness as h
 from tests.support import assert_golden, golden_cases
 

@@ -10,9 +10,9 @@ import torch
 
 from raygge.errors import DivergedError
 from raygge.results import layout
-from raygge.testing import workers
+from raygge.testing import checks
 from raygge.testing.toy import toy_config, toy_dataset
-from raygge.training import checkpoint, loop
+from raygge.training import checkpoint, devices
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.loop import fit
 from raygge.training.step import Stepper
@@ -23,7 +23,7 @@ PATIENCE = 120
 
 @pytest.fixture
 def config(monkeypatch):
-    monkeypatch.setattr(loop, "_SMALL_MODEL", 0)
+    monkeypatch.setattr(devices, "_SMALL_MODEL", 0)
     return toy_config({"method.name": "gge"}, epochs=3, batch_size=50)
 
 
@@ -104,11 +104,11 @@ def report_together(rank, *given):
         with (given[-1] / f"heard-{rank}").open("a") as file:
             file.write(str(len(history)))
 
-    loop._SMALL_MODEL = 0
-    workers.fit = functools.partial(
+    devices._SMALL_MODEL = 0
+    checks.fit = functools.partial(
         fit, report=report, publish=lambda epochs: time.sleep(0.2 * (rank == 0))
     )
-    workers._work(rank, *given)
+    checks._work(rank, *given)
 
 
 @pytest.mark.slow

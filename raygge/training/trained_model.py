@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import torch
 
-from raygge.backbones.text_settings import TextSettings
+from raygge.backbones.text import TextSettings
 from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.splits import is_test
@@ -19,7 +19,8 @@ from raygge.errors import InputError, unknown
 from raygge.results import layout
 from raygge.training import checkpoint
 from raygge.training.devices import move_for_scoring
-from raygge.training.evaluation import Predictions, predict_split
+from raygge.training.evaluation import predict_split
+from raygge.training.metrics import Predictions
 from raygge.training.overlap import dev_share, question_hashes, train_hashes
 
 if TYPE_CHECKING:
