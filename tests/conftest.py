@@ -43,7 +43,7 @@ def said():
 @pytest.fixture
 def without_plots(monkeypatch):
     """They take most of a small report's time."""
-    monkeypatch.setattr("raygge.reporting.files._plots", lambda *arguments: [])
+    monkeypatch.setattr("raygge.reporting.report_files._plots", lambda *arguments: [])
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.files import write_text
-from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.storage import Location
 from raygge.training.loop import fit
 from raygge.training.presets import resolve

@@ -85,7 +85,7 @@ def load_predictions(
 
 
 def _read(directories: Sequence[Where]) -> list["Findings"]:
-    from raygge.analysis.reading import read_findings
+    from raygge.analysis.findings import read_findings
     from raygge.results.folder import ResultsFolder
 
     return [read_findings(folder) for folder in ResultsFolder.find([*map(Path, directories)])]

@@ -8,7 +8,7 @@ from raygge.cli.terminal import Data, Json, print_json
 from raygge.data.splits import Metric
 from raygge.errors import InputError
 from raygge.options import Code, Repeatable
-from raygge.reporting.document import one_line
+from raygge.reporting.wording import one_line
 
 _IN_JSON_ONLY = ("question_type/", "upper_bound", "cgr", "cgw", "shuffled_")
 

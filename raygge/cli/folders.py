@@ -13,7 +13,7 @@ from raygge.cli import tables
 from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import InputError, RunError, some
 from raygge.installation import shipped
-from raygge.reporting.document import duration, one_line, setting
+from raygge.reporting.wording import duration, one_line, setting
 from raygge.storage import Location
 
 _SHOWN_RUNS = 16

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from raygge.cli import tables
 from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import InputError
-from raygge.reporting.document import one_line
+from raygge.reporting.wording import one_line
 
 if TYPE_CHECKING:
     import pandas

@@ -13,7 +13,7 @@ from raygge.cli import tables
 from raygge.cli.terminal import Json, console, print_json
 from raygge.errors import RunError
 from raygge.options import Repeatable
-from raygge.reporting.document import one_line
+from raygge.reporting.wording import one_line
 
 if TYPE_CHECKING:
     from raygge.analysis.findings import Findings
@@ -46,7 +46,7 @@ def report(
         label: ROW=TEXT gives a row its printed name; repeatable. TEXT may hold LaTeX's maths.
     """
     from raygge.commands import report as command
-    from raygge.reporting.files import FILE_NAMES
+    from raygge.reporting.report_files import FILE_NAMES
     from raygge.reporting.tables import Choice
 
     choice = Choice(row, column, reference, label)

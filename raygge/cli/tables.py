@@ -12,7 +12,7 @@ from rich.table import Table
 
 from raygge.cli.terminal import console
 from raygge.reporting import document
-from raygge.reporting.document import duration, one_line, setting
+from raygge.reporting.wording import duration, one_line, setting
 from raygge.results import layout
 
 if TYPE_CHECKING:
@@ -119,8 +119,8 @@ def _cost(estimate: dict[str, Any], workers: int) -> str:
 
 def print_outcome(result: dict[str, Any], *lines: str) -> None:
     """Print the tables of a command that has just ended, then `lines`, then where to read on."""
-    from raygge.analysis.reading import read_findings
-    from raygge.reporting.files import FILE_NAMES
+    from raygge.analysis.findings import read_findings
+    from raygge.reporting.report_files import FILE_NAMES
     from raygge.results.folder import ResultsFolder
 
     folder = ResultsFolder(Path(result["directory"]))
@@ -134,7 +134,8 @@ def print_outcome(result: dict[str, Any], *lines: str) -> None:
 
 def print_review_command(result: dict[str, Any]) -> None:
     from raygge.results.folder import ResultsFolder
-    from raygge.tracking.address import TrackerAddress, first_view, link, runs_page
+    from raygge.tracking.address import TrackerAddress, link
+    from raygge.tracking.views import first_view, runs_page
 
     address, path = TrackerAddress(result["tracking_uri"]), Path(result["directory"])
     if address.is_server:

@@ -13,7 +13,6 @@ from typing import Self
 import torch
 
 from raygge import distributed, plugins
-from raygge.analysis.predictions import predictions_file
 from raygge.backbones import backbone_class
 from raygge.data.loading import keep_on_card
 from raygge.data.staging import DataSource, stage
@@ -43,7 +42,7 @@ from raygge.results.run import Epoch, Run
 from raygge.storage import Location
 from raygge.training.config import RunConfig
 from raygge.training.devices import threads_for
-from raygge.training.diagnostics import diagnose
+from raygge.training.diagnostics import diagnose, predictions_file
 from raygge.training.first_stage import first_stage_key, offer_first_stage, take_first_stage
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit

@@ -28,7 +28,7 @@ from raygge.training.config import RunConfig
 
 def examine(options: Options, start_worker: bool) -> list[Check]:
     """Return every finding. No node is started unless `start_worker` asks for one."""
-    from raygge.tracking.tracker import artifact_problem, check_reachable
+    from raygge.tracking.store import artifact_problem, check_reachable
 
     request = Request(options)
     tracker, config = TrackerAddress.choose(options.tracking_uri, request.out), _example(request)

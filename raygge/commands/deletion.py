@@ -7,7 +7,7 @@ from typing import Any
 
 from raygge.commands.locating import is_storage, recorded_tracker
 from raygge.errors import InputError
-from raygge.reporting.files import FILE_NAMES, Ownership
+from raygge.reporting.report_files import FILE_NAMES, Ownership
 from raygge.results import layout, removal, snapshots
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -51,7 +51,7 @@ class Deletion:
         count = 0
         with locked(self.path) if self.is_here else contextlib.nullcontext():
             if self.tracker:
-                from raygge.tracking.removal import delete_runs  # loads MLflow
+                from raygge.tracking.experiment import delete_runs  # loads MLflow
 
                 count = delete_runs(self.tracker, ResultsFolder(self.path), self.experiment)
             if self.storage:

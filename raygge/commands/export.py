@@ -20,8 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.findings import Findings, full_name
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import Findings, full_name, read_findings
 from raygge.commands.locating import own_dataset
 from raygge.commands.report import named_folders
 from raygge.config import CLASS_PATHS, Settings
@@ -30,7 +29,7 @@ from raygge.errors import InputError, some
 from raygge.files import atomic
 from raygge.options import ImportOptions
 from raygge.reporting import spreadsheet
-from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.reporting.tables import Choice
 from raygge.results.experiment import Experiment, Hardware
 from raygge.results.folder import ResultsFolder

@@ -8,9 +8,8 @@ import numpy as np
 import pandas
 
 from raygge.analysis.bootstrap import Source
-from raygge.analysis.findings import Findings
+from raygge.analysis.findings import Findings, read_findings
 from raygge.analysis.questions import ANSWER, OTHER, answer_lines
-from raygge.analysis.reading import read_findings
 from raygge.analysis.statistics import difference
 from raygge.commands.locating import one_folder, own_dataset
 from raygge.data.dataset import Dataset

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.caveats import faults, notes
-from raygge.analysis.reading import read_findings
-from raygge.analysis.selection import selection_rule
+from raygge.analysis.findings import read_findings
+from raygge.analysis.searches import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.commands import detaching, resuming
 from raygge.commands.checks import estimate, runs_in_process
@@ -42,8 +41,9 @@ from raygge.options import (
     TuneOptions,
     check_count,
 )
-from raygge.reporting.document import duration
-from raygge.reporting.summary import verdict
+from raygge.reporting.notes import faults, notes
+from raygge.reporting.verdict import verdict
+from raygge.reporting.wording import duration
 from raygge.results import layout
 from raygge.results.claim import claim, give_up
 from raygge.results.experiment import Experiment, Hardware

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.data.dataset import Dataset
 from raygge.data.staging import preview_data
 from raygge.errors import DatasetError, InputError, some

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from raygge.analysis.caveats import notes
-from raygge.analysis.findings import Findings
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import Findings, read_findings
 from raygge.commands.locating import fetch, is_storage
 from raygge.errors import InputError, unknown
 from raygge.files import digest
-from raygge.reporting.files import FILE_NAMES, write_report
-from raygge.reporting.summary import verdict
+from raygge.reporting.notes import notes
+from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.reporting.tables import Choice
+from raygge.reporting.verdict import verdict
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.storage import Location

@@ -7,17 +7,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.commands.locating import fetch
 from raygge.errors import InputError
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_locked, locked
 from raygge.storage import Location
-from raygge.tracking.address import TrackerAddress, first_view, hide_secrets, runs_page
-from raygge.tracking.experiment import find_experiment, is_current, newest_page, stamp_of
-from raygge.tracking.store import connect
-from raygge.tracking.tracker import check_reachable
+from raygge.tracking.address import TrackerAddress, hide_secrets
+from raygge.tracking.entries import stamp_of
+from raygge.tracking.experiment import find_experiment, is_current, newest_page
+from raygge.tracking.store import check_reachable, connect
+from raygge.tracking.views import first_view, runs_page
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from raygge.analysis.findings import full_name
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import full_name, read_findings
 from raygge.analysis.statistics import scored
 from raygge.commands.locating import own_dataset
 from raygge.data.dataset import Dataset

@@ -16,7 +16,7 @@ from raygge.errors import InputError, some
 from raygge.experiments.plan import Plan
 from raygge.files import digest
 from raygge.installation import training_code
-from raygge.reporting.document import counted
+from raygge.reporting.wording import counted
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run

@@ -19,7 +19,7 @@ from raygge.driver.rows import weights_run
 from raygge.driver.scheduler import Scheduler
 from raygge.errors import InputError
 from raygge.files import atomic, write_text
-from raygge.reporting.files import FILE_NAMES, write_report
+from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.results import layout, snapshots, status
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.driver import Callback
 from raygge.driver.scheduler import Scheduler
 from raygge.errors import RunError, is_disk_full

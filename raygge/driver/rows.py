@@ -11,18 +11,27 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.predictions import blind_controls
+from raygge.analysis.controls import NAMES
+from raygge.analysis.statistics import scored
 from raygge.config import CLASS_PATHS, Settings
+from raygge.data.dataset import Dataset
 from raygge.errors import InputError, some
 from raygge.experiments.plan import Plan
 from raygge.files import digest
 from raygge.results.experiment import Outline, PlannedRow
 from raygge.results.folder import ResultsFolder
 from raygge.results.ranking import REPEATS
+from raygge.results.row import Row
 from raygge.results.run import Role, Run
 from raygge.training.checkpoint import is_intact
 from raygge.training.config import MAX_SEED, RunConfig
-from raygge.training.diagnostics import answer_shares, fingerprints_of_test_sets
+from raygge.training.controls import blind_answers
+from raygge.training.diagnostics import (
+    Marker,
+    answer_shares,
+    blind_tables,
+    fingerprints_of_test_sets,
+)
 from raygge.training.evaluation import is_scorable
 
 log = logging.getLogger(__name__)
@@ -184,3 +193,12 @@ class Rescoring:
             return True
         model = self._folder.final_checkpoint(run.key)
         return is_intact(model.path) if model.path else model.size() is not None
+
+
+def blind_controls(dataset: Dataset) -> list[Row]:
+    """Return the rows of the two controls that need no model."""
+    marker = Marker(dataset)
+    return [
+        scored(NAMES[method], method, [marker.metrics(answers)])
+        for method, answers in blind_tables(blind_answers(dataset)).items()
+    ]

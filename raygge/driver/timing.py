@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from raygge.errors import DamagedFileError
 from raygge.experiments.plan import Plan
-from raygge.reporting.document import duration
+from raygge.reporting.wording import duration
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.ranking import REPEATS

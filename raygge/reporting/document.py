@@ -1,10 +1,9 @@
 """The parts of a report, before any format."""
 
-import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 ABOVE, BELOW = "*", "†"
 """What ends the cell of a mean that differs significantly from the reference's."""
@@ -112,32 +111,3 @@ class Section:
     plots: Sequence[Plot] = ()
     labels: Collection[str] = ()
     """The names that the user gave to rows, which LaTeX takes as they are."""
-
-
-def one_line(text: str) -> str:
-    """Line breaks, control characters and unpaired surrogates become spaces."""
-    return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+", " ", text)
-
-
-def setting(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(setting, value))}]"
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def counted(count: int, noun: str) -> str:
-    """Return "1 seed" or "3 seeds"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def joined(texts: Sequence[str], word: str = "and") -> str:
-    """Return "a, b and c"."""
-    return f" {word} ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
-
-
-def duration(seconds: float) -> str:
-    if seconds < 600:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -9,7 +9,8 @@ from importlib import resources
 
 import jinja2
 
-from raygge.reporting.document import Section, one_line
+from raygge.reporting.document import Section
+from raygge.reporting.wording import one_line
 
 
 def render(sections: Sequence[Section], links: Mapping[str, str]) -> str:

@@ -7,7 +7,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from raygge.reporting.document import ABOVE, BELOW, Cell, Section, Table, one_line
+from raygge.reporting.document import ABOVE, BELOW, Cell, Section, Table
+from raygge.reporting.wording import one_line
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=2.5cm]{geometry}

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from raygge.reporting.document import Cell, Section, Table, one_line
+from raygge.reporting.document import Cell, Section, Table
+from raygge.reporting.wording import one_line
 
 # An underscore between letters or digits is never emphasis, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")

@@ -10,10 +10,11 @@ from raygge.analysis.findings import Findings, full_name
 from raygge.analysis.statistics import correct_together, difference
 from raygge.data.splits import Metric
 from raygge.reporting import terms
-from raygge.reporting.document import Section, Table, counted, joined
-from raygge.reporting.summary import beats
+from raygge.reporting.document import Section, Table
 from raygge.reporting.tables import Choice, Column, mark, marks_explained, papers_columns, table
 from raygge.reporting.terms import BASELINES, mean_text, method_of
+from raygge.reporting.verdict import beats
+from raygge.reporting.wording import counted, joined
 from raygge.results.row import Row, WithQuestions
 
 

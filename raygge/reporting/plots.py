@@ -27,8 +27,9 @@ from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import paired
 from raygge.reporting import terms
-from raygge.reporting.document import Plot, one_line, setting
+from raygge.reporting.document import Plot
 from raygge.reporting.terms import BASELINES, method_of
+from raygge.reporting.wording import one_line, setting
 from raygge.results.row import Row
 from raygge.results.run import sign
 

@@ -9,7 +9,7 @@ from typing import Any
 from raygge import plugins
 from raygge.analysis.findings import Findings, full_name
 from raygge.reporting import terms
-from raygge.reporting.document import one_line
+from raygge.reporting.wording import one_line
 from raygge.results.row import Difference, Row
 
 _FIRST = ("name", "method", "role", "folder", "fingerprint", "oracle", "n", "failed", "unfinished")

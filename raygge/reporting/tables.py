@@ -7,26 +7,17 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from raygge import plugins
-from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings, full_name
 from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import own_standing
 from raygge.data.splits import Metric
 from raygge.errors import InputError, some, unknown
 from raygge.reporting import terms
-from raygge.reporting.document import (
-    ABOVE,
-    BELOW,
-    Section,
-    Table,
-    counted,
-    duration,
-    joined,
-    one_line,
-    setting,
-)
-from raygge.reporting.summary import verdict
+from raygge.reporting.document import ABOVE, BELOW, Section, Table
+from raygge.reporting.notes import notes
 from raygge.reporting.terms import mean_text
+from raygge.reporting.verdict import verdict
+from raygge.reporting.wording import counted, duration, joined, one_line, setting
 from raygge.results.row import Difference, Row, TrialSummary
 from raygge.results.run import sign
 from raygge.results.status import causes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from raygge.analysis.findings import Findings
 from raygge.analysis.statistics import widest
 from raygge.data.splits import Metric
-from raygge.reporting.document import counted, joined
+from raygge.reporting.wording import counted, joined
 from raygge.results.row import Difference, MeanAndSd, Row
 
 IN_DOMAIN = "val/accuracy"

@@ -16,7 +16,6 @@ from urllib.parse import quote, unquote
 
 from raygge.errors import InputError
 from raygge.results import layout
-from raygge.results.experiment import Experiment
 
 _SQLITE = "sqlite:///"
 _HIDDEN = "***"
@@ -121,22 +120,6 @@ def without_secrets(arguments: Sequence[str]) -> list[str]:
             argument = f"{flag}={TrackerAddress(value)}"
         shown.append(argument)
     return shown
-
-
-def view_key(what: str, folder_id: str) -> str:
-    """Return the key of a folder's saved view. Several folders may share one experiment."""
-    return f"{what}-{folder_id[:8]}"
-
-
-def first_view(experiment: Experiment) -> str:
-    """Return the key of the view on which a folder opens: any search's trials, or its results."""
-    return view_key("trials" if experiment.searches else "results", experiment.id)
-
-
-def runs_page(experiment_id: str, view: str | None) -> str:
-    """Return the page of an experiment's runs. Without a workflow, MLflow opens its GenAI view."""
-    page = f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
-    return f"{page}&viewStateShareKey={view}" if view else page
 
 
 def link(server: str, page: str) -> str:

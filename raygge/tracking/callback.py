@@ -11,24 +11,33 @@ from typing import TYPE_CHECKING, Any
 
 from raygge import plugins
 from raygge.analysis.findings import Findings
-from raygge.analysis.selection import selection_rule
+from raygge.analysis.searches import selection_rule
 from raygge.analysis.statistics import summarize
 from raygge.config import CLASS_PATHS, flatten
 from raygge.driver import Callback
 from raygge.errors import InputError
 from raygge.files import digest
-from raygge.reporting.files import FILE_NAMES
+from raygge.reporting.report_files import FILE_NAMES
 from raygge.results.experiment import Experiment, Outline, PlannedRow, Search
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
 from raygge.tracking import description
-from raygge.tracking.address import TrackerAddress, view_key
-from raygge.tracking.entries import ORDER, Entry, Standing, entry_of, span_of, trial_entry
+from raygge.tracking.address import TrackerAddress
+from raygge.tracking.entries import (
+    ORDER,
+    Entry,
+    Standing,
+    entry_of,
+    span_of,
+    stamp_of,
+    trial_entry,
+    view_key,
+)
 from raygge.tracking.model import model_tag, save_model
 from raygge.tracking.views import VIEW
 
 if TYPE_CHECKING:
-    from raygge.tracking.tracker import Tracker
+    from raygge.tracking.background import Tracker
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +76,7 @@ class MlflowCallback(Callback):
 
     def connect(self) -> None:
         """Check that MLflow can be reached. Later calls do nothing."""
-        from raygge.tracking.tracker import check_reachable  # loads MLflow, which takes seconds
+        from raygge.tracking.store import check_reachable  # loads MLflow, which takes seconds
 
         if not self._is_connected:
             check_reachable(self._address)
@@ -143,8 +152,6 @@ class MlflowCallback(Callback):
                 self._tracker.close(seconds, None if error else self._stamp())
 
     def _stamp(self) -> str:
-        from raygge.tracking.experiment import stamp_of
-
         return stamp_of(self._folder, self._experiment, self._outline, self._runs.values())
 
     def _report(self) -> dict[str, str | Path]:
@@ -158,7 +165,7 @@ class MlflowCallback(Callback):
     def _record(self, changed: Iterable[Entry]) -> None:
         """The first call must list every run, parents first."""
         # These load MLflow, which takes seconds.
-        from raygge.tracking.tracker import Tracker
+        from raygge.tracking.background import Tracker
         from raygge.tracking.writer import Writer
 
         entries = list(changed)

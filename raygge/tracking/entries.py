@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from raygge import plugins
+from raygge import __version__, plugins
 from raygge.files import digest
-from raygge.results.experiment import Experiment
+from raygge.results.experiment import Experiment, Outline
+from raygge.results.folder import ResultsFolder
 from raygge.results.ranking import Rule
 from raygge.results.run import Epoch, Run, sign
 from raygge.training.config_file import run_config_text
@@ -64,6 +65,11 @@ OBJECTIVE_SO_FAR = "objective_so_far"
 FINALIST_MEAN = "finalist_mean"
 ORDER = "raygge.order"
 """The tag by which the saved views sort, since MLflow itself breaks ties the other way."""
+
+
+def view_key(what: str, folder_id: str) -> str:
+    """Return the key of a folder's saved view. Several folders may share one experiment."""
+    return f"{what}-{folder_id[:8]}"
 
 
 @dataclass(frozen=True)
@@ -215,3 +221,16 @@ def _rank(run: Run, rule: Rule, standing: Standing) -> str:
     (bits,) = struct.unpack(">q", struct.pack(">d", cost + 0.0))
     ordered = bits + 2**63 if bits >= 0 else ~bits  # A float's bits sort backwards below zero.
     return f"{group}{ordered:020}{run.number:06}"
+
+
+def stamp_of(
+    folder: ResultsFolder, work: Experiment, outline: Outline | None, runs: Iterable[Run]
+) -> str:
+    """Return a hash that changes with anything that MLflow shows of a folder."""
+    begun = {
+        run.key: [run.state, run.history[-1:], run.metrics]
+        for run in runs
+        if run.history or run.state != "queued"
+    }
+    table = outline and [(row.name, row.keys) for row in (*outline.rows, *outline.controls)]
+    return digest([__version__, str(folder.path), work.starts, table, begun], 16)

@@ -1,6 +1,6 @@
 """Finds the MLflow experiment of a results folder, also after the folder has moved."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -8,13 +8,11 @@ from mlflow.entities import Experiment as MlflowExperiment
 from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
 
-from raygge import __version__
-from raygge.files import digest
-from raygge.results import run as records
-from raygge.results.experiment import Experiment, Outline
+from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
-from raygge.tracking.address import TrackerAddress, runs_page
-from raygge.tracking.views import is_edited, keys_among, saved_views
+from raygge.tracking.address import TrackerAddress
+from raygge.tracking.store import check_reachable, connect
+from raygge.tracking.views import is_edited, keys_among, runs_page, saved_views
 
 _PAGE = 200
 _NAMESAKES = 1000
@@ -52,19 +50,6 @@ def find_experiment(
         if was is None or was.name == folder.path.name or not ResultsFolder(was).holds(work):
             return experiment
     return None
-
-
-def stamp_of(
-    folder: ResultsFolder, work: Experiment, outline: Outline | None, runs: Iterable[records.Run]
-) -> str:
-    """Return a hash that changes with anything that MLflow shows of a folder."""
-    begun = {
-        run.key: [run.state, run.history[-1:], run.metrics]
-        for run in runs
-        if run.history or run.state != "queued"
-    }
-    table = outline and [(row.name, row.keys) for row in (*outline.rows, *outline.controls)]
-    return digest([__version__, str(folder.path), work.starts, table, begun], 16)
 
 
 def mark_current(client: MlflowClient, number: str, work: Experiment, stamp: str) -> None:
@@ -138,3 +123,28 @@ def path_tag(work: Experiment) -> str:
 def _recorded_path(experiment: MlflowExperiment, work: Experiment) -> Path | None:
     path = experiment.tags.get(path_tag(work))
     return Path(path) if path else None
+
+
+def delete_runs(address: TrackerAddress, folder: ResultsFolder, work: Experiment) -> int:
+    """Return how many runs were deleted. The experiment goes too, unless it has other runs."""
+    check_reachable(address)
+    client = connect(address)
+    experiment = find_experiment(client, folder, work)
+    was = Path(experiment.tags[path_tag(work)]) if experiment else folder.path
+    if was != folder.path and ResultsFolder(was).holds(work):
+        return 0  # This is a copy, and the runs are the original's.
+    named = client.get_experiment_by_name(folder.path.name)
+    if not (experiment := experiment or named) or experiment.lifecycle_stage != "active":
+        return 0
+    number, is_tagged = experiment.experiment_id, path_tag(work) in experiment.tags
+    runs = list(find_runs(client, [number], work.id))
+    for run in runs:
+        client.delete_run(run.info.run_id)
+    if client.search_runs([number], max_results=1):
+        for name in experiment.tags.keys() & {*saved_views(work), path_tag(work)}:
+            client.delete_experiment_tag(number, name)
+    elif runs or is_tagged:
+        # MLflow never frees the name of a deleted experiment.
+        client.rename_experiment(number, f"{folder.path.name} (deleted {number})")
+        client.delete_experiment(number)
+    return len(runs)

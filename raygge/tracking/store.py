@@ -5,6 +5,7 @@ import glob
 import logging
 import shutil
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,9 @@ from mlflow.store import db_migrations
 from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlParam, SqlRun
 from sqlalchemy.orm import Session
 
+from raygge.errors import InputError
 from raygge.files import atomic
-from raygge.tracking.address import TrackerAddress
+from raygge.tracking.address import TrackerAddress, cause_of
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,32 @@ log = logging.getLogger(__name__)
 def connect(address: TrackerAddress) -> MlflowClient:
     prepare(address)
     return MlflowClient(address.uri)
+
+
+def check_reachable(address: TrackerAddress) -> None:
+    """Refuse a tracker that does not answer."""
+    try:
+        prepare(address)
+        connect(address).search_experiments(max_results=1)
+    except Exception as error:  # each backend raises its own kinds
+        raise InputError(
+            f"cannot reach the MLflow tracker at {address}: {cause_of(error)}. Check "
+            "--tracking-uri and MLFLOW_TRACKING_URI."
+        ) from None
+
+
+def artifact_problem(address: TrackerAddress) -> str | None:
+    """Return why a tracker takes no artifact from here. It tries one, in a passing experiment."""
+    client = connect(address)
+    try:
+        experiment = client.create_experiment(f"raygge-doctor-{uuid.uuid4().hex[:8]}")
+        try:
+            client.log_text(client.create_run(experiment).info.run_id, "raygge", "probe.txt")
+        finally:
+            client.delete_experiment(experiment)
+    except Exception as error:  # each backend raises its own kinds
+        return cause_of(error)
+    return None
 
 
 def prepare(address: TrackerAddress) -> None:

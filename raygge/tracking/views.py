@@ -10,7 +10,6 @@ from typing import Any
 
 from raygge.results.experiment import Experiment
 from raygge.results.ranking import Requirement
-from raygge.tracking.address import view_key
 from raygge.tracking.entries import (
     FINALIST_MEAN,
     OBJECTIVE,
@@ -18,6 +17,7 @@ from raygge.tracking.entries import (
     ORDER,
     axis_names,
     searched,
+    view_key,
 )
 
 VIEW = "raygge.view"
@@ -46,6 +46,17 @@ def keys_among(tags: Iterable[str]) -> list[str]:
     """Return the keys of raygge's views among an experiment's tags, with those of trials first."""
     ours = (f"{_PREFIX}trials-", f"{_PREFIX}results-")
     return sorted((t.removeprefix(_PREFIX) for t in tags if t.startswith(ours)), reverse=True)
+
+
+def first_view(experiment: Experiment) -> str:
+    """Return the key of the view on which a folder opens: any search's trials, or its results."""
+    return view_key("trials" if experiment.searches else "results", experiment.id)
+
+
+def runs_page(experiment_id: str, view: str | None) -> str:
+    """Return the page of an experiment's runs. Without a workflow, MLflow opens its GenAI view."""
+    page = f"/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    return f"{page}&viewStateShareKey={view}" if view else page
 
 
 def is_edited(view: str) -> bool:

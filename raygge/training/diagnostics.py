@@ -8,10 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from raygge.data.dataset import Dataset
+from raygge.data.records import questions_digest
 from raygge.data.splits import is_test
 from raygge.data.views import OtherImages
 from raygge.methods import Method
 from raygge.methods.baseline import Baseline
+from raygge.results.predictions import AnsweredSet, column_name, curve_point, encode
 from raygge.results.run import Shares
 from raygge.training.controls import BlindAnswers, blind_answers
 from raygge.training.evaluation import predict_split, scored_splits
@@ -195,3 +197,36 @@ def answer_shares(dataset: Dataset, split: str, answers: np.ndarray) -> Shares:
                 if weights[a]
             }
     return shares
+
+
+def predictions_file(dataset: Dataset, found: Diagnosis) -> bytes:
+    """Return the content of a run's file of predictions.
+
+    The controls that have no run of their own answer in it too, so that a row can be compared with
+    them question by question when the dataset is out of reach.
+    """
+    words = np.array(dataset.spelt_answers(), object)
+    sets = {}
+    for split, confidence in found.confidence.items():
+        arrays = dataset.split(split)
+        columns = {
+            "image": _in_order_of_appearance(arrays.images),
+            "answer_type": np.array(dataset.answer_types, object)[arrays.answer_types],
+            "confidence": confidence.astype(np.float16),
+            "seen": found.seen[split],
+        }
+        for control, by_split in found.answers.items():
+            given, shuffled = by_split[split]
+            columns[column_name("answer", control)] = words[given]
+            columns[column_name("score", control)] = arrays.labels.at(given)
+            columns[column_name("shuffled_score", control)] = arrays.labels.at(shuffled)
+        if split in found.curve:
+            for strength, given in zip(STRENGTHS, found.curve[split].T, strict=True):
+                columns[column_name("score", curve_point(strength))] = arrays.labels.at(given)
+        sets[split] = AnsweredSet(questions_digest(dataset.questions(split)), columns)
+    return encode(sets)
+
+
+def _in_order_of_appearance(images: np.ndarray) -> np.ndarray:
+    _, first, inverse = np.unique(images, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[inverse].astype(np.int32)

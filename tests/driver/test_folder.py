@@ -33,8 +33,8 @@ def test_reading_a_folder_imports_no_torch_ray_or_mlflow():
     program = f"""
 import pathlib, sys
 sys.modules.update(torch=None, ray=None, mlflow=None)
-from raygge.analysis.reading import read_findings
-from raygge.analysis.caveats import notes
+from raygge.analysis.findings import read_findings
+from raygge.reporting.notes import notes
 from raygge.results.folder import ResultsFolder
 found = read_findings(ResultsFolder(pathlib.Path({str(STORED)!r})))
 assert found.results and found.searches[0].winner and notes(found)

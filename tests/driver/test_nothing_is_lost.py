@@ -37,7 +37,7 @@ TUNE = tune()
 def _in_a_folder_with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "raygge.reporting.files._plots", lambda *arguments: []
+        "raygge.reporting.report_files._plots", lambda *arguments: []
     )  # slow, and no concern
     generate(Path("data"), SIZES)
     Path("space.yaml").write_text(SPACE)

@@ -3,7 +3,7 @@
 import optuna
 import pytest
 
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.driver.run_results import Failed, Progress
 from tests.driver.simulation import RATE, Lab, completed, history, peak
 

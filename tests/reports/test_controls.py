@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raygge.analysis.controls import PriorCurve, baseline_controls
-from raygge.analysis.predictions import blind_controls
 from raygge.analysis.statistics import summarize
 from raygge.analysis.validation import support
 from raygge.data.dataset import Dataset
@@ -17,6 +16,7 @@ from raygge.data.records import Question
 from raygge.data.store import write_store
 from raygge.data.views import OtherImages, Reencoded, WholeTrain
 from raygge.data.vocabulary import Vocabulary
+from raygge.driver.rows import blind_controls
 from raygge.results.run import Run
 from raygge.training.controls import blind_answers, rarest
 from raygge.training.diagnostics import answer_shares, diagnose

@@ -8,9 +8,9 @@ import pytest
 from benchmarks.intervals import coverage
 from raygge.analysis import bootstrap
 from raygge.analysis.bootstrap import Evidence
-from raygge.analysis.caveats import notes
 from raygge.analysis.findings import Findings
 from raygge.analysis.statistics import estimate, scored, summarize, with_differences
+from raygge.reporting.notes import notes
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import AnsweredSet, checksum, encode
 from raygge.results.run import Run

@@ -5,10 +5,9 @@ import random
 import optuna
 import pytest
 
-from raygge.analysis.caveats import notes
-from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.selection import selection_rule
+from raygge.analysis.searches import SearchOutcome, selection_rule
 from raygge.analysis.statistics import mean_and_sd
+from raygge.reporting.notes import notes
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from tests.reports.samples import findings, row

@@ -9,8 +9,8 @@ import pytest
 
 from raygge.errors import InputError
 from raygge.reporting import plots
-from raygge.reporting.files import write_report
 from raygge.reporting.overview import overview
+from raygge.reporting.report_files import write_report
 from raygge.reporting.tables import Choice, section
 from tests.commands import require
 from tests.reports.samples import AWKWARD, control, findings, lines, row

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from raygge import api
-from raygge.analysis.caveats import notes
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.cluster.job import execute
 from raygge.data.text import normalize_answer
+from raygge.reporting.notes import notes
 from raygge.results.folder import ResultsFolder
 from tests.commands import raygge_here, result_here
 from tests.data.samples import import_data, single_answer_records, write_json
@@ -44,7 +44,9 @@ def ablate(*flags):
 @pytest.fixture(scope="module", autouse=True)
 def _no_plots():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("raygge.reporting.files._plots", lambda *arguments: [])  # they are slow
+        patch.setattr(
+            "raygge.reporting.report_files._plots", lambda *arguments: []
+        )  # they are slow
         yield
 
 

@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from raygge import api
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.cli import run
 from raygge.driver.run_results import Failed
 from raygge.reporting import html, latex, markdown, plots, spreadsheet
-from raygge.reporting.document import one_line
-from raygge.reporting.files import write_report
 from raygge.reporting.plots import Palette
+from raygge.reporting.report_files import write_report
 from raygge.reporting.tables import section
+from raygge.reporting.wording import one_line
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
 from tests.commands import raygge_here, require

@@ -9,7 +9,7 @@ import h5py
 import pytest
 
 from raygge.data.dataset import Dataset
-from raygge.tracking.address import first_view, runs_page
+from raygge.tracking.views import first_view, runs_page
 from tests.commands import (
     RAYGGE,
     Background,

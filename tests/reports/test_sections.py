@@ -10,8 +10,8 @@ from matplotlib.colors import to_hex
 from raygge.reporting import plots, spreadsheet
 from raygge.reporting.overview import overview
 from raygge.reporting.plots import Palette
-from raygge.reporting.summary import verdict
 from raygge.reporting.tables import EVERYTHING, Choice, section
+from raygge.reporting.verdict import verdict
 from tests.reports.samples import SEARCHED, control, findings, lines, row, sweep
 
 

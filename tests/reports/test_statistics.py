@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raygge.analysis.caveats import notes
 from raygge.analysis.statistics import holm, scored
+from raygge.reporting.notes import notes
 from raygge.reporting.tables import section
 from tests.reports.samples import findings, row
 

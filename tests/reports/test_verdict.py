@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from raygge.analysis.controls import PriorCurve
 from raygge.analysis.statistics import scored, summarize
 from raygge.reporting.overview import overview
-from raygge.reporting.summary import verdict
 from raygge.reporting.tables import EVERYTHING, section
+from raygge.reporting.verdict import verdict
 from raygge.results.run import Run
 from tests.reports.samples import SEARCHED, control, findings, lines, row, search, sweep
 

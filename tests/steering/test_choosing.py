@@ -2,10 +2,10 @@
 
 import pytest
 
-from raygge.analysis.caveats import notes
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.driver.run_results import Failed
 from raygge.errors import InputError, RunError
+from raygge.reporting.notes import notes
 from raygge.results.ranking import Requirement
 from tests.driver import simulation
 from tests.driver.simulation import RATE

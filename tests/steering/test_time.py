@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from raygge.analysis.caveats import notes
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.driver import Callback
 from raygge.driver.run_results import Paced, Progress, Started
 from raygge.errors import InputError
 from raygge.options import ResumeOptions
+from raygge.reporting.notes import notes
 from tests.driver.simulation import RATE, completed, history
 
 

@@ -3,15 +3,16 @@ import shutil
 
 import pytest
 
-from raygge.analysis.reading import read_findings
+from raygge.analysis.findings import read_findings
 from raygge.commands.review import prepare_review
 from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.tracking import store
-from raygge.tracking.address import TrackerAddress, view_key
+from raygge.tracking.address import TrackerAddress
 from raygge.tracking.callback import MlflowCallback
+from raygge.tracking.entries import view_key
 from raygge.tracking.writer import Writer
 from tests.driver.simulation import RATE
 

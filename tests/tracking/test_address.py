@@ -10,7 +10,8 @@ import pytest
 from raygge import cli
 from raygge.errors import InputError
 from raygge.tracking import address as module
-from raygge.tracking.address import TrackerAddress, hide_secrets, link, runs_page
+from raygge.tracking.address import TrackerAddress, hide_secrets, link
+from raygge.tracking.views import runs_page
 from tests.commands import free_port
 
 # Every secret is made of these two words, so that a leak of either half shows.

@@ -9,8 +9,7 @@ from mlflow.exceptions import MlflowException, get_error_code
 from raygge.errors import InputError
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry
-from raygge.tracking.store import connect
-from raygge.tracking.tracker import artifact_problem
+from raygge.tracking.store import artifact_problem, connect
 from tests.tracking.support import writer_for
 
 ARN = "arn:aws:sagemaker:us-east-1:123456789012:mlflow-tracking-server/lab"

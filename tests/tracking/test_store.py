@@ -10,7 +10,7 @@ from raygge.errors import InputError
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import Entry, acceptable
-from raygge.tracking.tracker import check_reachable
+from raygge.tracking.store import check_reachable
 from tests.tracking.support import writer_for
 
 

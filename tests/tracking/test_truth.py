@@ -14,9 +14,10 @@ from raygge.installation import git_commit
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from raygge.tracking import store
-from raygge.tracking.address import TrackerAddress, first_view
+from raygge.tracking.address import TrackerAddress
 from raygge.tracking.entries import ORDER, Standing, trial_entry
 from raygge.tracking.server import serve
+from raygge.tracking.views import first_view
 from raygge.yaml_files import read_yaml
 from tests.commands import free_port, raygge_here, small
 from tests.driver import simulation

@@ -5,9 +5,9 @@ import pytest
 from raygge.errors import InputError
 from raygge.results.run import Run
 from raygge.tracking.address import TrackerAddress, hide_secrets
+from raygge.tracking.background import Tracker
 from raygge.tracking.entries import Entry, entry_of
-from raygge.tracking.store import connect
-from raygge.tracking.tracker import Tracker, check_reachable
+from raygge.tracking.store import check_reachable, connect
 from tests.commands import free_port
 from tests.tracking.support import EXPERIMENT, writer_for
 

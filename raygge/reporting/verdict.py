@@ -9,7 +9,7 @@ from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import Standing, own_standing
 from raygge.errors import some
 from raygge.reporting import terms
-from raygge.reporting.document import counted, joined
+from raygge.reporting.wording import counted, joined
 from raygge.results.row import Row
 
 _DROP, _GAIN, _UNSEEN = "test/shuffled_drop", "test/gain", "test/unseen_accuracy"

@@ -8,45 +8,16 @@ import contextlib
 import logging
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterable
 
-from raygge.errors import InputError
-from raygge.tracking.address import TrackerAddress, cause_of
+from raygge.tracking.address import cause_of
 from raygge.tracking.entries import Entry
-from raygge.tracking.store import connect, prepare
 from raygge.tracking.writer import Writer
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
-
-
-def check_reachable(address: TrackerAddress) -> None:
-    """Refuse a tracker that does not answer."""
-    try:
-        prepare(address)
-        connect(address).search_experiments(max_results=1)
-    except Exception as error:  # each backend raises its own kinds
-        raise InputError(
-            f"cannot reach the MLflow tracker at {address}: {cause_of(error)}. Check "
-            "--tracking-uri and MLFLOW_TRACKING_URI."
-        ) from None
-
-
-def artifact_problem(address: TrackerAddress) -> str | None:
-    """Return why a tracker takes no artifact from here. It tries one, in a passing experiment."""
-    client = connect(address)
-    try:
-        experiment = client.create_experiment(f"raygge-doctor-{uuid.uuid4().hex[:8]}")
-        try:
-            client.log_text(client.create_run(experiment).info.run_id, "raygge", "probe.txt")
-        finally:
-            client.delete_experiment(experiment)
-    except Exception as error:  # each backend raises its own kinds
-        return cause_of(error)
-    return None
 
 
 class Tracker:
