@@ -32,7 +32,6 @@ from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
 from raygge.search.space import Space
 from raygge.training.config import BLIND_OBJECTIVE
-from raygge.training.loop import learn_batches
 
 PLAIN_TRIALS, MOST_TRIALS, REPEATS = 2, 40, 20
 RETRAINED = 6
@@ -53,7 +52,7 @@ def step_costs(space: Space, dataset: Dataset) -> dict[str, float]:
         return time.process_time() - started
 
     epochs = {
-        "raygge": lambda: learn_batches(ours.method, ours.stepper, ours.loader, rows),
+        "raygge": lambda: ours.learn_batches(rows),
         "plain": lambda: [theirs.step(batch, index) for index, batch in enumerate(batches)],
     }
     times = [{name: timed(epoch) for name, epoch in epochs.items()} for _ in range(3)]

@@ -21,12 +21,12 @@ from raygge.cluster.estimate import flop_counter
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.data.loading import Loader, epoch_batches
+from raygge.data.loading import epoch_batches
 from raygge.methods.inverse_supervision import learn
+from raygge.training.checkpoint import Checkpoint, Saver
 from raygge.training.config import RunConfig
-from raygge.training.loop import Training, learn_batches
+from raygge.training.loop import Trainer
 from raygge.training.presets import resolve
-from raygge.training.step import Stepper
 
 Step = Callable[[], object]
 CPU = torch.device("cpu")
@@ -43,14 +43,12 @@ def config_of(name: str, dataset: Dataset, size: int, changes: Settings | None =
     return resolve(settings | (changes or {}), ["paper"], data)
 
 
-class Ours:
+class Ours(Trainer):
     def __init__(self, config: RunConfig, dataset: Dataset, device: torch.device = CPU) -> None:
-        self.method = config.build(DataInfo.of(dataset)).to(device)
+        super().__init__(config, dataset, device)
         if config.train.compile:
             compile_backbones(self.method)
-        self.stepper = Stepper(self.method, config.train, config.seed, device)
         self.stepper.start_epoch(0)
-        self.loader = Loader(dataset, "train", device, config.train.dtype)
         self._count = itertools.count()
 
     def learn(self, batch: Any, size: int) -> None:
@@ -181,17 +179,18 @@ def switch_times(dataset: Dataset, rounds: int = 3) -> dict[str, Any]:
 
 def saving_times(dataset: Dataset, folder: Path) -> dict[str, float]:
     """How long a checkpoint of HQD-EM holds training up, and how long the thread then takes."""
-    training = Training(config_of("hqd_em", dataset, 8), dataset, folder, None, "never", CPU)
-    training.stepper.start_epoch(0)
-    learn_batches(training.method, training.stepper, training.loader, [np.arange(8)])
+    ours = Ours(config_of("hqd_em", dataset, 8), dataset)
+    ours.learn_batches([np.arange(8)])
+    weights, optimizers = ours.method.state_dict(), ours.stepper.state_dict()
+    state = Checkpoint(ours.config.settings(), ours.data, "", weights, [], optimizers)
     held, written = [], []
-    for _ in range(3):
-        training.end_epoch({}, 0)
-        started = time.perf_counter()
-        write = training.copy_checkpoint()
-        held.append(time.perf_counter() - started)
-        write()
-        written.append(time.perf_counter() - started - held[-1])
+    with Saver(folder, lambda epochs: None, lambda history: None, in_background=True) as saver:
+        for _ in range(3):
+            started = time.perf_counter()
+            saver.start(state)
+            held.append(time.perf_counter() - started)
+            saver.wait()
+            written.append(time.perf_counter() - started - held[-1])
     return {
         "megabytes": max(path.stat().st_size for path in folder.iterdir()) / 1e6,
         "seconds_held_up": statistics.median(held),
@@ -206,7 +205,7 @@ def epoch_seconds(config: RunConfig, dataset: Dataset, device: torch.device, ste
     for batches in (parts[:8], parts):  # The first few only warm up.
         started = time.perf_counter()
         ours.stepper.start_epoch(0)
-        learn_batches(ours.method, ours.stepper, ours.loader, batches)
+        ours.learn_batches(batches)
         captured = ours.stepper.finish_epoch().get("train/captured")  # This waits for the card.
     assert bool(captured) == ours.stepper.is_capturable or steps <= 3
     return (time.perf_counter() - started) * VQA_CP_QUESTIONS / (steps * size)

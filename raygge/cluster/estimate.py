@@ -4,7 +4,7 @@ import contextlib
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,15 +17,14 @@ from raygge.cluster.resources import Allocation
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
-from raygge.data.loading import Loader, keep_on_card
+from raygge.data.loading import keep_on_card
 from raygge.errors import DivergedError
 from raygge.files import digest
 from raygge.methods.inverse_supervision import learn
 from raygge.training.checkpoint import KEPT_EPOCHS
 from raygge.training.config import RunConfig
 from raygge.training.devices import threads_for
-from raygge.training.loop import stage_batches
-from raygge.training.step import Stepper
+from raygge.training.loop import Trainer
 
 if TYPE_CHECKING:
     from torch.utils.flop_counter import FlopCounterMode
@@ -85,36 +84,27 @@ def _mean(workload: Workload, seconds_of: Callable[[RunConfig], float]) -> float
     return statistics.fmean(seconds, [count for _, count in sample])
 
 
-class _Probe:
+class _Probe(Trainer):
     """A run's model, on which a few steps of each stage are tried."""
 
     def __init__(self, config: RunConfig, dataset: Dataset, device: torch.device) -> None:
-        self._config, self._device, dataset = config, device, config.train.view(dataset)
-        self.method = config.build(DataInfo.of(dataset)).to(device)
-        self._stepper = Stepper(self.method, config.train, config.seed, device)
-        self._loader = Loader(dataset, "train", device, config.train.dtype)
+        dataset = config.train.view(dataset)
+        super().__init__(config, dataset, device)
+        self._device = device
         self.scored = config.epochs * sum(dataset.sizes.get(split, 0) for split in ("val", "dev"))
         """How many questions the run scores after its epochs, in all."""
 
-    def stages(self) -> Iterator[tuple[list[np.ndarray], int]]:
-        """Begin each stage in turn, and yield an epoch's batches and the number of its epochs."""
-        config, first = self._config, 0
-        for epochs in config.stage_epochs:
-            self._stepper.start_epoch(first)
-            yield stage_batches(self._stepper, self._loader, config, first), epochs
-            first += epochs
-
     def take_steps(self, parts: Sequence[np.ndarray]) -> None:
-        for index, batch in enumerate(self._loader.batches(parts)):
-            self._stepper.start_batch(index, len(parts), len(parts[index]))
+        for index, batch in enumerate(self.loader.batches(parts)):
+            self.stepper.start_batch(index, len(parts), len(parts[index]))
             with contextlib.suppress(DivergedError):  # That is for the run itself to report.
-                learn(self.method, batch, self._stepper)
+                learn(self.method, batch, self.stepper)
         if self._device.type == "cuda":
             torch.cuda.synchronize()
 
     @torch.no_grad()
     def predict(self, rows: np.ndarray) -> None:
-        self.method.eval().predict(self._loader.inputs(rows)).scores.cpu()
+        self.method.eval().predict(self.loader.inputs(rows)).scores.cpu()
 
 
 def _time_run(config: RunConfig, dataset: Dataset, device: torch.device, threads: int) -> float:
@@ -123,7 +113,8 @@ def _time_run(config: RunConfig, dataset: Dataset, device: torch.device, threads
     if config.train.compile and device.type == "cuda":
         compile_backbones(probe.method)
     with threads_for(probe.method, threads):
-        for batches, epochs in probe.stages():
+        for epochs in probe.each_stage():
+            batches = probe.batch_rows()
             probe.take_steps(batches[:1])  # The first allocates.
             started = time.perf_counter()
             probe.take_steps([batches[step % len(batches)] for step in range(steps)])
@@ -139,7 +130,8 @@ def _count_run(config: RunConfig, dataset: Dataset, card: Card) -> float:
     So few share little but their padding, which a GPU also computes once.
     """
     probe, total = _Probe(config, dataset, torch.device("cpu")), 0.0
-    for batches, epochs in probe.stages():
+    for epochs in probe.each_stage():
+        batches = probe.batch_rows()
         rows = batches[0][:_COUNTED_QUESTIONS]
         with flop_counter() as counter:
             probe.take_steps([rows, rows])  # A method may have two steps that alternate.

@@ -16,15 +16,13 @@ from torch.multiprocessing.spawn import spawn
 from raygge import plugins
 from raygge.config import Settings, differences
 from raygge.data.dataset import Dataset
-from raygge.data.info import DataInfo
-from raygge.data.loading import Loader
 from raygge.methods import Method, method_class
 from raygge.results import layout
 from raygge.results.run import Epoch
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.loop import fit, train_epoch
+from raygge.training.loop import Trainer, fit
 from raygge.training.step import Stepper
 
 _CPU = torch.device("cpu")
@@ -57,29 +55,31 @@ def check_learns(settings: Settings) -> None:
 def check_updates(settings: Settings) -> None:
     """Weights move only in `step.update`, only in the groups it names, and every group moves."""
     config, dataset = toy_config(settings, epochs=1, batch_size=100), toy_dataset()
-    method = config.build(DataInfo.of(dataset))
-    stepper = _Watcher(method, config)
+    trainer = Trainer(config, dataset, _CPU)
+    method = trainer.method
+    trainer.stepper = stepper = _Watcher(method, config)
     grouped = set().union(*stepper.members.values())
     loose = [
         n for n, weight in method.named_parameters() if weight.requires_grad and n not in grouped
     ]
     _require(not loose, f"these weights are in no group, so they never train: {loose}.")
 
-    loader = Loader(dataset, "train", _CPU, config.train.dtype)
     for epoch in range(config.epochs):
-        train_epoch(method, stepper, loader, config, epoch)
+        trainer.train_epoch(epoch)
         stepper.look(allowed=set())
     idle = [group for group, names in stepper.members.items() if not names & stepper.moved]
     _require(not idle, f"no update moved these groups: {idle}.")
 
 
 class _Watcher(Stepper):
+    """A stepper that checks which weights move, and when."""
+
     def __init__(self, method: Method, config: RunConfig) -> None:
         super().__init__(method, config.train, config.seed, _CPU)
         self._named = dict(method.named_parameters())
-        names = {id(weight): name for name, weight in self._named.items()}
+        names = {weight: name for name, weight in self._named.items()}
         self.members = {
-            key: {names.get(id(weight), "") for weight in group.module.parameters()}
+            key: {names.get(weight, "") for weight in group.module.parameters()}
             for key, group in method.groups().items()
         }
         self.moved: set[str] = set()
@@ -96,6 +96,7 @@ class _Watcher(Stepper):
         self.look(allowed=set().union(*(self.members[group] for group in groups)))
 
     def look(self, allowed: set[str]) -> None:
+        """Fail if a weight that is not `allowed` has moved since the last look."""
         for name, weight in self._named.items():
             _require(weight.grad is None, f"{name} has a stray gradient. Do not call backward().")
             if not torch.equal(weight, self._last[name]):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
@@ -44,8 +44,15 @@ class DamagedCheckpointError(InputError):
     pass
 
 
+class _Content(NamedTuple):
+    tensors: dict[str, Tensor]
+    header: str
+
+
 @dataclass
 class Checkpoint:
+    """A run after some epoch, or its final model if it has `metrics`."""
+
     settings: Settings
     data: DataInfo
     fingerprint: str
@@ -66,7 +73,7 @@ class Checkpoint:
     """The `code_hash` of the user's own classes, if that was recorded."""
 
     def method(self, code: Sequence[str] = (), copies: Path | None = None) -> Method:
-        """The trained method, in eval mode on the CPU.
+        """Return the trained method, in eval mode on the CPU.
 
         A checkpoint may come from anyone, so the outside code that it names is never imported on
         its word. `code` lists the files and modules that the user vouches for, and `copies` is
@@ -98,16 +105,16 @@ class Checkpoint:
         return method
 
     def save(self, path: Path) -> None:
-        _write(path, *self._copied())
+        _write(path, self.content())
 
-    def _copied(self) -> tuple[dict[str, Tensor], str]:
+    def content(self) -> _Content:
         """Return the file's tensors and header, which share nothing with a run that goes on."""
         sizes = {k: v for k, v in vars(self.data).items() if isinstance(v, int | str)}
         del sizes["generated"], sizes["has_classes"]  # Only presets read the first.
         names = {k: getattr(self.data, k) for k in ("question_types", "kept", "has_classes")}
         tables = {"prior": self.data.prior, "votes": self.data.votes}
         if self.data.prior.numel() > _LARGEST_DENSE:
-            tables = {f"{n}.{k}": v for n, own in tables.items() for k, v in _sparse(own).items()}
+            tables = _sparse("prior", self.data.prior) | _sparse("votes", self.data.votes)
         header = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
@@ -134,7 +141,7 @@ class Checkpoint:
             for part, found in parts.items()
             for name, tensor in found.items()
         }
-        return tensors, json.dumps(header)
+        return _Content(tensors, json.dumps(header))
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -172,18 +179,20 @@ class Checkpoint:
         )
 
 
-def _write(path: Path, tensors: dict[str, Tensor], header: str) -> None:
+def _write(path: Path, content: _Content) -> None:
     with atomic(path) as partial:
         # Python's own write, so that a full disk is an OSError with its number.
-        partial.write_bytes(safetensors.torch.save(tensors, {"raygge": header}))
+        partial.write_bytes(safetensors.torch.save(content.tensors, {"raygge": content.header}))
 
 
-def _sparse(table: Tensor) -> dict[str, Tensor]:
+def _sparse(name: str, table: Tensor) -> dict[str, Tensor]:
     (places,) = table.flatten().nonzero(as_tuple=True)
-    return {"shape": torch.tensor(table.shape), "places": places, "values": table.take(places)}
+    parts = {"shape": torch.tensor(table.shape), "places": places, "values": table.take(places)}
+    return {f"{name}.{part}": tensor for part, tensor in parts.items()}
 
 
 def _table(tensors: dict[str, Tensor], name: str) -> Tensor:
+    """Return a table that was stored whole, or by `_sparse`."""
     if name in tensors:
         return tensors[name]
     parts = section(tensors, name)
@@ -213,12 +222,8 @@ def _supplied(name: str, code: Sequence[str], copies: Path | None) -> str:
     )
 
 
-def find(path: Path) -> Checkpoint:
-    """The checkpoint in a file, a run's folder, or a sweep's folder (its winner)."""
-    return Checkpoint.load(file_in(path))
-
-
 def file_in(path: Path) -> Path:
+    """Return the checkpoint at a path: a file, a run's folder, or a sweep's (its winner)."""
     if not path.is_dir():
         return path
     for name in (layout.BEST_MODEL, layout.MODEL):
@@ -240,7 +245,7 @@ def is_intact(path: Path) -> bool:
 
 
 def newest(directory: Path) -> Checkpoint | None:
-    """The most advanced checkpoint of a run that can still be read."""
+    """Return the most advanced checkpoint of a run that can still be read."""
     for path in [*directory.glob(layout.MODEL), *reversed(_epoch_files(directory))]:
         try:
             return Checkpoint.load(path)
@@ -249,23 +254,16 @@ def newest(directory: Path) -> Checkpoint | None:
     return None
 
 
-def keeping(checkpoint: Checkpoint, directory: Path) -> Callable[[], None]:
-    """Copy a run's newest checkpoint, and return the function that saves it, in any thread.
+def save_final(final: Checkpoint, directory: Path) -> None:
+    """Save a run's final model, and only then delete the checkpoints of its epochs."""
+    final.save(directory / layout.MODEL)
+    _delete_epochs(directory, kept=[])
 
-    Only once it is saved does that function delete the checkpoints that it replaces.
-    """
-    finished, content = checkpoint.metrics is not None, checkpoint._copied()
-    name = layout.MODEL if finished else layout.epoch_file(len(checkpoint.history))
 
-    def keep() -> None:
-        _write(directory / name, *content)
-        epochs = _epoch_files(directory)
-        kept = [] if finished else [path for path in epochs if path.name <= name][-KEPT_EPOCHS:]
-        for path in [*epochs, *_named(directory, layout.PARTIAL_CHECKPOINT)]:
-            if path not in kept:
-                path.unlink(missing_ok=True)
-
-    return keep
+def _delete_epochs(directory: Path, kept: Sequence[Path]) -> None:
+    for path in [*_epoch_files(directory), *_named(directory, layout.PARTIAL_CHECKPOINT)]:
+        if path not in kept:
+            path.unlink(missing_ok=True)
 
 
 def _epoch_files(directory: Path) -> list[Path]:
@@ -284,10 +282,19 @@ _BATCHES_BETWEEN_ASKING = 20
 
 
 class Saver:
-    """No epoch is reported before it is saved, and reports come from the thread that trains."""
+    """Saves, publishes and reports each epoch, in that order. `loop.fit` describes the arguments.
 
-    def __init__(self, report: Reporter, in_background: bool) -> None:
-        self._report = report
+    Reports always come from the thread that trains.
+    """
+
+    def __init__(
+        self,
+        directory: Path | None,
+        publish: Callable[[int], None],
+        report: Reporter,
+        in_background: bool,
+    ) -> None:
+        self._directory, self._publish, self._report = directory, publish, report
         self._thread = ThreadPoolExecutor(1, "checkpoint") if in_background else None
         self._pending: tuple[Future[None], list[Epoch]] | None = None
 
@@ -304,13 +311,24 @@ class Saver:
             if self._thread:
                 self._thread.shutdown()
 
-    def start(self, save: Callable[[], None], history: list[Epoch]) -> None:
-        """Save the last epoch of `history`. The one before must have been waited for."""
+    def start(self, state: Checkpoint) -> None:
+        """Save the run as it is now, however it changes meanwhile."""
+        self.wait()  # Memory holds one copy of a checkpoint at a time.
+        history = [*state.history]
+        content = state.content() if self._directory else None
         if self._thread:
-            self._pending = self._thread.submit(save), [*history]
+            self._pending = self._thread.submit(self._save, content, len(history)), history
         else:
-            save()
+            self._save(content, len(history))
             self._report(history)
+
+    def _save(self, content: _Content | None, epochs: int) -> None:
+        if self._directory and content:
+            path = self._directory / layout.epoch_file(epochs)
+            _write(path, content)
+            so_far = [file for file in _epoch_files(self._directory) if file <= path]
+            _delete_epochs(self._directory, kept=so_far[-KEPT_EPOCHS:])
+        self._publish(epochs)
 
     def after_batch(self, index: int) -> None:
         """Report the epoch that was being saved, if that has ended."""

@@ -3,8 +3,7 @@
 import dataclasses
 import socket
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -30,54 +29,6 @@ from raygge.training.evaluation import evaluate, is_scorable, scored_splits
 from raygge.training.overlap import dev_marks, train_hashes
 from raygge.training.starting_weights import start_from
 from raygge.training.step import Stepper
-
-
-def plan_epoch(method: Method, stepper: Stepper, loader: Loader) -> np.ndarray | None:
-    """Let the method prepare the epoch that has begun, and return any sampling weights."""
-    plan = _Plan(method, stepper, loader)
-    with stepper.same_on_every_worker():
-        method.plan_epoch(plan)
-    return plan.weights
-
-
-class _Plan:
-    def __init__(self, method: Method, stepper: Stepper, loader: Loader) -> None:
-        self.stage, self.epoch, self.epochs = stepper.stage, stepper.epoch, stepper.epochs
-        self.weights: np.ndarray | None = None
-        self._method, self._loader, self._stepper = method, loader, stepper
-
-    @torch.no_grad()
-    def over_train(self, measure: Callable[[Batch], Tensor]) -> Tensor:
-        size, batch_size = len(self._loader.split), self._stepper.batch_size
-        rows = np.arange(size)[distributed.shard(size)]
-        modes = {module: module.training for module in self._method.modules()}
-        self._method.eval()
-        found = []
-        # The workers may have unequal numbers of batches, so their draws must leave no trace.
-        with self._stepper.same_on_every_worker():
-            for batch in self._loader.batches(
-                np.split(rows, range(batch_size, len(rows), batch_size))
-            ):
-                found.append(measure(batch))
-                if getattr(found[-1], "shape", ())[:1] != (len(batch.labels),):
-                    raise InputError("over_train needs a tensor with one row for each question.")
-        for module, mode in modes.items():
-            module.training = mode
-        values = torch.cat(found)
-        wide = values.long() if values.dtype == torch.bool else values  # Truth values have no sum.
-        return distributed.gather(wide, size).to(values.dtype)
-
-    def sample_by(self, weights: Tensor) -> None:
-        given, size = torch.as_tensor(weights).detach().cpu().double(), len(self._loader.split)
-        if given.shape != (size,):
-            raise InputError(
-                f"sample_by needs one weight for each of the {size:,} training questions, and got "
-                f"the shape {tuple(given.shape)}."
-            )
-        if not (given.isfinite().all() and given.min() >= 0 and given.sum() > 0):
-            raise InputError("sample_by needs finite weights from 0, and at least one above 0.")
-        self.weights = given.numpy().copy()
-
 
 _CPU = torch.device("cpu")
 
@@ -111,32 +62,187 @@ def fit(
     """
     config = config.with_selection_metric(dataset)
     directory = directory if distributed.rank() == 0 else None
-    saved = resumable(config, dataset, directory)
-    if saved and saved.metrics is not None:
-        return saved
-    training = Training(config, dataset, directory, saved, test, device)
-    training.stepper.is_capturable &= may_capture
+    saved = distributed.from_first_rank(checkpoint.newest(directory) if directory else None)
     if saved:
+        _check_same_run(saved, config, dataset, directory)
+        if saved.metrics is not None:
+            return saved
+
+    dataset = config.train.view(dataset)
+    trainer = Trainer(config, dataset, device)
+    method, stepper = trainer.method, trainer.stepper
+    stepper.is_capturable &= may_capture
+    if config.train.compile:
+        compile_backbones(method)
+    if saved:
+        method.load_state_dict(saved.weights)
+        stepper.load_state_dict(saved.optimizers)
         publish(len(saved.history))
         report(saved.history)  # The driver may not have heard of this epoch, and may prune on it.
-    method, stepper, loader = training.method, training.stepper, training.loader
-
-    def save(write: Callable[[], None], epochs: int) -> None:
-        write()
-        publish(epochs)
+    else:
+        start_from(config, method, dataset)
+    state = saved or Checkpoint(config.settings(), trainer.data, dataset.fingerprint, {}, [])
 
     with threads_for(method):
         # A small model's checkpoint takes milliseconds.
-        with Saver(report, in_background=not is_small(method)) as saver:
-            after_batch = _pacing(paced, stepper, len(loader.split))  # Nothing is being saved yet.
-            for epoch in range(len(training.history), config.epochs):
+        with Saver(directory, publish, report, in_background=not is_small(method)) as saver:
+            after_batch = _pacing(paced, stepper, dataset.sizes["train"])  # Nothing is being saved.
+            for epoch in range(len(state.history), config.epochs):
                 started = time.perf_counter()
-                metrics = train_epoch(method, stepper, loader, config, epoch, after_batch)
+                metrics = trainer.train_epoch(epoch, after_batch)
+                splits = scored_splits(dataset, test=test == "every_epoch")
+                metrics |= evaluate(method, dataset, splits, config.train.batch_size)
+                _add_epoch(state, trainer, metrics, time.perf_counter() - started)
+                saver.start(state)
                 after_batch = saver.after_batch
-                training.end_epoch(metrics | training.validate(), time.perf_counter() - started)
-                saver.wait()  # Memory holds one copy of a checkpoint at a time.
-                saver.start(partial(save, training.copy_checkpoint(), epoch + 1), training.history)
-        return training.finish(marks)
+        final = _final_model(state, trainer, dataset, test, marks)
+    if directory:
+        checkpoint.save_final(final, directory)
+    return final
+
+
+class Trainer:
+    """A run's method, with the optimisers and the batches that train it."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset, device: torch.device) -> None:
+        self.config = config
+        self.data = DataInfo.of(dataset)
+        self.method = config.build(self.data).to(device)
+        self.stepper = Stepper(self.method, config.train, config.seed, device)
+        self.loader = Loader(dataset, "train", device, config.train.dtype)
+
+    def train_epoch(
+        self, epoch: int, after_batch: Callable[[int], None] = lambda index: None
+    ) -> dict[str, float]:
+        """Train `epoch`, counted over all stages, and return the means of what it logged."""
+        self.stepper.start_epoch(epoch)
+        self.method.train()
+        plan = _Plan(self.method, self.stepper, self.loader)
+        with self.stepper.same_on_every_worker():
+            self.method.plan_epoch(plan)
+        self.learn_batches(self.batch_rows(plan.weights), after_batch)
+        return self.stepper.finish_epoch()
+
+    def batch_rows(self, weights: np.ndarray | None = None) -> list[np.ndarray]:
+        """Return the rows of each batch in the epoch that has begun, drawn by any `weights`."""
+        stepper, loader, seed = self.stepper, self.loader, self.config.seed
+        pool = np.arange(len(loader.split))
+        if stepper.hinted_only:
+            assert loader.hints is not None
+            pool = pool[loader.hints.any(1)]
+        if weights is not None:
+            if not weights[pool].any():
+                raise InputError(f"sample_by gave no weight to any question of {stepper.stage!r}.")
+            pool = pool[drawn_rows(weights[pool], seed, stepper.run_epoch)]
+        images = loader.split.images[pool] if self.config.train.batching == "by_image" else None
+        parts = epoch_batches(len(pool), stepper.batch_size, seed, stepper.run_epoch, images)
+        return [pool[part] for part in parts]
+
+    def learn_batches(
+        self, parts: Sequence[np.ndarray], after_batch: Callable[[int], None] = lambda index: None
+    ) -> None:
+        """Take a step on each of `parts`, which are the rows of an epoch's batches."""
+        batches = self.loader.batches(part[distributed.shard(len(part))] for part in parts)
+        with flushing_subnormals(), cuda_graph.learning(self.method, self.stepper) as learn:
+            for index, part in enumerate(parts):
+                self.stepper.start_batch(index, len(parts), len(part))
+                learn(next(batches))  # No name holds the batch, so its memory is free for the next.
+                after_batch(index)
+
+    def each_stage(self) -> Iterator[int]:
+        """Begin each stage in turn, to try some steps of it, and yield its number of epochs."""
+        first = 0
+        for epochs in self.config.stage_epochs:
+            self.stepper.start_epoch(first)
+            yield epochs
+            first += epochs
+
+
+class _Plan:
+    """The loop's side of `methods.EpochPlan`, which documents it."""
+
+    def __init__(self, method: Method, stepper: Stepper, loader: Loader) -> None:
+        self.stage, self.epoch, self.epochs = stepper.stage, stepper.epoch, stepper.epochs
+        self.weights: np.ndarray | None = None
+        self._method, self._loader, self._stepper = method, loader, stepper
+
+    @torch.no_grad()
+    def over_train(self, measure: Callable[[Batch], Tensor]) -> Tensor:
+        size, batch_size = len(self._loader.split), self._stepper.batch_size
+        rows = np.arange(size)[distributed.shard(size)]
+        parts = np.split(rows, range(batch_size, len(rows), batch_size))
+        modes = {module: module.training for module in self._method.modules()}
+        self._method.eval()
+        found = []
+        # The workers may have unequal numbers of batches, so their draws must leave no trace.
+        with self._stepper.same_on_every_worker():
+            for batch in self._loader.batches(parts):
+                found.append(measure(batch))
+                if getattr(found[-1], "shape", ())[:1] != (len(batch.labels),):
+                    raise InputError("over_train needs a tensor with one row for each question.")
+        for module, mode in modes.items():
+            module.training = mode
+        values = torch.cat(found)
+        wide = values.long() if values.dtype == torch.bool else values  # Truth values have no sum.
+        return distributed.gather(wide, size).to(values.dtype)
+
+    def sample_by(self, weights: Tensor) -> None:
+        given, size = torch.as_tensor(weights).detach().cpu().double(), len(self._loader.split)
+        if given.shape != (size,):
+            raise InputError(
+                f"sample_by needs one weight for each of the {size:,} training questions, and got "
+                f"the shape {tuple(given.shape)}."
+            )
+        if not (given.isfinite().all() and given.min() >= 0 and given.sum() > 0):
+            raise InputError("sample_by needs finite weights from 0, and at least one above 0.")
+        self.weights = given.numpy().copy()
+
+
+def _add_epoch(
+    state: Checkpoint, trainer: Trainer, metrics: dict[str, float], seconds: float
+) -> None:
+    """Bring `state` up to the end of the epoch that `trainer` has just trained."""
+    host, now = socket.gethostname(), time.time_ns() // 10**6
+    state.history.append(Epoch(metrics=metrics, seconds=seconds, host=host, ended=now))
+    state.weights = trainer.method.state_dict()
+    state.optimizers = trainer.stepper.state_dict()
+    is_best = _kept_epoch(state.history, trainer.config) == len(state.history) - 1
+    if trainer.config.train.checkpoint_selection == "best_val" and is_best:
+        state.selected = {name: weight.clone() for name, weight in state.weights.items()}
+
+
+def _final_model(
+    state: Checkpoint, trainer: Trainer, dataset: Dataset, test: TestAccess, marks: Marks
+) -> Checkpoint:
+    """Return the weights and scores of the kept epoch, with what they were made from."""
+    config, method = trainer.config, trainer.method
+    if state.selected:
+        method.load_state_dict(state.selected)
+    metrics = dict(state.history[_kept_epoch(state.history, config)]["metrics"])
+    if test == "at_end" and is_scorable(dataset, "test"):
+        metrics |= evaluate(method, dataset, ["test"], config.train.batch_size)
+    return dataclasses.replace(
+        state,
+        weights=method.state_dict(),
+        optimizers={},
+        selected={},
+        metrics=metrics,
+        trained_on=torch.tensor(train_hashes(dataset)),
+        spellings=dataset.answer_spellings(),
+        marks=marks | dev_marks(dataset),
+        code=checkpoint.code_hash(config),
+    )
+
+
+def _kept_epoch(history: Sequence[Epoch], config: RunConfig) -> int:
+    """Return the epoch whose weights the run keeps, among those done."""
+    first = sum(config.stage_epochs[:-1])  # Earlier stages only prepare the model.
+    metric = config.train.selection_metric
+    if config.train.checkpoint_selection == "last" or not metric or len(history) <= first:
+        return len(history) - 1
+    worst = -sign(metric) * np.inf  # An epoch lacks a grounding metric whose group is empty.
+    scores = [sign(metric) * epoch["metrics"].get(metric, worst) for epoch in history]
+    return scores.index(max(scores[first:]), first)
 
 
 def _pacing(
@@ -154,154 +260,13 @@ def _pacing(
     return after_batch
 
 
-def resumable(config: RunConfig, dataset: Dataset, directory: Path | None) -> Checkpoint | None:
-    """Return the run's newest checkpoint on every worker, or refuse one of another run."""
-    saved = distributed.from_first_rank(checkpoint.newest(directory) if directory else None)
-    if saved:
-        _check_same_run(saved, config, dataset, directory)
-    return saved
-
-
-class Training:
-    """A run between two epochs: its model, its optimisers and its record."""
-
-    def __init__(
-        self,
-        config: RunConfig,
-        dataset: Dataset,
-        directory: Path | None,
-        saved: Checkpoint | None,
-        test: TestAccess,
-        device: torch.device,
-    ) -> None:
-        self.config, self._directory, self._test = config, directory, test
-        self._dataset = dataset = config.train.view(dataset)
-        self.data = DataInfo.of(dataset)
-        self.method = config.build(self.data).to(device)
-        if config.train.compile:
-            compile_backbones(self.method)
-        self.stepper = Stepper(self.method, config.train, config.seed, device)
-        self._state = saved or Checkpoint(config.settings(), self.data, dataset.fingerprint, {}, [])
-        self.history = self._state.history
-        if saved:
-            self.method.load_state_dict(saved.weights)
-            _load_optimizers(self.stepper, saved.optimizers)
-        else:
-            start_from(config, self.method, dataset)
-        self.loader = Loader(dataset, "train", device, config.train.dtype)
-
-    def validate(self) -> dict[str, float]:
-        watched = scored_splits(self._dataset, test=self._test == "every_epoch")
-        return evaluate(self.method, self._dataset, watched, self.config.train.batch_size)
-
-    def end_epoch(self, metrics: dict[str, float], seconds: float) -> None:
-        """Add the epoch to the history."""
-        state, config, now = self._state, self.config, time.time_ns() // 10**6
-        epoch = Epoch(metrics=metrics, seconds=seconds, host=socket.gethostname(), ended=now)
-        self.history.append(epoch)
-        state.weights, state.optimizers = self.method.state_dict(), _optimizer_state(self.stepper)
-        is_best = _selected(state, config) == len(self.history) - 1
-        if config.train.checkpoint_selection == "best_val" and is_best:
-            state.selected = {name: weight.clone() for name, weight in state.weights.items()}
-
-    def copy_checkpoint(self) -> Callable[[], None]:
-        """Return the function that saves the run as it is now, however it changes meanwhile."""
-        return checkpoint.keeping(self._state, self._directory) if self._directory else lambda: None
-
-    def finish(self, marks: Marks = NO_MARKS) -> Checkpoint:
-        """Return the final model, and save it in place of the epochs' checkpoints."""
-        state, dataset = self._state, self._dataset
-        if state.selected:
-            self.method.load_state_dict(state.selected)
-        metrics = dict(self.history[_selected(state, self.config)]["metrics"])
-        if self._test == "at_end" and is_scorable(dataset, "test"):
-            metrics |= evaluate(self.method, dataset, ["test"], self.config.train.batch_size)
-        final = dataclasses.replace(
-            state,
-            weights=self.method.state_dict(),
-            optimizers={},
-            selected={},
-            metrics=metrics,
-            trained_on=torch.tensor(train_hashes(dataset)),
-            spellings=dataset.answer_spellings(),
-            marks=marks | dev_marks(dataset),
-            code=checkpoint.code_hash(self.config),
-        )
-        if self._directory:
-            checkpoint.keeping(final, self._directory)()
-        return final
-
-
-def train_epoch(
-    method: Method,
-    stepper: Stepper,
-    loader: Loader,
-    config: RunConfig,
-    epoch: int,
-    after_batch: Callable[[int], None] = lambda index: None,
-) -> dict[str, float]:
-    stepper.start_epoch(epoch)
-    parts = stage_batches(
-        stepper, loader, config, epoch, plan_epoch(method.train(), stepper, loader)
-    )
-    learn_batches(method, stepper, loader, parts, after_batch)
-    return stepper.finish_epoch()
-
-
-def learn_batches(
-    method: Method,
-    stepper: Stepper,
-    loader: Loader,
-    parts: Sequence[np.ndarray],
-    after_batch: Callable[[int], None] = lambda index: None,
-) -> None:
-    """Take a step on each of `parts`, which are the rows of an epoch's batches."""
-    batches = loader.batches(part[distributed.shard(len(part))] for part in parts)
-    with flushing_subnormals(), cuda_graph.learning(method, stepper) as learn:
-        for index, part in enumerate(parts):
-            stepper.start_batch(index, len(parts), len(part))
-            learn(next(batches))  # No name holds the batch, so its memory is free for the next.
-            after_batch(index)
-
-
-def stage_batches(
-    stepper: Stepper,
-    loader: Loader,
-    config: RunConfig,
-    epoch: int,
-    weights: np.ndarray | None = None,
-) -> list[np.ndarray]:
-    """Return the rows of each batch in an epoch that `stepper` has begun."""
-    pool = np.arange(len(loader.split))
-    if stepper.hinted_only:
-        assert loader.hints is not None
-        pool = pool[loader.hints.any(1)]
-    if weights is not None:
-        if not weights[pool].any():
-            raise InputError(f"sample_by gave no weight to any question of {stepper.stage!r}.")
-        pool = pool[drawn_rows(weights[pool], config.seed, epoch)]
-    images = loader.split.images[pool] if config.train.batching == "by_image" else None
-    parts = epoch_batches(len(pool), stepper.batch_size, config.seed, epoch, images)
-    return [pool[part] for part in parts]
-
-
-def _selected(state: Checkpoint, config: RunConfig) -> int:
-    """The epoch whose weights the run keeps, among those done."""
-    first = sum(config.stage_epochs[:-1])  # earlier stages only prepare the model
-    metric = config.train.selection_metric
-    if config.train.checkpoint_selection == "last" or not metric or len(state.history) <= first:
-        return len(state.history) - 1
-    worst = -sign(metric) * np.inf  # An epoch lacks a grounding metric whose group is empty.
-    scores = [sign(metric) * epoch["metrics"].get(metric, worst) for epoch in state.history]
-    return scores.index(max(scores[first:]), first)
-
-
 def _check_same_run(
     saved: Checkpoint, config: RunConfig, dataset: Dataset, directory: Path | None
 ) -> None:
     now = config.settings() | {"data": dataset.fingerprint}
     # The names come first, because validating settings imports the code that they name.
-    changes = differences(*({p: each[p] for p in CLASS_PATHS} for each in (saved.settings, now)))
+    old_names = {path: saved.settings[path] for path in CLASS_PATHS}
+    changes = differences(old_names, {path: now[path] for path in CLASS_PATHS})
     if not changes:
         # Through RunConfig, so that a setting added since the checkpoint has its default.
         before = RunConfig.from_settings(saved.settings).settings() | {"data": saved.fingerprint}
@@ -310,23 +275,3 @@ def _check_same_run(
         raise InputError(
             f"{directory} holds another run ({'; '.join(changes)}). Use another --name."
         )
-
-
-def _optimizer_state(stepper: Stepper) -> dict[str, Tensor]:
-    return {
-        f"{group}.{number}.{name}": value
-        for group, optimizer in stepper.optimizers.items()
-        for number, weight in enumerate(optimizer.weights)
-        for name, value in optimizer.state.get(weight, {}).items()
-    }
-
-
-def _load_optimizers(stepper: Stepper, saved: dict[str, Tensor]) -> None:
-    for group, optimizer in stepper.optimizers.items():
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in saved.items():
-            owner, number, name = key.rsplit(".", 2)  # a stage's or group's name may hold dots
-            if owner == group:
-                state.setdefault(int(number), {})[name] = value
-        for place, own in state.items():
-            optimizer.load(optimizer.weights[place], own)

@@ -9,23 +9,22 @@ from torch import Tensor
 
 from raygge import plugins
 from raygge.data.dataset import Dataset
-from raygge.data.info import DataInfo
-from raygge.data.loading import Loader
 from raygge.errors import DivergedError, InputError
 from raygge.methods import method_class
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
 from raygge.training.evaluation import check_names
+from raygge.training.loop import Trainer
 from raygge.training.starting_weights import check_unseen, start_from
-from raygge.training.step import Stepper
 
 _QUESTIONS = 8
 
 
 def rehearse(config: RunConfig, dataset: Dataset) -> None:
-    """On the CPU. Built-in classes need no rehearsal, unless they load files from outside."""
+    """Try a batch on the CPU, unless the run has only built-in classes and no outside file."""
     names = [plugins.short_name(name) for name in config.class_names if plugins.is_outside(name)]
-    if not (names := names or [file.name for file in config.outside_files()]):
+    names = names or [file.name for file in config.outside_files()]
+    if not names:
         return
     check_unseen(config, dataset)
     check_names(method_class(config.method.name), dataset)
@@ -50,18 +49,17 @@ def try_stages(
 
     `take` is handed each stage's step, and may repeat it.
     """
-    rows = np.arange(min(questions, dataset.sizes["train"]))
-    batch = Loader(dataset, "train", device, config.train.dtype).batch(rows)
-    method = config.build(DataInfo.of(dataset)).to(device)
+    trainer = Trainer(config, dataset, device)
+    method, stepper = trainer.method, trainer.stepper
     start_from(config, method, dataset)
-    stepper = Stepper(method, config.train, config.seed, device)
+    rows = np.arange(min(questions, dataset.sizes["train"]))
+    batch = trainer.loader.batch(rows)
 
     def step() -> None:
         stepper.start_batch(0, 1, len(rows))
         learn(method, batch, stepper)
 
-    for epoch in np.cumsum([0, *config.stage_epochs[:-1]]):
-        stepper.start_epoch(int(epoch))
+    for _ in trainer.each_stage():
         # Divergence depends on the settings, and is for each trial to report.
         with contextlib.suppress(DivergedError):
             take(step)

@@ -17,7 +17,7 @@ from raygge.data.views import HeldOut, Reencoded, Retyped, WholeTrain, held_out
 from raygge.data.vocabulary import encode_names, encode_text
 from raygge.errors import InputError, unknown
 from raygge.results import layout
-from raygge.training import checkpoint
+from raygge.training.checkpoint import Checkpoint, file_in
 from raygge.training.devices import move_for_scoring
 from raygge.training.evaluation import predict_split
 from raygge.training.metrics import Predictions
@@ -45,7 +45,7 @@ class Reply(NamedTuple):
 class TrainedModel:
     def __init__(self, path: Path, code: Sequence[str] = (), copies: Path | None = None) -> None:
         """`path` is a checkpoint or a results folder. The others are as in `Checkpoint.method`."""
-        self._saved = saved = checkpoint.find(path)
+        self._saved = saved = Checkpoint.load(file_in(path))
         if saved.marks.oracle:
             log.warning("ORACLE: this model was chosen with test scores, so they are not held out.")
         folders = (path.absolute(), *path.absolute().parents)

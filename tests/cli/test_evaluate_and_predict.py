@@ -13,7 +13,7 @@ from raygge.data.info import DataInfo
 from raygge.data.records import ImageStream
 from raygge.data.store import write_store
 from raygge.data.vocabulary import Vocabulary
-from raygge.training.checkpoint import find
+from raygge.training.checkpoint import Checkpoint, file_in
 from raygge.training.loop import fit
 from raygge.training.metrics import official_score
 from raygge.training.presets import resolve
@@ -54,7 +54,8 @@ def copy_of(tiny, directory, *, edit=lambda question: question, width=32, vocabu
 
 
 def test_evaluate_repeats_the_runs_scores_from_a_file_a_run_or_a_sweep(tiny, folder, ask, tmp_path):
-    scores = {k: v for k, v in find(folder).metrics.items() if not k.startswith("train/")}
+    saved = Checkpoint.load(file_in(folder))
+    scores = {k: v for k, v in saved.metrics.items() if not k.startswith("train/")}
     shutil.copy(folder / "model.safetensors", tmp_path / "best.safetensors")
     for checkpoint in (folder, folder / "model.safetensors", tmp_path):
         found = ask("evaluate", checkpoint, "--data", tiny.path)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import typing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,9 +16,8 @@ from raygge.data.info import DataInfo
 from raygge.data.loading import Loader
 from raygge.methods import METHODS, Method, method_class
 from raygge.methods.genb import GenB
-from raygge.training.loop import train_epoch
+from raygge.training.loop import Trainer
 from raygge.training.presets import resolve
-from raygge.training.step import Stepper
 from tests.models import with_model
 
 CPU = torch.device("cpu")
@@ -106,11 +106,12 @@ def train(tiny):
     @functools.cache
     def scores(text):
         config = resolve(json.loads(text), [], data)
-        method = config.build(data)
-        stepper = Stepper(method, config.train, 0, CPU)
+        with mock.patch.object(DataInfo, "of", return_value=data):
+            trainer = Trainer(config, tiny, CPU)
+        trainer.loader = loader
         for epoch in range(config.epochs):
-            train_epoch(method, stepper, loader, config, epoch)
-        return method.eval().predict(loader.inputs(np.arange(24))).scores
+            trainer.train_epoch(epoch)
+        return trainer.method.eval().predict(loader.inputs(np.arange(24))).scores
 
     def run(settings):
         config = resolve(narrow | settings, ["small"], data)

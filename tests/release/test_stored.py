@@ -78,7 +78,9 @@ def test_the_config_takes_up_the_unfinished_checkpoint():
 def test_the_sweep_resumes_and_gets_its_predictions_without_training(monkeypatch):
     before = stored_result()
     assert len(api.load_results("sweep")) > len(before["results"])
-    monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        "raygge.training.loop.Trainer.train_epoch", lambda *_: pytest.fail("it trained")
+    )
     after = result_here(*TUNE, "--trials", 2, "--seeds", 1)
     for old, new in zip(before["trials"], after["trials"], strict=True):
         assert (old["params"], old["values"]) == (new["params"], new["values"])

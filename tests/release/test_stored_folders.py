@@ -50,7 +50,9 @@ def test_a_finished_one_is_read_untouched_and_its_command_trains_nothing(name, m
     assert files_in(path) == before
 
     scores = {key: run.metrics for key, run in runs_in(path).items()}
-    monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        "raygge.training.loop.Trainer.train_epoch", lambda *_: pytest.fail("it trained")
+    )
     result = result_here(*COMMANDS[name].split(), *SHARED, "--out=finished")
     assert result["directory"] == str(path.absolute())
     after = runs_in(path)

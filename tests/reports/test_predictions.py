@@ -174,7 +174,9 @@ def test_lost_predictions_are_made_again_only_from_models_that_are_there(result,
         return execute(job, *arguments)
 
     monkeypatch.setattr("raygge.cluster.executors.execute", execute_or_fail)
-    monkeypatch.setattr("raygge.training.loop.train_epoch", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        "raygge.training.loop.Trainer.train_epoch", lambda *_: pytest.fail("it trained")
+    )
     after = ablate("--storage", "storage")
     assert [row["values"] for row in after["results"]] == [r["values"] for r in result["results"]]
     assert any(note.startswith("The answers of 2 runs") for note in after["notes"])
