@@ -1,6 +1,7 @@
-"""The options of the commands that have many. Each is a flag, and a keyword of the API."""
+"""The options that commands take as one object. Each field is a flag, and its text is the help."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,19 @@ _WHAT = Parameter(group=Group("Data and settings", sort_key=1))
 _WHERE = Parameter(group=Group("Results", sort_key=2))
 _HOW = Parameter(group=Group("Hardware", sort_key=3))
 
+Where = str | os.PathLike[str]
+"""A path or a URI, as the Python API takes it."""
+
 Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Code = Annotated[
     Repeatable,
     Parameter(help="A file or module of outside code that you trust to run; repeatable."),
+]
+Data = Annotated[
+    str | None,
+    Parameter(
+        help="An imported dataset: a folder or an s3:// URI. The default is the built-in one."
+    ),
 ]
 DryRun = Annotated[bool, Parameter(help="Check everything, print the plan and its cost, and stop.")]
 TrackingUri = Annotated[
@@ -66,8 +76,7 @@ class _TimeLimits:
 class Options(_Hardware):
     """The options that mean the same in every command."""
 
-    data: Annotated[str | None, _WHAT] = None
-    """An imported dataset: a folder or an s3:// URI. The default is the built-in one."""
+    data: Annotated[Data, _WHAT] = None
     preset: Annotated[Repeatable, _WHAT] = ()
     """paper, released or small; repeatable. Default: paper from 20,000 questions, else small."""
     set: Annotated[Repeatable, _WHAT] = ()
@@ -218,6 +227,64 @@ def _seconds(name: str, given: str) -> float:
             "d), such as 30m, 1.5h or 1d12h."
         )
     return seconds
+
+
+Images = Literal["own", "shuffled"]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions:
+    data: Data = None
+    split: Repeatable = ()
+    """train, val, dev, test or test/NAME; repeatable. The default is all but train."""
+    images: Images = "own"
+    """With shuffled, each question gets another image of its split."""
+    code: Code = ()
+    official_evaluator: Literal["2021", "legacy"] = "2021"
+    """The version of the official VQA accuracy."""
+    cgd_attention_threshold: float = 0.2
+    """A region is attended if its attention is above this."""
+    cgd_right_threshold: float = 0.6
+    """A prediction is right if its soft score is at least this."""
+    cgd_hint_fraction: float = 0.5
+    """A region is relevant if its hint is at least this share of the highest."""
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    data: Data = None
+    split: str = "test"
+    """The questions to answer: train, val, dev, test or test/NAME."""
+    out: Path | None = None
+    """The result file, or a folder for it. The default is results.json."""
+    format: Annotated[
+        Literal["vqa", "gqa", "vizwiz"] | None,
+        Parameter(
+            help="The benchmark whose scorer will read the file. The default is VQA's layout, "
+            "with\nthe question ids as the data wrote them."
+        ),
+    ] = None
+    question: str | None = None
+    """Answer only this question."""
+    image: str | None = None
+    """Its image: a file, or the id of an image in --data."""
+    top: int = 5
+    """How many answers to print for it."""
+    draw: Path | None = None
+    """Draw the attended regions into this .png or .jpg file."""
+    image_model: str | None = None
+    """Where the training data's image model is now, if it has moved."""
+    code: Code = ()
+
+    def __post_init__(self) -> None:
+        if self.question is None and (self.image or self.draw):
+            raise InputError("--image and --draw go with --question.")
+        if self.question is not None and (self.out or self.format):
+            flag = "--out" if self.out else "--format"
+            raise InputError(f"{flag} is for a whole split. For one question, use --json.")
+        check_count("--top", self.top, 1)
 
 
 Paths = Annotated[tuple[Path, ...], Parameter(consume_multiple=True, show_default=False)]

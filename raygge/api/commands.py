@@ -29,14 +29,13 @@ from raygge.options import (
     ResumeOptions,
     TrainOptions,
     TuneOptions,
+    Where,
 )
 from raygge.progress import handled_by
 
 if TYPE_CHECKING:
     from raygge.driver import Callback
     from raygge.reporting.tables import Choice
-
-Where = str | os.PathLike[str]
 
 _TIMES = ("time_budget", "trial_timeout")
 
@@ -78,9 +77,15 @@ def resume(directory: Where, *, quiet: bool = False, **keywords: Any) -> dict[st
         return launch.resume(os.fspath(directory), options, progress)
 
 
-def as_list(given: Where | Sequence[Where]) -> list[str]:
+def as_tuple(given: Where | Sequence[Where]) -> tuple[str, ...]:
     """Return what a repeatable flag would hold."""
-    return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(os.fspath(item) for item in items)
+
+
+def as_text(given: Where | None) -> str | None:
+    """Return what an optional flag would hold."""
+    return None if given is None else os.fspath(given)
 
 
 @contextlib.contextmanager
@@ -233,8 +238,7 @@ def delete(
     """Remove one results folder, its checkpoints and its MLflow runs, without asking."""
     from raygge.commands.deletion import plan
 
-    where = None if storage is None else os.fspath(storage)
-    return plan(os.fspath(directory), where, tracking_uri).carry_out()
+    return plan(os.fspath(directory), as_text(storage), tracking_uri).carry_out()
 
 
 def report(
@@ -249,7 +253,7 @@ def report(
     """Write the report of these results folders, and return what `--json` prints."""
     from raygge.commands import report as command
 
-    given, target = as_list(directories), None if out is None else Path(out)
+    given, target = as_tuple(directories), None if out is None else Path(out)
     choice = _choice(row, column, reference, label)
     with as_warnings():
         return command.summary(*command.report(given, format, target, choice))
@@ -268,7 +272,7 @@ def export(
 
     choice = _choice(row, column, reference, label)
     with as_warnings():
-        return command.export(as_list(directories), Path(out), choice)
+        return command.export(as_tuple(directories), Path(out), choice)
 
 
 def _choice(
@@ -281,4 +285,4 @@ def _choice(
 
     if isinstance(label, Mapping):
         label = [f"{name}={text}" for name, text in label.items()]
-    return Choice(as_list(row), as_list(column), reference, as_list(label))
+    return Choice(as_tuple(row), as_tuple(column), reference, as_tuple(label))

@@ -1,11 +1,11 @@
 """Results folders as pandas tables. The work in them may still be running."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raygge.api.commands import Where, as_warnings
+from raygge.api.commands import as_text, as_warnings
+from raygge.options import Where
 
 if TYPE_CHECKING:
     import pandas
@@ -76,10 +76,9 @@ def load_predictions(
     from raygge.analysis.questions import breakdown, differing
     from raygge.commands.inspection import inspect
 
-    where = None if data is None else os.fspath(data)
     with as_warnings():
         found = inspect(
-            os.fspath(directory), row=row, against=against, split=split, seed=seed, data=where
+            directory, row=row, against=against, split=split, seed=seed, data=as_text(data)
         )
     return differing(found.lines) if by is None else breakdown(found.lines, by)
 

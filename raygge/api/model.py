@@ -1,19 +1,17 @@
 """A trained model, loaded from a checkpoint."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from raygge.api.commands import Where, as_list, as_warnings
+from raygge.api.commands import as_text, as_tuple, as_warnings
 from raygge.config import AnyCase
-from raygge.data.dataset import Dataset
 from raygge.errors import InputError
 from raygge.methods import Method
-from raygge.training.metrics import GroundingConfig
+from raygge.options import EvaluateOptions, Images, Where
 from raygge.training.trained_model import Picture, TrainedModel
 
 if TYPE_CHECKING:
@@ -46,26 +44,27 @@ class Model:
         data: Where | None = None,
         *,
         split: str = "test",
-        images: Literal["own", "shuffled"] = "own",
+        images: Images = "own",
     ) -> dict[str, float]:
         """Return the metrics that `raygge evaluate` prints. `data` is the built-in set by default.
 
         It warns if the model trained on some of the questions, and adds `SPLIT/unseen_accuracy`.
         """
-        from raygge.commands.scoring import score_splits
+        from raygge.commands.scoring import open_for, score_splits
 
+        options = EvaluateOptions(split=(split,), images=images)
         with as_warnings():
-            found = score_splits(
-                self._trained, self._open(data), [split], GroundingConfig(), images=images
-            )
+            found = score_splits(self._trained, open_for(self._trained, as_text(data)), options)
         return dict(found["metrics"])
 
     def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":
         """A line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
+        from raygge.commands.scoring import open_for
+
         with as_warnings():
-            dataset = self._trained.as_tested(self._open(data))
+            dataset = self._trained.as_tested(open_for(self._trained, as_text(data)))
         answers = self._trained.answers(dataset, split)
         both = zip(dataset.questions(split), answers, strict=True)
         return pandas.DataFrame(
@@ -97,12 +96,6 @@ class Model:
             picture = Picture(np.array(features), corners, None if classes is None else [*classes])
         return self._trained.ask(question, picture, top).answers
 
-    def _open(self, data: Where | None) -> Dataset:
-        from raygge.commands.scoring import open_for
-
-        where = None if data is None else os.fspath(data)
-        return open_for(self._trained, where)
-
 
 def load_model(
     checkpoint: Where,
@@ -118,11 +111,11 @@ def load_model(
     """
     with as_warnings():
         if row is None and seed is None:
-            return Model(TrainedModel(Path(checkpoint), as_list(code)))
+            return Model(TrainedModel(Path(checkpoint), as_tuple(code)))
         from raygge.commands.locating import one_folder
         from raygge.commands.scoring import row_model
 
-        return Model(row_model(one_folder(os.fspath(checkpoint)), row, seed, as_list(code)))
+        return Model(row_model(one_folder(checkpoint), row, seed, as_tuple(code)))
 
 
 def evaluate_rows(
@@ -130,7 +123,7 @@ def evaluate_rows(
     *,
     data: Where | None = None,
     split: str | Sequence[str] = (),
-    images: Literal["own", "shuffled"] = "own",
+    images: Images = "own",
     code: Where | Sequence[Where] = (),
 ) -> dict[str, Any]:
     """Score every seed of every row of a results folder, as `raygge evaluate --rows` does.
@@ -140,9 +133,8 @@ def evaluate_rows(
     from raygge.commands.locating import one_folder
     from raygge.commands.scoring import score_rows
 
-    where = None if data is None else os.fspath(data)
+    options = EvaluateOptions(
+        data=as_text(data), split=as_tuple(split), images=images, code=as_tuple(code)
+    )
     with as_warnings():
-        folder = one_folder(os.fspath(directory))
-        return score_rows(
-            folder, where, as_list(split), as_list(code), GroundingConfig(), images=images
-        )
+        return score_rows(one_folder(directory), options)

@@ -17,8 +17,8 @@ from typing import Any
 import cyclopts
 
 from raygge import __version__
-from raygge.cli import clusters, data, evaluate, folders, inspect, predict, review, training
-from raygge.cli.terminal import messages, print_error
+from raygge.cli import clusters, data, folders, inspect, models, review, training
+from raygge.cli.terminal import messages
 from raygge.errors import HangUp, InputError, RunError
 from raygge.tracking.address import TrackerAddress, hide_secrets, without_secrets
 
@@ -42,8 +42,8 @@ app.command(folders.stop)
 app.command(review.report)
 app.command(review.export)
 app.command(inspect.inspect)
-app.command(evaluate.evaluate)
-app.command(predict.predict)
+app.command(models.evaluate)
+app.command(models.predict)
 app.command(data.app)
 app.command(review.ui)
 app.command(clusters.doctor)
@@ -73,10 +73,10 @@ def run(arguments: Sequence[str]) -> int:
         values = (_flag_and_value(argument)[1] for argument in arguments)
         # `hide_secrets` knows every address that has been made.
         given = [TrackerAddress(v) for v in values if re.match(r"(?!s3:|gs:)[^=\s]+://", v)]
-        print_error(InputError(hide_secrets(str(error)) if given else str(error)))
+        print(f"Error: {hide_secrets(str(error)) if given else error}", file=sys.stderr)
         return 2
     except (RunError, OSError) as error:
-        print_error(RunError(hide_secrets(str(error))))
+        print(f"Error: {hide_secrets(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         if arguments[0] in _RESUMABLE:

@@ -3,8 +3,13 @@
 import shlex
 from typing import Any
 
-from raygge.cli import tables
-from raygge.cli.terminal import Json, console, print_json
+from raygge.cli.terminal import (
+    Json,
+    console,
+    new_table,
+    print_json,
+    print_table,
+)
 from raygge.errors import RunError
 from raygge.options import AwsOptions, Options
 
@@ -29,11 +34,11 @@ def doctor(
     if as_json:
         print_json({"ok": not failed, "checks": [vars(check) for check in checks]})
     else:
-        table = tables.new_table(["check", "status", ""])
+        table = new_table(["check", "status", ""])
         for check in checks:
             style = {"ok": None, "warning": "yellow", "failed": "red"}[check.status]
             table.add_row(check.name, check.status, check.detail, style=style)
-        tables.print_table("Checks", table)
+        print_table("Checks", table)
     if failed:
         raise RunError(f"a sweep would not start: {failed[0].detail}")
 

@@ -5,16 +5,31 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from cyclopts import Parameter
 from rich.prompt import Confirm
 
-from raygge.cli import tables
-from raygge.cli.terminal import Json, console, print_json
+from raygge.cli.terminal import (
+    Directory,
+    Json,
+    console,
+    new_table,
+    print_json,
+    print_table,
+)
 from raygge.errors import InputError, RunError, some
 from raygge.installation import shipped
 from raygge.reporting.wording import duration, one_line, setting
 from raygge.storage import Location
+
+Newest = Annotated[
+    str,
+    Parameter(
+        help="A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds\n"
+        "several stands for the newest."
+    ),
+]
 
 _SHOWN_RUNS = 16
 _STATES = {
@@ -25,13 +40,8 @@ _STATES = {
 }
 
 
-def status(directory: str = "runs", /, *, as_json: Json = False) -> None:
-    """Show what is done, running and left, the best trial so far, and whether the driver is alive.
-
-    Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
-            several stands for the newest.
-    """
+def status(directory: Newest = "runs", /, *, as_json: Json = False) -> None:
+    """Show what is done, running and left, the best trial so far, and whether the driver is alive."""  # noqa: E501
     from raygge.commands.status import status_of
 
     found = status_of(directory)
@@ -80,12 +90,10 @@ def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Resume", shlex.join(["raygge", "resume", found["directory"]])
 
 
-def logs(directory: str = "runs", /, *, follow: bool = False, as_json: Json = False) -> None:
+def logs(directory: Newest = "runs", /, *, follow: bool = False, as_json: Json = False) -> None:
     """Print the progress of work that was started with --detach.
 
     Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
-            several stands for the newest.
         follow: Go on until the work ends. Ctrl-C ends only this command.
     """
     from raygge.commands import detaching
@@ -98,13 +106,8 @@ def logs(directory: str = "runs", /, *, follow: bool = False, as_json: Json = Fa
         print(part, end="", flush=True)
 
 
-def stop(directory: str = "runs", /, *, as_json: Json = False) -> None:
-    """Stop running work as Ctrl-C would, and return when it has stopped.
-
-    Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds
-            several stands for the newest.
-    """
+def stop(directory: Newest = "runs", /, *, as_json: Json = False) -> None:
+    """Stop running work as Ctrl-C would, and return when it has stopped."""
     from raygge.commands import detaching
 
     found = detaching.stop(directory)
@@ -138,18 +141,18 @@ def list_names(*, out: str = "runs", as_json: Json = False) -> None:
         print_json({kind: list(names) for kind, names in groups.items()} | {"results": results})
         return
     for kind, names in groups.items():
-        table = tables.new_table(["name", ""])
+        table = new_table(["name", ""])
         for name, summary in names.items():
             table.add_row(name, summary)
         if names:
-            tables.print_table(kind.capitalize(), table)
+            print_table(kind.capitalize(), table)
     if results:
         _print_results(out, results)
 
 
 def _print_results(out: str, results: list[dict[str, Any]]) -> None:
     labels = ["name", "state", "command", "data", "methods", "updated"]
-    table = tables.new_table(labels, ["trials", "runs", "best"])
+    table = new_table(labels, ["trials", "runs", "best"])
     for found in results:
         cells = [one_line(found["name"]), found["state"]]
         if found["state"] != "damaged":
@@ -163,7 +166,7 @@ def _print_results(out: str, results: list[dict[str, Any]]) -> None:
             if best := found["best"]:
                 cells.append(f"{one_line(found['objective'])} {best['values'][0]:.2f}")
         table.add_row(*cells)
-    tables.print_table(f"Results in {out}", table)
+    print_table(f"Results in {out}", table)
 
 
 def _ended(counts: dict[str, int]) -> str:
@@ -180,7 +183,7 @@ def _heading(path: Path) -> str:
 
 
 def delete(
-    directory: str,
+    directory: Directory,
     /,
     *,
     yes: bool = False,
@@ -191,7 +194,6 @@ def delete(
     """Remove one results folder, its checkpoints and its MLflow runs. Your own files stay.
 
     Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME.
         yes: Do not ask first.
         storage: The --storage of its command. The default is the one that the folder recorded.
         tracking_uri: Its MLflow server or database. The default is the one that it recorded.

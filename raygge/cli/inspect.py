@@ -3,8 +3,15 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from raygge.cli import tables
-from raygge.cli.terminal import Json, console, print_json
+from raygge.cli.terminal import (
+    Directory,
+    Json,
+    console,
+    new_table,
+    print_json,
+    print_table,
+    spread,
+)
 from raygge.errors import InputError
 from raygge.reporting.wording import one_line
 
@@ -18,7 +25,7 @@ _SHOWN_GROUPS = 70  # VQA has 65 question types
 
 
 def inspect(
-    directory: str,
+    directory: Directory,
     /,
     *,
     row: str | None = None,
@@ -33,7 +40,6 @@ def inspect(
     """Show what a row answered to each test question, and where two rows differ.
 
     Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME.
         row: The name of a row or a control. The default is the table's first row.
         against: Another row or control, to compare with question by question.
         by: Group by answer_type, question_type, truth, image, or a field that the import kept.
@@ -74,18 +80,17 @@ def _print_groups(found: "Inspection", split: str, by: str, groups: list[dict[st
     names = {"score": found.row}
     if found.against is not None:
         names |= {"other_score": found.against, "difference": "difference"}
-    table = tables.new_table([one_line(by)], ["questions", *map(one_line, names.values())])
+    table = new_table([one_line(by)], ["questions", *map(one_line, names.values())])
     for group in groups[:_SHOWN_GROUPS]:
         cells = (
-            tables.spread(group[key], group[f"{key}_sd"], signed=key == "difference")
-            for key in names
+            spread(group[key], group[f"{key}_sd"], signed=key == "difference") for key in names
         )
         table.add_row(one_line(group["group"]) or "(none)", f"{group['questions']:,}", *cells)
     seeds = ", ".join(map(str, found.seeds))
     title = f"Accuracy on {split}, in percent"
     if seeds:
         title += f", mean ± sd over seeds {seeds}" if len(found.seeds) > 1 else f", seed {seeds}"
-    tables.print_table(title, table)
+    print_table(title, table)
     if (more := len(groups) - _SHOWN_GROUPS) > 0:
         console().print(f"And {more:,} smaller groups, which --json has.", style="dim")
     if gap := found.difference:
@@ -125,7 +130,7 @@ def _print_list(title: str, lines: "pandas.DataFrame", by: str, names: dict[str,
     about = ["question_id", "image", "question", "truth"]
     if by not in (*about, "answer_type", "question_type"):
         about.insert(2, by)
-    table = tables.new_table([one_line(name).removeprefix("question_") for name in about])
+    table = new_table([one_line(name).removeprefix("question_") for name in about])
     for name in names.values():
         table.add_column(one_line(name), overflow="fold")
         for header in ("conf.", "score"):
@@ -140,4 +145,4 @@ def _print_list(title: str, lines: "pandas.DataFrame", by: str, names: dict[str,
             ]
             cells.append(f"{line[f'{prefix}score']:.0f}")
         table.add_row(*map(one_line, cells))
-    tables.print_table(title, table)
+    print_table(title, table)

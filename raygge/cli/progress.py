@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Self
 from rich.live import Live
 from rich.table import Table
 
-from raygge.cli.tables import new_table, number
-from raygge.cli.terminal import bar, console
+from raygge.cli.terminal import bar, console, new_table, number
 from raygge.driver import Callback
 from raygge.progress import Advance, handled_by, shown_by
 

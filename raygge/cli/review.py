@@ -9,10 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from raygge.cli import tables
-from raygge.cli.terminal import Json, console, print_json
+from rich import box
+
+from raygge.cli.terminal import (
+    Json,
+    console,
+    new_table,
+    print_json,
+    print_table,
+)
 from raygge.errors import RunError
 from raygge.options import Repeatable
+from raygge.reporting import document
 from raygge.reporting.wording import one_line
 
 if TYPE_CHECKING:
@@ -101,12 +109,41 @@ def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:
 
     for found in findings:
         print_title(found.name)
-        tables.print_findings(found, choice)
+        print_findings(found, choice)
     if len(findings) > 1:
         part = overview(findings, choice)
         print_title(part.title)
-        tables.print_section(part)
+        _print_section(part)
         console().print("".join(f"\n- {one_line(note)}" for note in part.notes))
+
+
+def print_findings(found: "Findings", choice: "Choice | None" = None) -> None:
+    """Print the verdict, the main tables or else the trials, and the rule that chose the winner."""
+    from raygge.reporting import tables
+
+    section = tables.section(found, choice or tables.EVERYTHING)
+    _print_section(section, () if found.results else tables.trial_tables(found))
+    if found.searches:
+        console().print(one_line(found.selection), style="dim")
+
+
+def _print_section(section: document.Section, first: Sequence[document.Table] = ()) -> None:
+    console().print("".join(f"\n- {one_line(point)}" for point in section.verdict))
+    for table in [*first, *section.tables]:
+        _print_cells(table)
+
+
+def _print_cells(cells: document.Table) -> None:
+    header = [*map(one_line, cells.flat_header)]
+    table = new_table(header[: cells.labels], header[cells.labels :])
+    table.box = box.HORIZONTALS
+    for group in cells.groups:
+        for row in group:
+            table.add_row(*map(one_line, row))
+        table.add_section()
+    print_table(one_line(cells.title), table)
+    if cells.caption:
+        console().print(one_line(cells.caption), style="dim")
 
 
 def ui(

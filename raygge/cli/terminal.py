@@ -1,27 +1,26 @@
-"""The two streams and their flags: results on standard output, and the rest on standard error."""
+"""How commands print: results on standard output, and all the rest on standard error."""
 
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 
 from raygge.progress import Advance, handled_by, in_lines, shown_by
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
-Data = Annotated[
-    str | None,
-    Parameter(
-        help="An imported dataset: a folder or an s3:// URI. The default is the built-in one."
-    ),
+Directory = Annotated[
+    str, Parameter(help="A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME.")
 ]
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A console that shows users' text as it is, never as markup."""
+    """Return a console that shows users' text as it is, never as markup."""
     found = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not found.is_terminal:
         found.width = 200  # a log file has no edge to fold tables at
@@ -45,10 +44,10 @@ def bar(title: str, total: int | None, screen: Console | None = None) -> Iterato
         with in_lines(title, total, screen.print) as advance:
             yield advance
         return
-    from rich import progress, table
+    from rich import progress
 
     # A title with a long URI is folded, so that it leaves room for the bar.
-    folded = table.Column(overflow="fold")
+    folded = Column(overflow="fold")
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False, table_column=folded),
         progress.BarColumn(),
@@ -62,9 +61,29 @@ def bar(title: str, total: int | None, screen: Console | None = None) -> Iterato
         yield lambda amount: bars.advance(task, amount)
 
 
-def print_error(error: BaseException) -> None:
-    print(f"Error: {error}", file=sys.stderr)
-
-
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def new_table(labels: Sequence[str], numbers: Sequence[str] = ()) -> Table:
+    """Return an empty table whose columns of text come before its columns of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, caption_justify="left")
+    for header in labels:
+        table.add_column(header, overflow="fold")
+    for header in numbers:
+        table.add_column(header, justify="right", overflow="fold")
+    return table
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def spread(mean: float, sd: float | None, *, signed: bool = False) -> str:
+    return format(mean, "+.2f" if signed else ".2f") + ("" if sd is None else f" ± {sd:.2f}")
+
+
+def print_table(title: str, table: Table) -> None:
+    out = console()
+    out.print(f"\n{title}", style="bold")
+    out.print(table, soft_wrap=False)

@@ -1,17 +1,29 @@
 """The commands that train: `train`, `tune`, `compare`, `ablate` and `resume`."""
 
 import shlex
+import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from raygge.cli import tables
 from raygge.cli.progress import ProgressReporter
-from raygge.cli.terminal import Json, console, print_json
+from raygge.cli.review import print_findings
+from raygge.cli.terminal import (
+    Directory,
+    Json,
+    console,
+    new_table,
+    number,
+    print_json,
+    print_table,
+)
 from raygge.data.splits import Metric, in_order
 from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
+from raygge.reporting.wording import duration, one_line, setting
+from raygge.results import layout
 
 if TYPE_CHECKING:
     from raygge.commands.launch import NewWork
@@ -19,11 +31,13 @@ if TYPE_CHECKING:
 Arguments = Annotated[Sequence[str], Parameter(parse=False)]
 """The whole command as it was typed, which the results folder records."""
 
-_NOTHING_MORE = ResumeOptions()
-_NO_OPTIONS = TrainOptions()
+_TRAIN_DEFAULTS = TrainOptions()
+_RESUME_DEFAULTS = ResumeOptions()
 
 
-def train(*, options: TrainOptions = _NO_OPTIONS, as_json: Json = False, typed: Arguments) -> None:
+def train(
+    *, options: TrainOptions = _TRAIN_DEFAULTS, as_json: Json = False, typed: Arguments
+) -> None:
     """Train one model and test it. With one worker and no cluster it runs in this process."""
     _launch(options, typed, as_json)
 
@@ -53,13 +67,9 @@ def ablate(*, options: AblateOptions, as_json: Json = False, typed: Arguments) -
 
 
 def resume(
-    directory: str, /, *, options: ResumeOptions = _NOTHING_MORE, as_json: Json = False
+    directory: Directory, /, *, options: ResumeOptions = _RESUME_DEFAULTS, as_json: Json = False
 ) -> None:
-    """Go on with the work in a results folder, or extend it. It needs no other argument.
-
-    Args:
-        directory: A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME.
-    """
+    """Go on with the work in a results folder, or extend it. It needs no other argument."""
     from raygge.commands import launch
 
     with ProgressReporter() as progress:
@@ -79,7 +89,7 @@ def _show(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
     elif result.get("dry_run"):
-        tables.print_plan(result)
+        _print_plan(result)
     elif result.get("detached"):
         folder = shlex.quote(result["directory"])
         console().print(
@@ -89,27 +99,109 @@ def _show(result: dict[str, Any], as_json: bool) -> None:
     elif "metrics" in result:
         _print_single_run(result)
     elif "trials" in result:
-        tables.print_outcome(
+        _print_outcome(
             result,
             f"The winner's settings: {result['config']}",
             f"The winner's weights:  {result['checkpoint'] or 'not found'}",
         )
     elif "searches" in result:
         configs = [found["config"] for found in result["searches"].values() if found["config"]]
-        tables.print_outcome(result, f"The winners' settings: {Path(configs[0]).parent}")
+        _print_outcome(result, f"The winners' settings: {Path(configs[0]).parent}")
     else:
-        tables.print_outcome(result)
+        _print_outcome(result)
 
 
 def _print_single_run(result: dict[str, Any]) -> None:
     scores = {Metric.parse(name): value for name, value in result["metrics"].items()}
     splits = in_order({metric.split for metric in scores} - {"train"})
-    table = tables.new_table([""], splits)
+    table = new_table([""], splits)
     for name in dict.fromkeys(metric.name for metric in scores if metric.split in splits):
-        table.add_row(name, *(tables.number(scores.get(Metric(s, name))) for s in splits))
-    tables.print_table(
-        "ORACLE: scores, in percent" if result["oracle"] else "Scores, in percent", table
-    )
+        table.add_row(name, *(number(scores.get(Metric(split, name))) for split in splits))
+    print_table("ORACLE: scores, in percent" if result["oracle"] else "Scores, in percent", table)
     lines = [*result["notes"], result["selection"], f"The model: {result['checkpoint']}"]
     console().print("\n".join(["", *lines]))
-    tables.print_review_command(result)
+    _print_review_command(result)
+
+
+def _print_plan(plan: dict[str, Any]) -> None:
+    estimate, resources = plan["estimate"], plan["resources"]
+    _print_settings("Settings of the first run", plan["settings"])
+    if "space" in plan:
+        _print_settings(
+            f"Searched for the best {' and '.join(plan['objectives'])}", plan["space"]["params"]
+        )
+        if grid := plan["space"].get("inference"):
+            _print_settings("Tried on each trained model", grid)
+    resumes = " (it exists, and would be resumed)" if plan["resumes"] else ""
+    if "rows" in plan:
+        console().print(f"\nRows: {'; '.join(map(one_line, plan['rows']))}")
+    console().print(
+        f"\nResults   {plan['directory']}{resumes}"
+        f"\nMLflow    {plan['tracking_uri']}"
+        f"\nRuns      up to {plan['runs']}, {resources['concurrency']} at once; each has "
+        f"{resources['workers']} x ({resources['cpus']:g} CPU, {resources['gpus']:g} GPU)"
+        f"{_cost(estimate, resources['workers'])}"
+        f"\nDisk      up to {estimate['disk_bytes'] / 1e6:,.0f} MB of checkpoints"
+        "\n\nThis was a dry run: nothing was started."
+    )
+
+
+def _cost(estimate: dict[str, Any], workers: int) -> str:
+    basis = f"from a few steps on {estimate['measured_on']}"
+    if card := estimate["counted_for"]:
+        basis = f"by arithmetic for {card} cards, since none was at hand to time"
+    text = f"\nTime      about {duration(estimate['seconds'])}, estimated {basis}"
+    text += ", without start-up or pruning"
+    if workers > 1:
+        text += ", and with no gain from several workers"
+    if hours := estimate["gpu_hours"]:
+        text += f"\nCost      about {hours:,.1f} GPU hours"
+    if usd := estimate["usd"]:
+        text += f", or ${usd:,.2f} for the workers at AWS's on-demand list price"
+    return text
+
+
+def _print_outcome(result: dict[str, Any], *lines: str) -> None:
+    """Print the tables of a command that has just ended, then `lines`, then where to read on."""
+    from raygge.analysis.findings import read_findings
+    from raygge.reporting.report_files import FILE_NAMES
+    from raygge.results.folder import ResultsFolder
+
+    folder = ResultsFolder(Path(result["directory"]))
+    print_findings(read_findings(folder))
+    page = folder.report / FILE_NAMES["html"]
+    if page.exists():
+        lines += (f"Notes, plots and more tables: {page}",)
+    console().print("\n".join(["", *lines]))
+    _print_review_command(result)
+
+
+def _print_review_command(result: dict[str, Any]) -> None:
+    from raygge.results.folder import ResultsFolder
+    from raygge.tracking.address import TrackerAddress, link
+    from raygge.tracking.views import first_view, runs_page
+
+    address, path = TrackerAddress(result["tracking_uri"]), Path(result["directory"])
+    if address.is_server:
+        experiment = result["experiment_id"]
+        view = first_view(ResultsFolder(path).experiment()) if experiment else None
+        command = link(address.uri, runs_page(experiment or "0", view))
+    elif address.file != path.parent / layout.MLFLOW_STORE:
+        command = shlex.join(["raygge", "ui", str(path), "--tracking-uri", address.uri])
+    else:
+        command = shlex.join(["raygge", "ui", str(path)])
+    console().print(f"\nReview it in MLflow:\n  {_runnable(command)}")
+
+
+def _runnable(command: str) -> str:
+    """`make sweep` leaves the environment inactive, and then `raygge` is not on the PATH."""
+    if command.startswith("raygge ") and not shutil.which("raygge"):
+        return f"{shlex.quote(sys.executable)} -m {command}"
+    return command
+
+
+def _print_settings(title: str, settings: dict[str, Any]) -> None:
+    table = new_table(["setting", "value"])
+    for path, value in settings.items():
+        table.add_row(path, setting(value))
+    print_table(title, table)

@@ -21,8 +21,7 @@ from typing import Any
 
 from raygge import plugins
 from raygge.analysis.findings import Findings, full_name, read_findings
-from raygge.commands.locating import own_dataset
-from raygge.commands.report import named_folders
+from raygge.commands.locating import find_dataset, named_folders
 from raygge.config import CLASS_PATHS, Settings
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError, some
@@ -223,7 +222,7 @@ class _Archive:
             name = _unused(work.data_name or "dataset", self._datasets.values())
             self._datasets[work.fingerprint] = name
             try:
-                commands = [*_import_commands(own_dataset(folder), name)]
+                commands = [*_import_commands(find_dataset(folder, work).preview, name)]
             except InputError:
                 commands = []
             if not commands:

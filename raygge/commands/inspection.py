@@ -11,13 +11,14 @@ from raygge.analysis.bootstrap import Source
 from raygge.analysis.findings import Findings, read_findings
 from raygge.analysis.questions import ANSWER, OTHER, answer_lines
 from raygge.analysis.statistics import difference
-from raygge.commands.locating import one_folder, own_dataset
+from raygge.commands.locating import find_dataset, one_folder
 from raygge.data.dataset import Dataset
 from raygge.data.records import Question, questions_digest
 from raygge.data.splits import Metric
 from raygge.data.staging import preview_data
 from raygge.data.views import held_out
 from raygge.errors import InputError, some, unknown
+from raygge.options import Where
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import StoredPredictions, column_name
 from raygge.results.row import Difference, Row
@@ -40,7 +41,7 @@ class Inspection:
 
 
 def inspect(
-    directory: str,
+    directory: Where,
     *,
     row: str | None,
     against: str | None,
@@ -159,7 +160,7 @@ def _questions(
         return questions if questions_digest(questions) == digest else []
 
     if data is None:
-        dataset = own_dataset(folder, lambda own: bool(matching(own)))
+        _, dataset = find_dataset(folder, folder.experiment(), will_do=lambda d: bool(matching(d)))
     else:
         dataset = preview_data(data)
     if questions := matching(dataset):

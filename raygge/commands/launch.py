@@ -13,7 +13,7 @@ from raygge.analysis.searches import selection_rule
 from raygge.cluster.executors import LocalExecutor, TuneExecutor
 from raygge.commands import detaching, resuming
 from raygge.commands.checks import estimate, runs_in_process
-from raygge.commands.locating import dataset_place, one_folder, recorded_tracker
+from raygge.commands.locating import find_dataset, one_folder, recorded_tracker
 from raygge.commands.teardown import Teardown
 from raygge.commands.warm_start import earlier_trials
 from raygge.driver import Callback, driver
@@ -96,7 +96,7 @@ def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[s
     given = {name: value for name, value in vars(options).items() if value is not None}
     hardware: dict[str, Any] = {name: given.get(name, value) for name, value in stored.hardware}
     shared = Options(
-        data=dataset_place(folder, stored, options.data),
+        data=find_dataset(folder, stored, options.data).data,
         preset=tuple(stored.presets),
         out=folder.path.parent,
         name=folder.path.name,

@@ -2,14 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from raygge.analysis.findings import read_findings
 from raygge.data.dataset import Dataset
 from raygge.data.staging import preview_data
 from raygge.errors import DatasetError, InputError, some
+from raygge.options import Where
 from raygge.results import layout
 from raygge.results.claim import take_copy
 from raygge.results.experiment import Experiment
@@ -24,7 +26,6 @@ def is_storage(given: str) -> bool:
     """Return whether `given` names snapshots, and not results that can be read where they are."""
     if (path := Location.parse(given, "the folder").path) is None:
         return True
-
     has_snapshots = (path / layout.SNAPSHOT).exists() or any(path.glob(f"*/{layout.SNAPSHOT}"))
     return has_snapshots and not (layout.is_results_folder(path) or ResultsFolder.inside(path))
 
@@ -63,86 +64,74 @@ def _make_outputs(folder: ResultsFolder) -> None:
         outputs.on_experiment_end(findings)
 
 
-def one_folder(given: str, out: Path = Path("runs")) -> ResultsFolder:
-    """Return the folder at `given`. One in a storage is first fetched into `out`."""
-    if is_storage(given):
-        here = out.expanduser().absolute()
-        folders = fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE)
-    else:
-        folders = ResultsFolder.find([Path(given)])
+def named_folders(names: Sequence[str], out: Path = Path("runs")) -> list[ResultsFolder]:
+    """Return the results folders that a user names. Those in a storage are fetched into `out`."""
+    stored = [name for name in names if is_storage(name)]
+    local = [Path(name) for name in names if name not in stored]
+    folders = ResultsFolder.find(local) if local or not stored else []
+    out = out.expanduser().absolute()
+    for name in stored:
+        folders += fetch(Location.parse(name, "the folder"), out, out / layout.MLFLOW_STORE)
+    return folders
+
+
+def one_folder(given: Where, out: Path = Path("runs")) -> ResultsFolder:
+    """Return the only results folder at `given`. One in a storage is fetched into `out`."""
+    folders = named_folders([os.fspath(given)], out)
     if len(folders) > 1:
         names = some(folder.path.name for folder in folders)
         raise InputError(f"{given} holds several results folders: {names}. Name one of them.")
     return folders[0]
 
 
-def what_to_score(given: str, rows: bool) -> ResultsFolder | Path:
-    """Return a folder whose rows are to be scored, or else the path of one model."""
-    if rows:
-        return one_folder(given)
-    folder = one_folder(given) if is_storage(given) else ResultsFolder(Path(given))
-    if folder.best_model.exists():
-        log.info("Scoring the winning trial. --rows scores each seed of the table's rows instead.")
-    elif folder.exists and _has_only_rows(folder.experiment()):
-        return folder if folder.has_separate_storage else one_folder(given)
-    return folder.path
+class FoundDataset(NamedTuple):
+    data: str | None
+    """The value of `--data` that opens it."""
+    preview: Dataset
 
 
-def _has_only_rows(experiment: Experiment) -> bool:
-    has_winner = any(search.keeps_weights for search in experiment.searches.values())
-    return not has_winner and not experiment.is_single_run
-
-
-def own_dataset(
+def find_dataset(
     folder: ResultsFolder,
+    experiment: Experiment,
+    given: str | None = None,
     will_do: Callable[[Dataset], bool] = lambda dataset: False,
-) -> Dataset:
-    """Return a preview of the dataset where the folder's command had it, if it is still the same.
+) -> FoundDataset:
+    """Return the experiment's dataset, from the place `given` or else from a recorded one.
 
     `will_do` says whether a dataset with another fingerprint can stand in.
     """
-    experiment = folder.experiment()
-    return _first_that_fits(folder, [*_places(experiment, folder.path)], will_do)[1]
-
-
-def dataset_place(folder: ResultsFolder, experiment: Experiment, given: str | None) -> str | None:
-    """Return the `--data` with which the work can go on: the one `given`, or else its own."""
-    places = [given] if given else [*_places(experiment, folder.path)]
-    return _first_that_fits(folder, places, lambda dataset: False)[0]
-
-
-def _first_that_fits(
-    folder: ResultsFolder,
-    places: Sequence[str | None],
-    will_do: Callable[[Dataset], bool],
-) -> tuple[str | None, Dataset]:
-    fingerprint, problem = folder.experiment().fingerprint, f"{places[0]} cannot be read"
+    places = [given] if given else _recorded_places(experiment, folder.path)
+    problem = f"{places[0]} cannot be read"
     for place in places:
         try:
             dataset = preview_data(place)
         except DatasetError:
             continue
-        if dataset.fingerprint == fingerprint or will_do(dataset):
-            return place, dataset
+        if dataset.fingerprint == experiment.fingerprint or will_do(dataset):
+            return FoundDataset(place, dataset)
         problem = f"{place or 'the built-in one'} has the fingerprint {dataset.fingerprint}"
     raise InputError(
-        f"{folder.path.name} was made on the dataset with fingerprint {fingerprint}, but "
-        f"{problem}. Name the dataset with --data."
+        f"{folder.path.name} was made on the dataset with fingerprint {experiment.fingerprint}, "
+        f"but {problem}. Name the dataset with --data."
     )
 
 
-def _places(experiment: Experiment, folder: Path) -> Iterator[str | None]:
-    """A relative path counted from where the command ran, which is usually above its results."""
-    given = experiment.data
-    yield from dict.fromkeys([experiment.data_location or given, given])
-    if given and "://" not in given and not Path(given).expanduser().is_absolute():
-        yield from (str(above / given) for above in folder.parents if (above / given).exists())
+def _recorded_places(experiment: Experiment, folder: Path) -> list[str | None]:
+    """Return the places where an experiment's `--data` may be now."""
+    typed = experiment.data
+    places = list(dict.fromkeys([experiment.data_location or typed, typed]))
+    # A relative path counted from where the command ran, which is usually above its results.
+    if typed and "://" not in typed and not Path(typed).expanduser().is_absolute():
+        places += [str(above / typed) for above in folder.parents if (above / typed).exists()]
+    return places
 
 
 def recorded_tracker(experiment: Experiment, given: str | None, out: Path) -> str:
     """Return the tracking URI that is `given`, or else the one that the work last used."""
-    if given or not (recorded := experiment.tracker):
-        return given or f"sqlite:///{quote(str(out.absolute() / layout.MLFLOW_STORE))}"
+    if given:
+        return given
+    if not (recorded := experiment.tracker):
+        return f"sqlite:///{quote(str(out.absolute() / layout.MLFLOW_STORE))}"
     # Only the environment may still have the secrets.
     if (whole := os.environ.get("MLFLOW_TRACKING_URI")) and str(TrackerAddress(whole)) == recorded:
         return whole

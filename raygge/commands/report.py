@@ -5,16 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from raygge.analysis.findings import Findings, read_findings
-from raygge.commands.locating import fetch, is_storage
+from raygge.commands.locating import named_folders
 from raygge.errors import InputError, unknown
 from raygge.files import digest
 from raygge.reporting.notes import notes
 from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.reporting.tables import Choice
 from raygge.reporting.verdict import verdict
-from raygge.results import layout
-from raygge.results.folder import ResultsFolder
-from raygge.storage import Location
 
 
 def report(
@@ -39,17 +36,6 @@ def report(
         return findings, write_report(findings, target, formats, choice=choice)
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Use --out.") from None
-
-
-def named_folders(directories: Sequence[str]) -> list[ResultsFolder]:
-    """Return the results folders that a user names. Those in a storage are fetched into runs."""
-    stored = [given for given in directories if is_storage(given)]
-    local = [Path(given) for given in directories if given not in stored]
-    folders = ResultsFolder.find(local) if local or not stored else []
-    for given in stored:
-        here = Path("runs").absolute()
-        folders += fetch(Location.parse(given, "the folder"), here, here / layout.MLFLOW_STORE)
-    return folders
 
 
 def summary(findings: Sequence[Findings], files: dict[str, Path]) -> dict[str, Any]:
