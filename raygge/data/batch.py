@@ -21,7 +21,7 @@ class Repeats:
         self._features, self._version = features, features._version
 
     def describe(self, features: Tensor) -> bool:
-        """False once a method has replaced or edited the features, or wants their gradient."""
+        """Return False once the features were replaced or edited, or need a gradient."""
         same = features is self._features and not features.requires_grad
         return same and features._version == self._version
 
@@ -33,7 +33,7 @@ class HostLengths:
         self._tokens, self._lengths, self._version = tokens, lengths, self._version_of(tokens)
 
     def of(self, tokens: Tensor) -> np.ndarray | None:
-        """None once a method has replaced or edited the tokens."""
+        """Return the lengths, or None once a method has replaced or edited the tokens."""
         is_same = tokens is self._tokens and self._version_of(tokens) == self._version
         return self._lengths if is_same else None
 

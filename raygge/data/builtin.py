@@ -42,6 +42,12 @@ class _Type:
     asks: str
     answers: tuple[str, ...]
 
+    @property
+    def answer_type(self) -> str:
+        if self.asks == "count":
+            return "number"
+        return "yes_no" if self.answers == _YES_NO else "other"
+
 
 _TYPES = (
     _Type("is there a", "is there a {}", 0.08, "presence", _YES_NO),
@@ -62,7 +68,7 @@ _CODES = (
 
 
 def builtin_dataset() -> Dataset:
-    """The built-in dataset, generated into the cache on first use."""
+    """Return the built-in dataset, which is generated into the cache on first use."""
     directory = cache_directory() / _NAME
     if not (directory / store.FILE_NAME).exists():
         directory.mkdir(parents=True, exist_ok=True)
@@ -74,7 +80,8 @@ def builtin_dataset() -> Dataset:
 
 def generate(directory: Path, sizes: dict[str, int], seed: int = SEED) -> None:
     train_priors, test_priors = _priors(np.random.RandomState([seed, 0]))
-    splits, hints, features, boxes = {}, {}, [], []
+    splits, features, boxes = {}, [], []
+    hints: dict[str, np.ndarray] = {}
     first_id = 0
     for stream, (name, size) in enumerate(sizes.items(), start=1):
         random = np.random.RandomState([seed, stream])
@@ -82,7 +89,7 @@ def generate(directory: Path, sizes: dict[str, int], seed: int = SEED) -> None:
         drawn = [_example(random, priors, str(first_id + row)) for row in range(size)]
         first_id += size
         splits[name] = [question for question, _, _ in drawn]
-        hints[name] = {question.id: hint for question, _, hint in drawn}
+        hints |= {question.id: hint for question, _, hint in drawn}
         features.append(_render(random, np.concatenate([scene for _, scene, _ in drawn])))
         corners = random.uniform(0, 0.7, (size * _REGIONS, 2))
         boxes.append(np.hstack([corners, corners + random.uniform(0.1, 0.3, corners.shape)]))
@@ -111,7 +118,7 @@ def generate(directory: Path, sizes: dict[str, int], seed: int = SEED) -> None:
 
 
 def _priors(random: np.random.RandomState) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For train and for test: per question type, a (nouns, answers) table of probabilities."""
+    """Return train's and test's priors: a (nouns, answers) table for each question type."""
     train, test = [], []
     for number, kind in enumerate(_TYPES):
         size = len(kind.answers)
@@ -138,7 +145,7 @@ def _priors(random: np.random.RandomState) -> tuple[list[np.ndarray], list[np.nd
 def _example(
     random: np.random.RandomState, priors: list[np.ndarray], name: str
 ) -> tuple[Question, np.ndarray, np.ndarray]:
-    """A question, its scene (regions, codes) and its hint (regions,)."""
+    """Return a question, its scene (regions, codes) and its hint (regions,)."""
     number = _draw(random, np.array([kind.share for kind in _TYPES]))
     kind, noun = _TYPES[number], random.randint(len(_NOUNS))
     answer = kind.answers[_draw(random, priors[number][noun])]
@@ -151,7 +158,7 @@ def _example(
         image=name,
         text=kind.template.format(_NOUNS[noun]) + _ENDINGS[random.randint(len(_ENDINGS))],
         question_type=kind.name,
-        answer_type="yes_no" if len(others) == 1 else "number" if kind.asks == "count" else "other",
+        answer_type=kind.answer_type,
         answers=tuple(answer if agrees else others[other] for agrees, other in votes),
         best_answer=answer,
     )
@@ -192,7 +199,7 @@ def _scene(
 
 
 def _render(random: np.random.RandomState, regions: np.ndarray) -> np.ndarray:
-    """Noisy features (n, D) from the strength of each code (n, codes)."""
+    """Return noisy features (n, D), given the strength of each code (n, codes)."""
     hadamard: np.ndarray = np.ones((1, 1))
     while len(hadamard) < _FEATURE_SIZE:
         hadamard = np.kron(hadamard, [[1, 1], [1, -1]])

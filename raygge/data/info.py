@@ -13,7 +13,7 @@ from raygge.errors import UnsuitedDataError
 
 @dataclass(frozen=True)
 class DataInfo:
-    """Nothing here depends on validation or test labels."""
+    """What a model may know of its dataset. Nothing here depends on val's or test's labels."""
 
     vocabulary: Vocabulary
     train_size: int
@@ -53,7 +53,6 @@ class DataInfo:
                 "nothing can be learnt. Import it again with --normalize-annotator-answers, or "
                 "with a lower --min-answer-count."
             )
-        hints = dataset.hints("train")
         shape = len(dataset.question_types), len(dataset.vocabulary.answers)
         scores = train.labels.sum_by(train.question_types, shape)
         sizes = np.bincount(train.question_types, minlength=shape[0])[:, None]
@@ -65,14 +64,14 @@ class DataInfo:
             regions=images.regions if images else 0,
             feature_size=images.features.shape[1] if images else 0,
             has_boxes=images is not None and images.boxes is not None,
-            has_hints=hints is not None and bool(hints.any()),
-            has_nouns=dataset.has_nouns,
+            has_hints=train.hints is not None and bool(train.hints.any()),
+            has_nouns=train.nouns is not None,
             prior=torch.from_numpy(prior),
             votes=torch.from_numpy(train.votes.sum_by(train.question_types, shape)),
             embeddings=None if embeddings is None else torch.from_numpy(embeddings),
             image_model=dataset.source.get("image_model"),
             generated=bool(dataset.source.get("builtin")),
             question_types=dataset.known_types(),
-            kept=dataset.columns("train").values,
-            has_classes=dataset.has_classes,
+            kept=train.kept_values(),
+            has_classes=images is not None and images.classes is not None,
         )

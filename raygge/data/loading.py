@@ -15,7 +15,7 @@ from torch import Tensor
 
 from raygge.data.batch import Batch, HostLengths, Inputs, Repeats, tensors_of
 from raygge.data.dataset import Dataset
-from raygge.data.vocabulary import encode_names
+from raygge.data.vocabulary import encode_names, positions
 
 _SHORTEST_BATCH = 8
 _WIDE_FEATURES = 256
@@ -36,20 +36,21 @@ class Loader:
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.split = dataset.split(split)
-        self.hints = dataset.hints(split)
-        self._nouns = dataset.nouns(split)
         self._images = dataset.images_of(split)
         is_stored = self._images is dataset.images
         self._resident = resident_features(dataset, device) if is_stored else None
         self._num_answers = len(dataset.vocabulary.answers)
         self._device, self._dtype = device, dtype
         self._gather = Gatherer(device, dtype)
-        self._columns = dataset.columns(split)
         known = {name: row for row, name in enumerate(dataset.known_types())}
         self._type_rows = np.array([known.get(name, -1) for name in dataset.question_types])
-        self._classes: tuple[np.ndarray, np.ndarray] | None = None
-        if classes := dataset.classes(split):
-            self._classes = encode_names(classes[0], dataset.vocabulary).astype(int), classes[1]
+        class_names = self._images.class_names if self._images else []
+        self._class_tokens = encode_names(class_names, dataset.vocabulary).astype(int)
+        self._kept_codes = {}
+        for name, values in self.split.kept_values().items():
+            codes = positions(values)
+            texts = self.split.kept[name]
+            self._kept_codes[name] = np.array([codes.get(text, -1) for text in texts], np.int64)
 
     def inputs(self, rows: np.ndarray) -> Inputs:
         tokens = self._move(self.split.tokens[rows]).long()
@@ -57,10 +58,11 @@ class Loader:
             torch.empty(len(rows), 0, 0, dtype=self._dtype, device=self._device),
             tokens,
             host_lengths=HostLengths(tokens, self.split.lengths[rows]),
-            texts=self._columns.texts[rows].tolist(),
+            texts=self.split.texts[rows].tolist(),
             question_types=self._move(self._type_rows[self.split.question_types[rows]]),
         )
-        if (images := self._images) is None:
+        images = self._images
+        if images is None:
             return question
         numbers = self.split.images[rows]
         starts, ends = (images.offsets[numbers + end, None] for end in (0, 1))
@@ -77,7 +79,9 @@ class Loader:
         if mask is not None:
             features.mul_(mask[..., None])
             boxes = None if boxes is None else boxes * mask[..., None]
-        words = self._classes and self._move(self._classes[0][self._classes[1][regions]])
+        words = None
+        if images.classes is not None:
+            words = self._move(self._class_tokens[images.classes[regions]])
         return replace(
             question,
             features=features,
@@ -89,23 +93,23 @@ class Loader:
 
     def batch(self, rows: np.ndarray) -> Batch:
         split = self.split
-        positions, answers, scores = split.labels.entries(rows)
+        places, answers, scores = split.labels.entries(rows)
         labels = torch.zeros(len(rows), self._num_answers, dtype=self._dtype, device=self._device)
-        labels[self._move(positions), self._move(answers).long()] = self._real(scores)
+        labels[self._move(places), self._move(answers).long()] = self._real(scores)
         return Batch(
             inputs=self.inputs(rows),
             labels=labels,
             question_types=self._move(split.question_types[rows]).long(),
             lengths=self._move(split.lengths[rows]).long(),
             prefix_lengths=self._move(split.prefix_lengths[rows]).long(),
-            hints=None if self.hints is None else self._real(self.hints[rows]),
-            nouns=None if self._nouns is None else self._move(self._nouns[rows]),
+            hints=None if split.hints is None else self._real(split.hints[rows]),
+            nouns=None if split.nouns is None else self._move(split.nouns[rows]),
             indices=self._move(np.array(rows, np.int64)),
-            kept={name: self._move(own[rows]) for name, own in self._columns.codes.items()},
+            kept={name: self._move(own[rows]) for name, own in self._kept_codes.items()},
         )
 
     def batches(self, parts: Iterable[np.ndarray]) -> Iterator[Batch]:
-        """The batch of each part. Features on their way to a GPU are gathered one step ahead."""
+        """Yield each part's batch. Features on their way to a GPU are gathered one step ahead."""
         if self._device.type != "cuda" or self._resident is not None:
             return map(self.batch, parts)
         copies = _copy_stream(torch.cuda.current_device())
@@ -143,7 +147,7 @@ def _once_copied(batch: Batch, copied: torch.cuda.Event) -> Batch:
 
 
 def _repeats(features: Tensor, images: np.ndarray) -> Repeats | None:
-    """None where sharing would cost more than it saves."""
+    """Return which questions share an image, or None where sharing costs more than it saves."""
     if features.device.type != "cpu" or features.shape[2] < _WIDE_FEATURES:
         return None
     _, first, which = np.unique(images, return_index=True, return_inverse=True)
@@ -161,7 +165,7 @@ def drawn_rows(weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:
 def epoch_batches(
     size: int, batch_size: int, seed: int, epoch: int, images: np.ndarray | None = None
 ) -> list[np.ndarray]:
-    """The rows of each global batch. Every question appears once, whatever the worker count.
+    """Return each global batch's rows. Every question appears once, whatever the worker count.
 
     Given each question's image, the images are shuffled, and their questions stay side by side.
     """
@@ -178,7 +182,7 @@ def epoch_batches(
 
 
 class Gatherer:
-    """`features[regions]` as a tensor on one device: at the papers' sizes, 151 MB for each step."""
+    """Makes `features[regions]` a tensor on one device. At the papers' sizes that is 151 MB."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
@@ -218,7 +222,7 @@ class _Buffer:
 
 
 def one_ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """`map`, with a thread that computes the next result while the caller uses this one."""
+    """Yield what `map` would, while a thread computes the next result ahead of the caller."""
     with ThreadPoolExecutor(1) as thread:
         waiting = None
         for item in items:
@@ -230,7 +234,7 @@ def one_ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
 
 
 _BLOCK_ROWS = 1 << 14
-_kept: dict[tuple[str, str], Tensor] = {}
+_resident: dict[tuple[str, str], Tensor] = {}
 
 
 def keep_on_card(dataset: Dataset, device: torch.device, share: float) -> None:
@@ -242,21 +246,21 @@ def keep_on_card(dataset: Dataset, device: torch.device, share: float) -> None:
 
 
 def fits_in(features: int, room: float) -> bool:
-    """In bytes. Half of the room is left for training."""
+    """Return whether features of so many bytes leave half of the `room` for training."""
     return features < room / 2
 
 
 def load_features(dataset: Dataset, device: torch.device) -> None:
     assert dataset.images
-    _kept.clear()
+    _resident.clear()
     stored = dataset.images.features
     features = torch.empty(stored.shape, dtype=torch.tensor(stored[:0]).dtype, device=device)
     # In blocks, so that the host never holds a second copy.
     for start in range(0, len(stored), _BLOCK_ROWS):
         features[start : start + _BLOCK_ROWS] = torch.tensor(stored[start : start + _BLOCK_ROWS])
-    _kept[dataset.fingerprint, device.type] = features
+    _resident[dataset.fingerprint, device.type] = features
 
 
 def resident_features(dataset: Dataset, device: torch.device) -> Tensor | None:
-    """(all regions, D) in their stored type. A process uses one card, so its type names it."""
-    return _kept.get((dataset.fingerprint, device.type))
+    """Return the features that are kept on the GPU, if any. A process uses only one card."""
+    return _resident.get((dataset.fingerprint, device.type))

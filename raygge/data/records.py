@@ -14,6 +14,8 @@ Kept = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A question and its answers as the files gave them, before any vocabulary is applied."""
+
     id: str
     image: str
     text: str
@@ -38,7 +40,7 @@ Splits = dict[str, list[Question]]
 
 @dataclass(frozen=True)
 class Written:
-    """How the imported files wrote what a store spells in one way. Result files need it."""
+    """How the imported files wrote the ids of images and questions. Result files need that."""
 
     images: dict[str, str] = field(default_factory=dict)
     """The name of each image whose id in the store is another."""
@@ -46,14 +48,16 @@ class Written:
     """Whether the question ids were texts, even if they hold only digits."""
 
     def about(self, questions: Iterable[Question]) -> "Written":
-        """Return the same with only the images of `questions`."""
+        """Return a copy that has only the images of `questions`."""
         images = {q.image: self.images[q.image] for q in questions if q.image in self.images}
         return Written(images, self.text_ids)
 
 
 def merged(first: Kept, second: Kept) -> Kept:
     """Return the fields of both. Where both have one, the second's value stands."""
-    return tuple((dict(first) | dict(second)).items()) if first and second else first or second
+    if not (first and second):
+        return first or second
+    return tuple((dict(first) | dict(second)).items())
 
 
 def questions_digest(questions: Iterable[Question]) -> str:
@@ -112,24 +116,31 @@ class SparseRows:
         )
 
     def entries(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The non-zero entries of `rows`: positions within `rows`, columns and values."""
+        """Return the non-zero entries of `rows`: their positions in `rows`, columns and values."""
         starts = self.offsets[rows]
         counts = self.offsets[rows + 1] - starts
         positions = np.repeat(np.arange(len(rows)), counts)
         index = np.arange(counts.sum()) + (starts - (counts.cumsum() - counts))[positions]
         return positions, self.columns[index], self.values[index]
 
-    def select(self, rows: np.ndarray) -> "SparseRows":
+    def followed_by(self, other: "SparseRows") -> "SparseRows":
+        return SparseRows(
+            np.append(self.offsets, self.offsets[-1] + other.offsets[1:]),
+            np.append(self.columns, other.columns),
+            np.append(self.values, other.values),
+        )
+
+    def __getitem__(self, rows: np.ndarray) -> "SparseRows":
         _, columns, values = self.entries(rows)
         return SparseRows(np.append(0, np.diff(self.offsets)[rows].cumsum()), columns, values)
 
     def at(self, columns: np.ndarray) -> np.ndarray:
-        """Each row's value at its entry of `columns`."""
+        """Return each row's value in its own one of `columns`."""
         rows = self._rows()
         return np.bincount(rows, self.values * (self.columns == columns[rows]), len(columns))
 
     def top(self) -> np.ndarray:
-        """Each row's largest column: the lowest on ties, and -1 for an empty row."""
+        """Return the column of each row's largest value: the first on ties, or -1 if none."""
         order = np.lexsort((self.columns, -self.values, self._rows()))
         filled = np.diff(self.offsets) > 0
         top = np.full(len(filled), -1, np.int64)
@@ -137,7 +148,7 @@ class SparseRows:
         return top
 
     def sum_by(self, groups: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-        """The sum of the rows of each group, dense."""
+        """Return the sum of the rows of each group, as a dense array."""
         total = np.zeros(shape)
         np.add.at(total, (groups[self._rows()], self.columns), self.values)
         return total
@@ -158,15 +169,44 @@ class Split:
     answer_types: np.ndarray  # (N,)
     labels: SparseRows  # soft scores
     votes: SparseRows  # annotators who gave each answer, after normalisation
+    texts: np.ndarray  # (N,) the questions as they were written
+    kept: dict[str, np.ndarray]  # (N,) texts of each kept field, or None where a question lacks it
+    hints: np.ndarray | None = None  # (N, K), all zero for a question that has none
+    nouns: np.ndarray | None = None  # (N, T), true at the nouns among the padded tokens
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def kept_field(self, name: str) -> np.ndarray:
+        """Return a kept field's texts, which are all None if no question here has that field."""
+        return self.kept[name] if name in self.kept else np.full(len(self), None)
+
+    def kept_values(self) -> dict[str, list[str]]:
+        """Return the distinct texts of each kept field, sorted."""
+        return {name: sorted(set(texts) - {None}) for name, texts in self.kept.items()}
+
+    def prior_answers(self, shape: tuple[int, int]) -> np.ndarray:
+        """Return each question type's best-scoring answer. `shape` counts types and answers."""
+        totals = self.labels.sum_by(self.question_types, shape)
+        return np.where(totals.any(1), totals.argmax(1), totals.sum(0).argmax())
+
     def select(self, rows: np.ndarray) -> "Split":
-        parts: dict[str, Any] = {
-            name: part.select(rows) if isinstance(part, SparseRows) else part[rows]
-            for name, part in vars(self).items()
-        }
+        parts: dict[str, Any] = {"kept": {name: own[rows] for name, own in self.kept.items()}}
+        for name, part in vars(self).items():
+            if isinstance(part, np.ndarray | SparseRows):
+                parts[name] = part[rows]
+        return Split(**parts)
+
+    def followed_by(self, other: "Split") -> "Split":
+        """Return the questions of two splits of one store."""
+        parts: dict[str, Any] = {"kept": {}}
+        for name in self.kept | other.kept:
+            parts["kept"][name] = np.append(self.kept_field(name), other.kept_field(name))
+        for name, part in vars(self).items():
+            if isinstance(part, SparseRows):
+                parts[name] = part.followed_by(getattr(other, name))
+            elif isinstance(part, np.ndarray):
+                parts[name] = np.concatenate([part, getattr(other, name)])
         return Split(**parts)
 
 
@@ -182,8 +222,7 @@ def priors_differ(train: Split, test: Split) -> bool:
     if not all(len(split.labels.values) for split in (chooser, held_out, test)):
         return False
     types = max(train.question_types.max(), test.question_types.max()) + 1
-    sums = chooser.labels.sum_by(chooser.question_types, (types, train.labels.columns.max() + 1))
-    guesses = np.where(sums.any(1), sums.argmax(1), sums.sum(0).argmax())
+    guesses = chooser.prior_answers((types, train.labels.columns.max() + 1))
     usual, found = (split.labels.at(guesses[split.question_types]) for split in (held_out, test))
     error = np.sqrt(usual.var() / len(usual) + usual.var() / len(found))
     return bool(usual.mean() - found.mean() > max(usual.mean() / 3, 0.05, 3 * error))

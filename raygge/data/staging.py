@@ -42,14 +42,14 @@ class RemoteStore(StoreFile):
     """A store whose questions and sizes are exact, but **whose features are a repeated sample**.
 
     That is enough to plan runs, and to try or time a step. Whatever trains or scores takes a whole
-    copy from `staging`. `path` is where that copy would be.
+    copy from `stage`. `path` is where that copy would be.
     """
 
     origin: Location
 
     def __init__(self, origin: Location) -> None:
         self.origin = origin
-        self._pages: _Pages | None = None
+        self._paged: _PagedFile | None = None
         self._places = [origin]
         super().__init__(Path())
         if not str(self.fingerprint).isalnum():
@@ -63,12 +63,12 @@ class RemoteStore(StoreFile):
     @property
     def source(self) -> transfers.Source:
         """The file as it was last seen."""
-        assert self._pages
-        return self._pages.source
+        assert self._paged
+        return self._paged.source
 
     def prefer_copy(self) -> None:
         """Read this node's checked copy from now on, for as long as it is there."""
-        self._places, self._pages = [Location(str(self.path)), self.origin], None
+        self._places, self._paged = [Location(str(self.path)), self.origin], None
 
     def array(self, name: str) -> "_Sample":
         return _Sample(self, name)
@@ -78,28 +78,29 @@ class RemoteStore(StoreFile):
 
     def _look(self) -> Stamp:
         # Pages that were all fetched before the last look belong together, whatever came later.
-        if self._pages is None or self._pages.has_fetched:
+        if self._paged is None or self._paged.has_fetched:
             try:
                 found = next(filter(None, map(transfers.find, self._places)), None)
             except OSError as error:
                 raise self._out_of_reach(error) from None
             if found is None:
                 raise self._out_of_reach("it is not visible from here, or its disk is away")
-            if self._pages is None or found.version != self.source.version:
-                self._pages = _Pages(found)
-            self._pages.has_fetched = False
+            if self._paged is None or found.version != self.source.version:
+                self._paged = _PagedFile(found)
+            self._paged.has_fetched = False
         return Stamp(0, self.source.size, int(self.source.version, 16), 0)
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[h5py.File]:
-        assert self._pages
-        stream = _Stream(self._pages)
+        paged = self._paged
+        assert paged
+        paged.failure = None
         try:
-            with reading(self.origin), h5py.File(stream, "r") as file:
+            with reading(self.origin), h5py.File(paged, "r") as file:
                 yield file
         finally:
-            if stream.failure:  # h5py may have turned it into any other error
-                raise self._out_of_reach(stream.failure) from None
+            if paged.failure:  # h5py may have turned it into any other error
+                raise self._out_of_reach(paged.failure) from None
 
     def _out_of_reach(self, cause: object) -> DatasetError:
         return DatasetError(f"cannot read a dataset at {self.origin}: {cause}")
@@ -128,48 +129,42 @@ class _Sample:
         return self._file.read(lambda file: file[self._name][:_SAMPLE_ROWS])
 
 
-class _Pages:
-    """Keeps the surroundings of small reads, of which HDF5 makes hundreds."""
+class _PagedFile(io.RawIOBase):
+    """The file object that h5py reads. It keeps whole pages, as HDF5 makes many small reads."""
 
     def __init__(self, source: transfers.Source) -> None:
-        self.source, self.has_fetched = source, False
+        self.source = source
+        self.has_fetched = False
+        self.failure: OSError | None = None
+        self._position = 0
         self._page = functools.lru_cache(_KEPT_PAGES)(
             lambda number: self._fetch(number * _PAGE_BYTES, _PAGE_BYTES)
         )
 
-    def read(self, start: int, length: int) -> bytes:
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.source.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, length = self._position, len(buffer)
         if length > _PAGE_BYTES:
-            return self._fetch(start, length)
-        first, within = divmod(start, _PAGE_BYTES)
-        numbers = range(first, math.ceil((start + length) / _PAGE_BYTES))
-        return b"".join(map(self._page, numbers))[within : within + length]
+            content = self._fetch(start, length)
+        else:
+            first, within = divmod(start, _PAGE_BYTES)
+            numbers = range(first, math.ceil((start + length) / _PAGE_BYTES))
+            content = b"".join(map(self._page, numbers))[within : within + length]
+        memoryview(buffer).cast("B")[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
     def _fetch(self, start: int, length: int) -> bytes:
         self.has_fetched = True
         length = min(length, self.source.size - start)
-        return self.source.read(start, length) if length > 0 else b""
-
-
-class _Stream(io.RawIOBase):
-    """The file object that h5py reads. It keeps the error of a read that failed."""
-
-    def __init__(self, pages: _Pages) -> None:
-        self._pages, self._position = pages, 0
-        self.failure: OSError | None = None
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._pages.source.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
         try:
-            content = self._pages.read(self._position, len(buffer))
+            return self.source.read(start, length) if length > 0 else b""
         except OSError as error:
             self.failure = error
             raise
-        memoryview(buffer).cast("B")[: len(content)] = content
-        self._position += len(content)
-        return len(content)
 
 
 class TransferError(DatasetError, OSError):
@@ -178,6 +173,8 @@ class TransferError(DatasetError, OSError):
 
 @dataclass(frozen=True)
 class DataSource:
+    """What a worker needs to find a dataset on its own node, or to bring it there."""
+
     fingerprint: str
     path: str
     """The store on the driver's node, where it is read in place. It is empty if there is none."""
@@ -199,12 +196,13 @@ class DataSource:
     ) -> "DataSource":
         sets = tuple((n, cls.of(own, driver_node, copies)) for n, own in dataset.test_sets.items())
         file = dataset.file
-        places = (*([file.origin] if file.origin else []), *copies(dataset))
+        places = (file.origin, *copies(dataset)) if file.origin else copies(dataset)
         path = "" if isinstance(file, RemoteStore) else str(file.path)
-        return cls(dataset.fingerprint, path, driver_node, places, False, sets, file.stamp)
+        return cls(dataset.fingerprint, path, driver_node, places, test_sets=sets, stamp=file.stamp)
 
     def candidates(self) -> list[Location]:
-        return [*self.copies, *([Location(self.path)] if self.path else [])]
+        """Return the places from which another node may copy the store, best first."""
+        return [*self.copies, Location(self.path)] if self.path else [*self.copies]
 
 
 def open_data(given: str | None) -> Dataset:
@@ -245,7 +243,8 @@ def fetched(dataset: Dataset) -> Dataset:
 
 def share_store(store: StoreFile, copy: Location) -> None:
     """Put a store at `copy` for other nodes, unless it is there already."""
-    if transfers.is_uploaded(copy, size := store.stamp.size):
+    size = store.stamp.size
+    if transfers.is_uploaded(copy, size):
         return
     store = _whole(store)
 
@@ -281,9 +280,6 @@ def _opened(source: DataSource, node: str) -> Dataset:
     return Dataset(main, {name: Dataset(_stored(own, node), {}) for name, own in source.test_sets})
 
 
-stage.cache_clear = _opened.cache_clear  # type: ignore[attr-defined]
-
-
 def _stored(source: DataSource, node: str) -> StoreFile:
     if node == source.driver_node and source.path:
         return StoreFile(Path(source.path), source.fingerprint, source.stamp)
@@ -302,6 +298,7 @@ def _preview(origin: Location) -> StoreFile:
 
 
 def _whole(file: StoreFile) -> StoreFile:
+    """Return `file` if it is on this node, and otherwise fetch a copy."""
     if not isinstance(file, RemoteStore):
         return file
     try:
@@ -322,13 +319,8 @@ def _in_cache(fingerprint: str) -> StoreFile | None:
 
 
 def _cached(fingerprint: str, candidates: list[Location]) -> StoreFile:
-    # The first trial to ask copies it while the others wait.
-    with _turn(cache_path(fingerprint).with_name("lock")):
-        return _in_cache(fingerprint) or _fetch(candidates, fingerprint)
-
-
-@contextlib.contextmanager
-def _turn(path: Path) -> Iterator[None]:
+    """Return this node's copy. The first process to ask fetches it, while the others wait."""
+    path = cache_path(fingerprint).with_name("lock")
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
@@ -337,7 +329,7 @@ def _turn(path: Path) -> Iterator[None]:
         with step("Waiting for another process that is fetching the dataset"):
             held = lock.acquire()
     with held:
-        yield
+        return _in_cache(fingerprint) or _fetch(candidates, fingerprint)
 
 
 def _fetch(candidates: list[Location], fingerprint: str) -> StoreFile:
@@ -365,9 +357,9 @@ def _copy(store: RemoteStore, fingerprint: str) -> StoreFile:
     if store.fingerprint != fingerprint:
         raise replaced(store.origin, fingerprint, store.fingerprint)
     download = transfers.Download(store.source, store.path.with_name(_UNCHECKED), FILE_NAME)
-    what, size = "the rest of " if download.resumes else "", download.missing_bytes
-    title = f"Fetching {what}the dataset ({decimal(size)}) from {store.origin}"
-    with step(title, size) as advance:
+    what = "the rest of the dataset" if download.resumes else "the dataset"
+    size = download.missing_bytes
+    with step(f"Fetching {what} ({decimal(size)}) from {store.origin}", size) as advance:
         download.finish(advance)
     try:
         with step("Checking the copy against its fingerprint"):

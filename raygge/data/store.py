@@ -19,7 +19,7 @@ import h5py
 import numpy as np
 
 from raygge.data.records import ImageStream, Question, Split, Written, priors_differ
-from raygge.data.vocabulary import Vocabulary, encode, positions
+from raygge.data.vocabulary import Vocabulary, encode, numbered
 from raygge.errors import DatasetError, DatasetReplacedError
 from raygge.files import atomic, check_format
 from raygge.storage import Location
@@ -28,11 +28,14 @@ FORMAT_VERSION = 3
 FILE_NAME = "dataset.h5"
 TEST_SETS = "test_sets"
 """The folder beside a store in which each further test set has a store of its own."""
+ARRAYS = ("tokens", "lengths", "prefix_lengths", "images", "question_types", "answer_types")
+SPARSE_ARRAYS = ("labels", "votes")
+"""These two list the fields of a `Split` that are stored under their own names."""
 _BLOCK_BYTES = 32 << 20
-T = TypeVar("T")
-
 _ATTEMPTS = 3
 _HEADER = ("format_version", "fingerprint")
+
+T = TypeVar("T")
 
 
 def write_store(
@@ -40,32 +43,12 @@ def write_store(
     splits: Mapping[str, Sequence[Question]],
     vocabulary: Vocabulary,
     *,
-    images: ImageStream | None = None,
-    embeddings: np.ndarray | None = None,
-    hints: Mapping[str, Mapping[str, np.ndarray]] | None = None,
-    nouns: Mapping[str, np.ndarray] | None = None,
     source: Mapping[str, Any] | None = None,
+    **parts: Any,
 ) -> None:
-    """Write `directory/dataset.h5`, whole or not at all.
-
-    Args:
-        splits: The questions of `train`, `val` and `test`, and of `dev` if there is one.
-        images: Features of every image that a question names. None makes a text-only set.
-        embeddings: Word vectors (words, size).
-        hints: By split and question id, the relevance of each region.
-        nouns: By split, a mask (N, T) over the padded tokens.
-        source: Where the data came from. It is left out of the fingerprint.
-    """
+    """Write `directory/dataset.h5`, whole or not at all. `write_unsealed` lists the `parts`."""
     with atomic(directory / FILE_NAME) as partial:
-        write_unsealed(
-            partial,
-            splits,
-            vocabulary,
-            images=images,
-            embeddings=embeddings,
-            hints=hints,
-            nouns=nouns,
-        )
+        write_unsealed(partial, splits, vocabulary, **parts)
         seal(partial, source or {})
 
 
@@ -76,10 +59,18 @@ def write_unsealed(
     *,
     images: ImageStream | None = None,
     embeddings: np.ndarray | None = None,
-    hints: Mapping[str, Mapping[str, np.ndarray]] | None = None,
+    hints: Mapping[str, np.ndarray] | None = None,
     nouns: Mapping[str, np.ndarray] | None = None,
 ) -> None:
-    """The content of a store. No reader accepts the file until `seal` has given it a version."""
+    """Write a store's content. No reader accepts the file until `seal` has given it a version.
+
+    Args:
+        splits: The questions of `train`, `val` and `test`, and of `dev` if there is one.
+        images: Features of every image that a question names. None makes a text-only set.
+        embeddings: Word vectors (words, size).
+        hints: By question id, the relevance of each region.
+        nouns: By split, a mask (N, T) over the padded tokens.
+    """
     everything = [question for questions in splits.values() for question in questions]
     names = {
         "images": images.ids if images else list(dict.fromkeys(q.image for q in everything)),
@@ -103,7 +94,7 @@ def write_unsealed(
             group = file.create_group(f"splits/{name}")
             _write_split(group, questions, encoded[name])
             if hints and images:
-                _write_hints(group, questions, hints.get(name, {}), max(images.counts))
+                _write_hints(group, questions, hints, max(images.counts))
             if nouns:
                 group["nouns"] = nouns[name].astype(bool)
         if images:
@@ -111,6 +102,7 @@ def write_unsealed(
 
 
 def seal(path: Path, source: Mapping[str, Any], written: Written | None = None) -> None:
+    """Add the fingerprint and the version. `source` and `written` are not in the fingerprint."""
     # The long read is done without write access, so a kill during it cannot hurt the file.
     with h5py.File(path, "r", locking=False) as file:
         digest = fingerprint(file)
@@ -123,7 +115,7 @@ def seal(path: Path, source: Mapping[str, Any], written: Written | None = None) 
 
 
 def fingerprint(file: h5py.File, blank: Collection[str] = ()) -> str:
-    """A hash of every array's name, type, shape and, unless it is in `blank`, content."""
+    """Return a hash of every array's name, type, shape and, unless it is `blank`, content."""
     names: list[str] = []
     file.visit(names.append)
     total = hashlib.sha256()
@@ -144,19 +136,17 @@ def _write_json(group: h5py.Group, name: str, value: Any) -> None:
 
 
 def _write_split(group: h5py.Group, questions: Sequence[Question], split: Split) -> None:
-    for name, value in vars(split).items():
-        if isinstance(value, np.ndarray):
-            group[name] = value
-        else:
-            for part, array in vars(value).items():
-                group[f"{name}/{part}"] = array
+    for name in ARRAYS:
+        group[name] = getattr(split, name)
+    for name in SPARSE_ARRAYS:
+        for part, array in vars(getattr(split, name)).items():
+            group[f"{name}/{part}"] = array
     for name in ("id", "text", "answers", "best_answer"):
         _write_json(group, f"records/{name}", [getattr(question, name) for question in questions])
     if any(question.scores for question in questions):
         _write_json(group, "records/scores", [question.scores for question in questions])
-    if names := sorted({name for question in questions for name, _ in question.kept}):
-        kept = [dict(question.kept) for question in questions]
-        _write_json(group, "records/kept", {n: [own.get(n) for own in kept] for n in names})
+    if split.kept:
+        _write_json(group, "records/kept", {name: own.tolist() for name, own in split.kept.items()})
 
 
 def _write_hints(
@@ -176,8 +166,9 @@ def _write_images(group: h5py.Group, images: ImageStream) -> None:
     total = int(offsets[-1])
     group["offsets"] = offsets
     if images.classes:
-        _write_json(group.file, "names/classes", names := sorted(set(images.classes)))
-        group["classes"] = np.fromiter(map(positions(names).get, images.classes), np.int32, total)
+        names = sorted(set(images.classes))
+        _write_json(group.file, "names/classes", names)
+        group["classes"] = numbered(images.classes, names)
     features = _reserve(group, "features", (total, images.feature_size), images.dtype)
     boxes = _reserve(group, "boxes", (total, 4), "float32") if images.has_boxes else None
     if images.blocks is None:
@@ -193,7 +184,7 @@ def _write_images(group: h5py.Group, images: ImageStream) -> None:
 
 
 def _reserve(group: h5py.Group, name: str, shape: tuple[int, int], dtype: str) -> h5py.Dataset:
-    """Neither chunked nor compressed, so that readers can map it, and given its place at once."""
+    """Allocate an array at once, neither chunked nor compressed, so that readers can map it."""
     creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
@@ -201,7 +192,7 @@ def _reserve(group: h5py.Group, name: str, shape: tuple[int, int], dtype: str) -
 
 
 class Stamp(NamedTuple):
-    """What changes whenever a file is written to, or another takes its name."""
+    """The parts of a file's status that change when it is written to or replaced."""
 
     inode: int
     size: int
@@ -227,7 +218,7 @@ class StoreFile:
 
     @property
     def place(self) -> Path | Location:
-        """Where reads go."""
+        """The place that is read, as messages name it."""
         return self.path
 
     def array(self, name: str) -> Any:
@@ -349,7 +340,8 @@ def reading(place: object) -> Iterator[None]:
     except (OSError, KeyError, RuntimeError) as error:
         # h5py often gives the system's error number only within the text of another error.
         quoted = re.search(r"errno = (\d+)", str(error))
-        if number := getattr(error, "errno", None) or (quoted and int(quoted[1])):
+        number = getattr(error, "errno", None) or (quoted and int(quoted[1]))
+        if number:
             raise DatasetError(
                 f"cannot read {place}: {os.strerror(number)}. Check that its disk is mounted and "
                 "that the file is still there and readable, then try again."

@@ -1,4 +1,4 @@
-"""What `raygge data info` reports. Shares and scores are in percent."""
+"""What `raygge data info` reports and draws. Shares and scores are in percent."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         for answer, _ in Counter(q.best_answer for q in found if q.best_answer).most_common():
             spellings.setdefault(label(answer), answer)
     priors = {
-        name: answer_priors(found, lambda answer: spellings.get(label(answer), answer))
+        name: _answer_priors(found, lambda answer: spellings.get(label(answer), answer))
         for name, found in questions.items()
     }
     images, embeddings = dataset.images, dataset.embeddings
@@ -53,7 +53,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
         "boxes": images is not None and images.boxes is not None,
         "region_classes": 0 if classes is None else len(set(classes) - {""}),
         "embedding_size": None if embeddings is None else embeddings.shape[1],
-        "nouns": dataset.has_nouns,
+        "nouns": dataset.split("train").nouns is not None,
         "shifted": dataset.is_shifted,
         "shared": _shared(questions["train"] + questions["val"], questions["test"], label),
         "priors": _commonest_priors(priors["train"], priors["test"]),
@@ -61,7 +61,7 @@ def summarize(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def answer_priors(questions: Sequence[Question], label: Callable[[str], str]) -> Priors:
+def _answer_priors(questions: Sequence[Question], label: Callable[[str], str]) -> Priors:
     priors: dict[str, Counter[str]] = defaultdict(Counter)
     for question in questions:
         if question.best_answer is not None:
@@ -69,8 +69,8 @@ def answer_priors(questions: Sequence[Question], label: Callable[[str], str]) ->
     return dict(priors)
 
 
-def prior_shift(train: Priors, other: Priors) -> float | None:
-    """The total variation distance within each type, weighted by the type's size in `other`."""
+def _prior_shift(train: Priors, other: Priors) -> float | None:
+    """Return the total variation distance within a type, averaged over `other`'s questions."""
     size = sum(counts.total() for counts in other.values())
     moved = sum(c.total() * _distance(train.get(kind, Counter()), c) for kind, c in other.items())
     return moved / size if size else None
@@ -83,13 +83,10 @@ def _distance(first: Counter[str], second: Counter[str]) -> float:
 
 
 def _split_summary(dataset: Dataset, name: str, priors: Priors, train: Priors) -> dict[str, Any]:
-    split, hints = dataset.split(name), dataset.hints(name)
+    split = dataset.split(name)
     top = split.labels.top()
-    # The answer with the highest mean score in train, for each type.
-    training = dataset.split("train")
     shape = len(dataset.question_types), len(dataset.vocabulary.answers)
-    scores = training.labels.sum_by(training.question_types, shape)
-    guesses = np.where(scores.any(1), scores.argmax(1), scores.sum(0).argmax())
+    guesses = dataset.split("train").prior_answers(shape)
 
     def percent(values: np.ndarray) -> float | None:
         return 100 * float(values.mean()) if priors else None
@@ -101,15 +98,15 @@ def _split_summary(dataset: Dataset, name: str, priors: Priors, train: Priors) -
         "answer_coverage": percent(top >= 0),
         "accuracy_ceiling": percent(split.labels.at(top)),
         "prior_accuracy": percent(split.labels.at(guesses[split.question_types])),
-        "prior_shift": prior_shift(train, priors),
-        "hints": 0 if hints is None else int(hints.any(1).sum()),
+        "prior_shift": _prior_shift(train, priors),
+        "hints": 0 if split.hints is None else int(split.hints.any(1).sum()),
     }
 
 
 def _shared(
     train: Sequence[Question], test: Sequence[Question], label: Callable[[str], str]
 ) -> dict[str, Any]:
-    """What test repeats from train and validation."""
+    """Count the images and the whole records that test repeats from `train`."""
 
     def record(question: Question) -> tuple[str, ...]:
         return (
@@ -125,7 +122,7 @@ def _shared(
 
 
 def _commonest_priors(train: Priors, test: Priors) -> list[dict[str, Any]]:
-    """For each type that both have, largest first: the shares of each side's commonest answers."""
+    """Return the commonest answers' shares for each type that both have, largest type first."""
     rows = []
     for kind in sorted(train.keys() & test, key=lambda k: (-(train[k] + test[k]).total(), k)):
         sides = {"train": train[kind], "test": test[kind]}

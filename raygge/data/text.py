@@ -48,7 +48,7 @@ _LEAST_SHARE, _LEAST_COUNT = 0.005, 10
 
 
 class Meaning(NamedTuple):
-    """Two answers are the same only if both of these are."""
+    """An answer's normalised form, and the marks it lost. Equal answers agree in both."""
 
     form: str
     marks: str = ""
@@ -93,7 +93,7 @@ def normalize_words(answer: str) -> str:
 
 @functools.lru_cache(maxsize=1 << 18)
 def normalize_answer(answer: str) -> str:
-    """The form in which answers enter the vocabulary. It may be empty."""
+    """Return the form in which an answer enters the vocabulary. It may be empty."""
     return normalize_words(normalize_punctuation(answer))
 
 

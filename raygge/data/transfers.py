@@ -21,10 +21,8 @@ from rich.filesize import decimal
 
 from raygge.errors import is_disk_full
 from raygge.files import check_format, digest
+from raygge.progress import Advance
 from raygge.storage import Location
-
-Advance = Callable[[int], None]
-"""Takes the number of bytes that have just been dealt with."""
 
 FORMAT_VERSION = 1
 BLOCK_BYTES = 8 << 20
@@ -112,14 +110,16 @@ class Download:
 
         def fetch(number: int) -> int:
             start, length = number * BLOCK_BYTES, self._length(number)
-            if len(block := source.read(start, length)) != length:
+            block = source.read(start, length)
+            if len(block) != length:
                 raise OSError(f"{source.location} was cut short while it was being copied")
             _write_at(self.file, start, block)
             _write_at(self._journal, len(self._heading) + number, b"\1")
             return length
 
         _side_by_side(fetch, self._missing, advance)
-        if (now := find(source.location)) and now.version != source.version:
+        now = find(source.location)
+        if now and now.version != source.version:
             self.discard()
             raise OSError(f"{source.location} changed while it was being copied")
 
@@ -179,7 +179,9 @@ def _parts_of(location: Location) -> Location:
 
 
 def _index_of(location: Location) -> Index | None:
-    if (content := (file := _parts_of(location) / "index.json").read()) is None:
+    file = _parts_of(location) / "index.json"
+    content = file.read()
+    if content is None:
         return None
     damaged = _DamagedIndexError(f"{file} is damaged")
     try:
@@ -188,13 +190,11 @@ def _index_of(location: Location) -> Index | None:
     except (ValueError, TypeError, KeyError):
         raise damaged from None
     check_format(file, version, FORMAT_VERSION)
-    try:
+    with contextlib.suppress(TypeError, ZeroDivisionError):
         index = Index(**fields)
         is_complete = len(index.parts) == math.ceil(index.size / index.part_bytes)
         if is_complete and all(map(_PART_NAME.fullmatch, index.parts)):
             return index
-    except (TypeError, ZeroDivisionError):
-        pass
     raise damaged
 
 

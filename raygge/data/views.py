@@ -3,25 +3,23 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from raygge.data.dataset import Columns, Dataset, Images
-from raygge.data.records import Question, SparseRows, Split
+from raygge.data.dataset import Dataset, Images
+from raygge.data.records import Question, Split
 from raygge.data.splits import in_order, is_test, shuffled
 from raygge.data.vocabulary import Vocabulary, encode
 from raygge.errors import InputError
 
-_JOINED = ("train", "val")
-
 
 class _View(Dataset):
-    """Passes on whatever a subclass does not change."""
+    """A dataset that gives whatever another does, until a subclass changes it."""
 
     def __init__(self, dataset: Dataset) -> None:
         vars(self).update(vars(dataset))
-        self._inner, self._splits, self._columns = dataset, {}, {}
+        self._inner = dataset
+        self._splits = {}
 
     @cached_property
     def images(self) -> Images | None:
@@ -30,17 +28,8 @@ class _View(Dataset):
     def _load(self, split: str) -> Split:
         return self._inner.split(split)
 
-    def _load_columns(self, split: str) -> Columns:
-        return self._inner.columns(split)
-
     def known_types(self) -> list[str | None]:
         return self._inner.known_types()
-
-    def hints(self, split: str) -> np.ndarray | None:
-        return self._inner.hints(split)
-
-    def nouns(self, split: str) -> np.ndarray | None:
-        return self._inner.nouns(split)
 
     def questions(self, split: str) -> list[Question]:
         return self._inner.questions(split)
@@ -54,19 +43,16 @@ class Reencoded(_View):
         self.vocabulary = vocabulary
 
     def _load(self, split: str) -> Split:
-        questions = self.questions(split)
+        stored = self._inner.split(split)
         found = encode(
-            questions,
+            self.questions(split),
             self.vocabulary,
-            images=[question.image for question in questions],
+            images=self._image_ids_of(split),
             question_types=self.question_types,
             answer_types=self.answer_types,
         )
-        return dataclasses.replace(found, images=self._inner.split(split).images)
-
-    def nouns(self, split: str) -> np.ndarray | None:
-        """Return None: the stored mask may have another width, and only training reads it."""
-        return None
+        # The mask of nouns is left out: it may have another width, and only training reads it.
+        return dataclasses.replace(found, images=stored.images, hints=stored.hints)
 
 
 class Retyped(_View):
@@ -85,42 +71,20 @@ class WholeTrain(_View):
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)
-        self.sizes = dataset.sizes | {"train": sum(dataset.sizes[p] for p in _JOINED), "val": 0}
+        size = dataset.sizes["train"] + dataset.sizes["val"]
+        self.sizes = dataset.sizes | {"train": size, "val": 0}
 
     def _load(self, split: str) -> Split:
-        if split != "train":
-            return self._inner.split(split)
-        train, val = (vars(self._inner.split(part)) for part in _JOINED)
-        return Split(**{key: _join(train[key], val[key]) for key in train})
-
-    def _load_columns(self, split: str) -> Columns:
-        found = self._inner.columns(split)
-        return found.followed_by(self._inner.columns("val")) if split == "train" else found
+        found = self._inner.split(split)
+        return found.followed_by(self._inner.split("val")) if split == "train" else found
 
     def known_types(self) -> list[str | None]:
         return Dataset.known_types(self)
 
-    def hints(self, split: str) -> np.ndarray | None:
-        if split != "train":
-            return self._inner.hints(split)
-        found = {part: self._inner.hints(part) for part in _JOINED}
-        if not (widths := [hints.shape[1] for hints in found.values() if hints is not None]):
-            return None
-        return np.concatenate(
-            [
-                np.zeros((self._inner.sizes[part], widths[0]), np.float32) if own is None else own
-                for part, own in found.items()
-            ]
-        )
-
-    def nouns(self, split: str) -> np.ndarray | None:
-        if split != "train" or not self.has_nouns:
-            return self._inner.nouns(split)
-        return _join(*(self._inner.nouns(part) for part in _JOINED))
-
     def questions(self, split: str) -> list[Question]:
-        parts = {"train": _JOINED, "val": ()}.get(split, (split,))
-        return [question for part in parts for question in self._inner.questions(part)]
+        if split == "train":
+            return self._inner.questions("train") + self._inner.questions("val")
+        return [] if split == "val" else self._inner.questions(split)
 
 
 class HeldOut(_View):
@@ -131,7 +95,7 @@ class HeldOut(_View):
     ) -> None:
         """`earlier_dev` are further images to leave out, on which a model was chosen."""
         super().__init__(dataset)
-        self._rows: dict[str, tuple[str, np.ndarray]] = {}
+        self._rows: dict[str, tuple[str, np.ndarray]] = {}  # a split of `dataset`, and its rows
         if dev_from_test:
             images = _share_of_test_images(dataset, dev_from_test)
             self._rows["dev"] = "test", np.flatnonzero(_asks_about(dataset, "test", images))
@@ -143,35 +107,22 @@ class HeldOut(_View):
         sizes = dataset.sizes | {split: len(rows) for split, (_, rows) in self._rows.items()}
         self.sizes = {split: sizes[split] for split in in_order(sizes)}
 
-    def _source(self, split: str) -> tuple[str, np.ndarray | slice]:
-        return self._rows.get(split) or (split, slice(None))
-
     def _load(self, split: str) -> Split:
-        source, rows = self._source(split)
-        found = self._inner.split(source)
-        return found if isinstance(rows, slice) else found.select(rows)
-
-    def _load_columns(self, split: str) -> Columns:
-        source, rows = self._source(split)
-        return self._inner.columns(source).select(rows)
-
-    def hints(self, split: str) -> np.ndarray | None:
-        source, rows = self._source(split)
-        return None if (found := self._inner.hints(source)) is None else found[rows]
-
-    def nouns(self, split: str) -> np.ndarray | None:
-        source, rows = self._source(split)
-        return None if (found := self._inner.nouns(source)) is None else found[rows]
+        if split not in self._rows:
+            return self._inner.split(split)
+        source, rows = self._rows[split]
+        return self._inner.split(source).select(rows)
 
     def questions(self, split: str) -> list[Question]:
-        source, rows = self._source(split)
-        found = self._inner.questions(source)
-        return found if isinstance(rows, slice) else [found[row] for row in rows]
+        if split not in self._rows:
+            return self._inner.questions(split)
+        source, rows = self._rows[split]
+        questions = self._inner.questions(source)
+        return [questions[row] for row in rows]
 
 
 class OtherImages(_View):
-    """Each question has another image of its split. No seed is involved, so every model meets the
-    same pairs."""
+    """Each question has another image of its split. Every model meets the same pairs."""
 
     def _load(self, split: str) -> Split:
         found = self._inner.split(split)
@@ -180,11 +131,8 @@ class OtherImages(_View):
         order = shuffled(numbers, "images")
         following = dict(zip(order, [*order[1:], *order[:1]], strict=True))
         images = np.array([numbers[following[name]] for name in names], found.images.dtype)
-        return dataclasses.replace(found, images=images)
-
-    def hints(self, split: str) -> np.ndarray | None:
-        """Return None: a hint tells of the regions of the question's own image."""
-        return None
+        # A hint tells of the regions of the question's own image.
+        return dataclasses.replace(found, images=images, hints=None)
 
 
 def held_out(dataset: Dataset, dev_from_test: float = 0) -> Dataset:
@@ -193,13 +141,14 @@ def held_out(dataset: Dataset, dev_from_test: float = 0) -> Dataset:
 
 
 def _share_of_test_images(dataset: Dataset, share: float) -> set[str]:
-    """No seed is involved, so every run on a dataset has the same dev and the same test."""
+    """Return the images that become dev. They are the same for every run on a dataset."""
     if "dev" in dataset.sizes:
         raise InputError("this dataset has a dev split of its own. Leave --dev-from-test out.")
     if not len(dataset.split("test").labels.values):
         raise InputError("--dev-from-test needs test questions with answers, and these have none.")
     images = shuffled(set(dataset.image_names("test")), "dev")
-    if not 0 < (count := round(share * len(images))) < len(images):
+    count = round(share * len(images))
+    if not 0 < count < len(images):
         raise InputError(
             f"--dev-from-test {share:g} takes {count:,} of the {len(images):,} test images. Choose "
             "a share that leaves both dev and test some."
@@ -209,13 +158,3 @@ def _share_of_test_images(dataset: Dataset, share: float) -> set[str]:
 
 def _asks_about(dataset: Dataset, split: str, images: set[str]) -> np.ndarray:
     return np.array([name in images for name in dataset.image_names(split)], bool)
-
-
-def _join(first: Any, second: Any) -> Any:
-    if isinstance(first, SparseRows):
-        return SparseRows(
-            _join(first.offsets, first.offsets[-1] + second.offsets[1:]),
-            _join(first.columns, second.columns),
-            _join(first.values, second.values),
-        )
-    return np.concatenate([first, second])

@@ -41,7 +41,7 @@ class Vocabulary:
 
 
 def collect_words(questions: Iterable[Question]) -> list[str]:
-    """Every token, in order of first appearance."""
+    """Return every token, in order of first appearance."""
     return list(dict.fromkeys(word for question in questions for word in tokenize(question.text)))
 
 
@@ -93,12 +93,14 @@ class Labeller:
         if self._marked is None:
             is_kept = lower_case(answer) in self.ids and needs_its_marks(answer)
             return lower_case(answer) if is_kept else normalize_answer(answer)
-        if (meaning := meaning_of(answer)).marks:
+        meaning = meaning_of(answer)
+        if meaning.marks:
             return self._by_meaning.get(meaning, lower_case(answer))
         # "1 2" is not the vocabulary's "1 2" if that stands for "1/2". No answer ends in a space.
         return f"{meaning.form} " if meaning.form in self._marked else meaning.form
 
     def scores(self, question: Question) -> Mapping[int, float]:
+        """Return the soft score of each answer that has one, by the answer's id."""
         if question.scores:
             # They are sorted so that the highest stands where two answers have one label.
             pairs = sorted(zip(question.scores, map(self.label, question.answers), strict=True))
@@ -122,7 +124,7 @@ class Labeller:
 
 
 def encode_text(texts: Sequence[str], vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
-    """Token ids (N, T), cut to the first T and padded on the left, and their lengths (N,)."""
+    """Return token ids (N, T), cut to the first T and padded on the left, and lengths (N,)."""
     ids = positions(vocabulary.words)
     width, pad = vocabulary.max_question_length, vocabulary.pad_id
     tokens = np.full((len(texts), width), pad, np.int32)
@@ -147,26 +149,34 @@ def encode(
     question_types: Sequence[str],
     answer_types: Sequence[str],
 ) -> Split:
-    tokens, lengths = encode_text([question.text for question in questions], vocabulary)
+    """Return the arrays of `questions`, which number images and types as the three lists do."""
+    texts = [question.text for question in questions]
+    tokens, lengths = encode_text(texts, vocabulary)
     labeller = Labeller(vocabulary)
-
-    def index(values: Iterable[str], names: Sequence[str]) -> np.ndarray:
-        return np.fromiter(map(positions(names).__getitem__, values), np.int32, len(questions))
-
+    kept = {}
+    for name in sorted({name for question in questions for name, _ in question.kept}):
+        kept[name] = np.array([dict(question.kept).get(name) for question in questions], object)
     return Split(
         tokens=tokens,
         lengths=lengths,
         prefix_lengths=np.minimum(np.fromiter(map(_prefix_length, questions), np.int16), lengths),
-        images=index((q.image for q in questions), images),
-        question_types=index((q.question_type for q in questions), question_types),
-        answer_types=index((q.answer_type for q in questions), answer_types),
+        images=numbered((q.image for q in questions), images),
+        question_types=numbered((q.question_type for q in questions), question_types),
+        answer_types=numbered((q.answer_type for q in questions), answer_types),
         labels=SparseRows.from_dicts(map(labeller.scores, questions)),
         votes=SparseRows.from_dicts(map(labeller.votes, questions)),
+        texts=np.array(texts, object),
+        kept=kept,
     )
 
 
 def positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
+
+
+def numbered(values: Iterable[str], names: Sequence[str]) -> np.ndarray:
+    """Return the position of each of `values` among `names`."""
+    return np.fromiter(map(positions(names).__getitem__, values), np.int32)
 
 
 _type_tokens = functools.lru_cache(maxsize=4096)(tokenize)

@@ -58,7 +58,7 @@ def toy_dataset() -> Dataset:
         Vocabulary(words, _ANSWERS, _WIDTH),
         images=ImageStream(list(hints), counts, _FEATURE_SIZE, True, blocks, classes=classes),
         embeddings=random.randn(len(words), 8),
-        hints=dict.fromkeys(splits, hints),
+        hints=hints,
         nouns={name: np.tile(np.arange(_WIDTH) == 5, (n, 1)) for name, n in _SIZES.items()},
         source={"builtin": True},
     )

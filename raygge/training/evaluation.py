@@ -31,13 +31,14 @@ def own_metrics(
 ) -> dict[str, float]:
     if split not in _SPLITS or not method.validation_metrics:
         return {}
-    questions, columns = dataset.split(split), dataset.columns(split)
+    questions = dataset.split(split)
+    kept_names = dataset.split("train").kept | questions.kept
     answered = Answered(
         questions.labels.at(answers),
         np.array(dataset.vocabulary.answers, object)[answers],
         np.array(dataset.question_types, object)[questions.question_types],
         np.array(dataset.answer_types, object)[questions.answer_types],
-        {name: columns.field(name).copy() for name in dataset.columns("train").kept | columns.kept},
+        {name: questions.kept_field(name).copy() for name in kept_names},
     )
     found = {f"{split}/{n}": float(f(answered)) for n, f in type(method).validation_metrics.items()}
     for name, value in found.items():

@@ -128,8 +128,8 @@ class Trainer:
         stepper, loader, seed = self.stepper, self.loader, self.config.seed
         pool = np.arange(len(loader.split))
         if stepper.hinted_only:
-            assert loader.hints is not None
-            pool = pool[loader.hints.any(1)]
+            assert loader.split.hints is not None
+            pool = pool[loader.split.hints.any(1)]
         if weights is not None:
             if not weights[pool].any():
                 raise InputError(f"sample_by gave no weight to any question of {stepper.stage!r}.")

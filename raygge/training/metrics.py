@@ -47,7 +47,7 @@ def metric_names(dataset: Dataset, split: str) -> list[str]:
     A grounding metric is absent from a model with no attention, and where its group is empty.
     """
     names = list(accuracy_metrics(dataset, split, np.zeros(dataset.sizes[split], np.int64)))
-    hints = dataset.hints(split)
+    hints = dataset.split(split).hints
     if hints is not None and hints.any():
         names += [f"{split}/{name}" for name in GROUNDING_NAMES]
     return names
@@ -149,7 +149,7 @@ def score(
 ) -> dict[str, float]:
     """The metrics that are cheap enough for every epoch."""
     metrics = accuracy_metrics(dataset, split, found.answers)
-    if found.attention is not None and (hints := dataset.hints(split)) is not None:
+    if found.attention is not None and (hints := dataset.split(split).hints) is not None:
         scores = dataset.split(split).labels.at(found.answers)
         grounded = grounding_metrics(scores, found.attention, hints, grounding)
         metrics |= {f"{split}/{name}": value for name, value in grounded.items()}
@@ -218,7 +218,7 @@ def scorecard(
         for name, rows in groups.items():
             metrics.setdefault(f"{split}/{prefix}{name}", 100 * float(values[rows].mean()))
 
-    if found.attention is not None and (hints := dataset.hints(split)) is not None:
+    if found.attention is not None and (hints := dataset.split(split).hints) is not None:
         groups |= grounding_groups(soft, hints, grounding)
         groups["cgd"] = groups["cgr"] | groups["cgw"]
     return metrics, {f"{split}/{name}": int(rows.sum()) for name, rows in groups.items()}

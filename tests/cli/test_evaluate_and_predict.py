@@ -64,7 +64,7 @@ def test_evaluate_repeats_the_runs_scores_from_a_file_a_run_or_a_sweep(tiny, fol
     assert {"test/cgd", "test/cgd_mass", "test/official/question_type/how many"} <= metrics.keys()
     assert metrics["test/official/accuracy"] == pytest.approx(metrics["test/accuracy"])
     assert counts["test/cgd"] == counts["test/cgr"] + counts["test/cgw"]
-    assert counts["test/cgd"] == tiny.hints("test").any(1).sum()
+    assert counts["test/cgd"] == tiny.split("test").hints.any(1).sum()
 
 
 def test_the_attention_threshold_and_the_split_can_be_chosen(tiny, folder, ask):

@@ -34,9 +34,9 @@ def test_priors_hold_in_validation_and_change_in_test(tiny):
 def test_hints_mark_the_counted_objects_and_each_question_has_one_noun(tiny):
     counting = [
         (int(question.best_answer), hint.sum())
-        for question, hint in zip(tiny.questions("train"), tiny.hints("train"), strict=True)
+        for question, hint in zip(tiny.questions("train"), tiny.split("train").hints, strict=True)
         if question.answer_type == "number"
     ]
     assert counting
     assert all(answer == marked for answer, marked in counting)
-    assert set(tiny.nouns("train").sum(1)) == {1}
+    assert set(tiny.split("train").nouns.sum(1)) == {1}

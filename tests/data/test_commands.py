@@ -61,7 +61,7 @@ def test_nouns_are_marked_on_the_padded_tokens(tmp_path):
     file = write_json(tmp_path / "q.json", records)
     dataset = import_whole(file, nouns=True, max_question_length=8)
     words = np.array([*dataset.vocabulary.words, ""])[dataset.split("test").tokens]
-    assert words[dataset.nouns("test")].tolist() == ["man", "dog", "cars", "street"]
+    assert words[dataset.split("test").nouns].tolist() == ["man", "dog", "cars", "street"]
 
 
 def test_the_missing_nouns_extra_is_named(tmp_path, questions, capsys, monkeypatch):

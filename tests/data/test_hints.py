@@ -34,8 +34,8 @@ def test_hints_reach_their_questions_in_any_split(tmp_path, questions, capsys):
     )
     assert "a: 1 of 2 hints belong to a question" in capsys.readouterr().err
     for split, row, hint in (("train", 2, [1.4, 0, 0]), ("test", 9, [0, 0.5, 1])):
-        assert np.flatnonzero(dataset.hints(split).any(1)).tolist() == [row]
-        assert np.array_equal(dataset.hints(split)[row], np.float32(hint))
+        assert np.flatnonzero(dataset.split(split).hints.any(1)).tolist() == [row]
+        assert np.array_equal(dataset.split(split).hints[row], np.float32(hint))
 
 
 @given(

@@ -57,7 +57,7 @@ def test_a_list_of_ids_picks_the_question_as_it_is_written(tmp_path, file, liste
 def test_a_hint_goes_to_the_question_as_it_is_written(tmp_path, file):
     features = write_tsv(tmp_path / "f.tsv", pictures(range(1, 5), counts=(2,)))
     hints = write_json(tmp_path / "hints", {"0123456": [1, 0], "77": [0, 1]})
-    found = import_whole(file, features=features, hints=hints).hints("test")
+    found = import_whole(file, features=features, hints=hints).split("test").hints
     assert found.tolist() == [[0, 0], [1, 0], [0, 1], [0, 0]]
 
 

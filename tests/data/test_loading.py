@@ -19,8 +19,8 @@ def test_a_batch_holds_the_rows_asked_for(tiny):
     assert np.array_equal(batch.inputs.tokens, split.tokens[rows])
     features = tiny.images.features.reshape(-1, 6, 32)
     assert np.array_equal(batch.inputs.features, features[split.images[rows]])
-    assert np.array_equal(batch.hints, tiny.hints("train")[rows])
-    assert np.array_equal(batch.nouns, tiny.nouns("train")[rows])
+    assert np.array_equal(batch.hints, tiny.split("train").hints[rows])
+    assert np.array_equal(batch.nouns, tiny.split("train").nouns[rows])
     assert batch.inputs.region_mask is None
     for position, row in enumerate(rows):
         record = tiny.questions("train")[row]

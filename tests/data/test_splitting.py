@@ -184,7 +184,7 @@ def test_resplit_moves_questions_with_all_that_belongs_to_them(tiny, tmp_path, c
     def by_id(dataset):
         found = {}
         for name in ("train", "val", "test"):
-            rows = dataset.questions(name), dataset.hints(name), dataset.nouns(name)
+            rows = dataset.questions(name), dataset.split(name).hints, dataset.split(name).nouns
             for record, *arrays in zip(*rows, strict=True):
                 arrays += regions_of(dataset, record.image)
                 found[record.id] = record, [array.tobytes() for array in arrays]

@@ -7,6 +7,7 @@ import h5py
 import pytest
 
 from raygge import progress
+from raygge.data import staging
 from raygge.data.staging import DataSource, stage
 from raygge.data.transfers import Download
 from raygge.errors import InputError
@@ -18,7 +19,7 @@ from tests.data.samples import import_data, write_json
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RAYGGE_CACHE", str(tmp_path / "cache"))
-    stage.cache_clear()
+    staging._opened.cache_clear()
     return tmp_path / "cache"
 
 

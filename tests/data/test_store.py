@@ -28,14 +28,14 @@ def write(directory, features=FEATURES, splits=SPLITS, **options):
 
 def test_a_store_gives_back_what_was_written(tmp_path):
     dataset = write(
-        tmp_path, hints={"train": {"2": np.array([0.5, 1])}}, embeddings=np.eye(3), source={"a": 1}
+        tmp_path, hints={"2": np.array([0.5, 1])}, embeddings=np.eye(3), source={"a": 1}
     )
     assert {name: dataset.questions(name) for name in SPLITS} == SPLITS
     assert dataset.sizes == {"train": 2, "val": 0, "test": 1}
     assert (dataset.vocabulary, dataset.source) == (VOCABULARY, {"a": 1})
     assert np.array_equal(dataset.images.features, FEATURES)
     assert np.array_equal(dataset.embeddings, np.eye(3))
-    assert dataset.hints("train").tolist() == [[0, 0, 0], [0.5, 1, 0]]
+    assert dataset.split("train").hints.tolist() == [[0, 0, 0], [0.5, 1, 0]]
     assert (dataset.images.regions, dataset.images.ragged, dataset.images.boxes) == (3, True, None)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from raygge.data import store
+from raygge.data import staging, store
 from raygge.data.builtin import generate
 from raygge.data.dataset import Dataset
 from raygge.data.loading import Loader
@@ -24,8 +24,8 @@ ROWS = np.arange(20)
 READS = {
     "split": lambda dataset: dataset.split("test").tokens,
     "questions": lambda dataset: dataset.questions("test"),
-    "hints": lambda dataset: dataset.hints("test"),
-    "nouns": lambda dataset: dataset.nouns("test"),
+    "hints": lambda dataset: dataset.split("test").hints,
+    "nouns": lambda dataset: dataset.split("test").nouns,
     "image_ids": lambda dataset: dataset.image_ids,
     "features": lambda dataset: dataset.images.features[:],
     "view": lambda dataset: WholeTrain(dataset).split("train").tokens,
@@ -61,7 +61,7 @@ def stores(tmp_path_factory):
 @pytest.fixture
 def dataset(stores, tmp_path, monkeypatch):
     monkeypatch.setenv("RAYGGE_CACHE", str(tmp_path / "cache"))
-    stage.cache_clear()
+    staging._opened.cache_clear()
     return Dataset(shutil.copytree(stores[0].path.parent, tmp_path / "data"))
 
 
@@ -214,7 +214,7 @@ def test_a_workers_copy_that_was_lost_is_fetched_again(dataset, reused):
         shutil.rmtree(copy.parent)
     else:
         os.truncate(copy, 1000)
-        stage.cache_clear()
+        staging._opened.cache_clear()
     assert stage(source, "worker").is_intact()
 
 

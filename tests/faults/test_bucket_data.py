@@ -64,7 +64,7 @@ def cache(tmp_path, monkeypatch):
     for name, value in {"BLOCK_BYTES": MB // 2, "STREAMS": 2, "_PAUSES": ()}.items():
         monkeypatch.setattr(transfers, name, value)
     monkeypatch.setattr(staging, "_SAMPLE_ROWS", 64)
-    stage.cache_clear()
+    staging._opened.cache_clear()
     return tmp_path / "cache"
 
 

@@ -242,7 +242,7 @@ def test_fine_tuning_starts_from_the_baseline_and_reads_only_hinted_questions(
     result = fit(tuned, tiny)
     assert result.history[3]["metrics"] == baseline
     assert len(result.history) == tuned.epochs == {"hint": 5, "scr": 6}[name]
-    hinted = tiny.hints("train").any(1).sum()
+    hinted = tiny.split("train").hints.any(1).sum()
     assert sum(sizes) == hinted * (tuned.epochs - 4) < 600 * (tuned.epochs - 4)
     # That rate ruins the model, and still the baseline's epoch is not the one that is kept.
     assert result.metrics == result.history[-1]["metrics"]

@@ -94,8 +94,7 @@ def train(tiny):
     names = dataclasses.replace(tiny.vocabulary, answers=tiny.vocabulary.words[:19])
     data = dataclasses.replace(DataInfo.of(tiny), embeddings=vectors, vocabulary=names)
     loader = Loader(tiny, "train", CPU, torch.float64)
-    loader.split = dataclasses.replace(loader.split, tokens=loader.split.tokens[:48])
-    loader.hints = loader.hints[:48]
+    loader.split = loader.split.select(np.arange(48))
     narrow = {
         "backbone.hidden_size": 12,
         "train.epochs": 2,

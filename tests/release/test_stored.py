@@ -41,8 +41,8 @@ def test_the_dataset():
     assert [len(dataset.questions(name)) for name in ("train", "val", "test")] == [64, 16, 16]
     assert dataset.images.features.shape == (96 * 6, 32)
     assert dataset.images.boxes.shape == (96 * 6, 4)
-    assert dataset.hints("train").any()
-    assert dataset.nouns("train").any()
+    assert dataset.split("train").hints.any()
+    assert dataset.split("train").nouns.any()
 
 
 def test_the_datasets_other_splits():

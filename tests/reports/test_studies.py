@@ -1,12 +1,13 @@
 """Study files, and how their rows become runs. Nothing here starts Ray."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from raygge.cli import run
-from raygge.data.dataset import Dataset
+from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.experiments.ablation import read_ablation, resolve_rows
 from raygge.experiments.request import Request
@@ -45,7 +46,8 @@ def rows_of(tiny, tmp_path):
 @pytest.mark.parametrize("preset", ["small", "paper", "released"])
 @pytest.mark.parametrize("name", shipped("studies"))
 def test_every_shipped_row_resolves(rows_of, name, preset, monkeypatch):
-    monkeypatch.setattr(Dataset, "has_classes", True)  # for VGQE
+    info_of = DataInfo.of  # VGQE needs the regions' classes.
+    monkeypatch.setattr(DataInfo, "of", lambda data: replace(info_of(data), has_classes=True))
     rows = rows_of(shipped("studies")[name].read_text(encoding="utf-8"), preset=preset)
     assert len(rows) == ROWS[name]
     if name.startswith("gge"):  # one of HQD-EM's anneals is always its default

@@ -80,7 +80,7 @@ def test_bfloat16_is_close_to_float32_and_keeps_float32_weights(tiny, settings):
 
 @pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=[pytest.mark.cuda, needs_gpu])])
 def test_resident_features_give_the_same_batches(tiny, monkeypatch, device):
-    monkeypatch.setattr(loading, "_kept", {})
+    monkeypatch.setattr(loading, "_resident", {})
     monkeypatch.setattr(loading, "_BLOCK_ROWS", 1000)
     rows = np.arange(tiny.sizes["test"])[::-1]
     mapped = Loader(tiny, "test", device).inputs(rows).features

@@ -78,8 +78,7 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
         with step("Marking nouns"):
             nouns = {name: mark(part, options.max_question_length) for name, part in splits.items()}
     with step("Encoding questions"):
-        hints = dict.fromkeys(splits, contents.hints) if contents.hints else None
-        extras: dict[str, Any] = {"embeddings": embeddings, "hints": hints, "nouns": nouns}
+        extras: dict[str, Any] = {"embeddings": embeddings, "hints": contents.hints, "nouns": nouns}
         store.write_unsealed(draft.outline, splits, vocabulary, images=layout, **extras)
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
     source = {"raygge": __version__, **recorded(options), **contents.origin}

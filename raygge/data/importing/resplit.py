@@ -63,7 +63,7 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
             images,
             hints,
             None if dataset.embeddings is None else embed,
-            mark_nouns if dataset.has_nouns else None,
+            mark_nouns if nouns else None,
             origin | {"image_model": source.get("image_model")},
             dataset.written("test"),
             names_the_best=not kept_marks,
@@ -79,17 +79,17 @@ def _pool(
     uses = Counter(q.id for questions in splits.values() for q in questions if q.answers)
     pooled, hints, nouns = [], {}, {}
     for name, questions in splits.items():
-        split_hints, split_nouns = dataset.hints(name), dataset.nouns(name)
+        split = dataset.split(name)
         for row, question in enumerate(questions):
             if not question.answers:
                 continue
             if uses[question.id] > 1:  # train and test were numbered apart
                 question = dataclasses.replace(question, id=f"{name}-{question.id}")
             pooled.append(question)
-            if split_hints is not None and split_hints[row].any():
-                hints[question.id] = split_hints[row, : images[question.image].regions]
-            if split_nouns is not None:
-                nouns[question.id] = split_nouns[row]
+            if split.hints is not None and split.hints[row].any():
+                hints[question.id] = split.hints[row, : images[question.image].regions]
+            if split.nouns is not None:
+                nouns[question.id] = split.nouns[row]
     return pooled, hints, nouns
 
 
