@@ -28,10 +28,16 @@ _RECORD = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),\d+\t(\w+) \S+ -- ", re
 _FAILURE = re.compile(r"Failed to launch|Ray installation failed")
 """The autoscaler logs these below the level of an error."""
 _TRACEBACK = "Traceback (most recent call last):\n"
+_POLL_SECONDS = 5
+_PATIENCE_SECONDS = 30
+"""A wait with nothing amiss is not worth a line until it has lasted this long."""
+_REPEAT_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Autoscaler:
+    """The state of a cluster's autoscaler."""
+
     logs: Path
     is_running: bool
     has_config: bool
@@ -67,34 +73,41 @@ def ask(seconds: float) -> Autoscaler | None:
     """Return its state with any failure of the last `seconds`, or None if the head cannot tell."""
     import ray
 
-    def on_head(_: object = None) -> Autoscaler:
+    def inspect_here() -> Autoscaler:
         context = ray.get_runtime_context()
         return inspect(Path(context.get_temp_dir(), context.get_session_name(), "logs"), seconds)
 
-    heads = [node for node in survey.nodes() if node.is_head]
-    if survey.this_node() in (node.id for node in heads):
-        return on_head()
-    return next((a for a in survey.on_nodes(heads, on_head) if isinstance(a, Autoscaler)), None)
+    is_on_head = any(node.is_head and node.id == survey.this_node() for node in survey.nodes())
+    return inspect_here() if is_on_head else survey.on_head(inspect_here)
 
 
 def inspect(logs: Path, seconds: float) -> Autoscaler:
     """Look on this machine for the autoscaler of the cluster that writes to `logs`."""
-    commands = [
-        command
-        for process in psutil.process_iter(["cmdline"])
-        if f"--logs-dir={logs}" in (command := process.info["cmdline"] or [])
-        and any(Path(word).name == "monitor.py" for word in command)
-    ]
-    if not commands and "KUBERNETES_SERVICE_HOST" in os.environ and (logs / "monitor.log").exists():
-        # KubeRay's is in a container of its own, and shares only the logs.
-        failure = _newest_failure(_tail(logs / "monitor.log"), time.time() - seconds)
-        return Autoscaler(logs, is_running=True, has_config=True, failure=failure)
-    has_config = any(w.startswith("--autoscaling-config=") for words in commands for w in words)
-    failure = _newest_failure(_tail(logs / "monitor.log"), time.time() - seconds if commands else 0)
+    command = _monitor_command(logs)
+    # KubeRay's is in a container of its own, and shares only the logs.
+    is_kuberays = (
+        not command and "KUBERNETES_SERVICE_HOST" in os.environ and (logs / "monitor.log").exists()
+    )
+    if command or is_kuberays:
+        has_config = is_kuberays or any(w.startswith("--autoscaling-config=") for w in command)
+        failure = _newest_failure(_tail(logs / "monitor.log"), since=time.time() - seconds)
+        return Autoscaler(logs, is_running=True, has_config=has_config, failure=failure)
     # A crash outside its loop, as on a wrong cluster file, reaches only its standard error.
-    if not commands and _TRACEBACK in (errors := _tail(logs / "monitor.err")):
+    errors = _tail(logs / "monitor.err")
+    if _TRACEBACK in errors:
         failure = _cause(errors)
-    return Autoscaler(logs, bool(commands), has_config, failure)
+    else:
+        failure = _newest_failure(_tail(logs / "monitor.log"), since=0)
+    return Autoscaler(logs, is_running=False, has_config=False, failure=failure)
+
+
+def _monitor_command(logs: Path) -> list[str]:
+    """Return the command line of the autoscaler's process, which is empty if none runs."""
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        if f"--logs-dir={logs}" in words and any(Path(w).name == "monitor.py" for w in words):
+            return words
+    return []
 
 
 def _tail(log: Path) -> str:
@@ -123,15 +136,9 @@ def _cause(text: str) -> str | None:
     return next((line[:500].rstrip(". ") for line in lines if line[:1].strip()), None)
 
 
-_POLL_SECONDS = 5
-_PATIENCE_SECONDS = 30
-"""A wait with nothing amiss is not worth a line until it has lasted this long."""
-_REPEAT_SECONDS = 600
-
-
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
-    """Watch the connected cluster from a thread, for the block."""
+    """During the block, tell the user from a thread why work waits for the connected cluster."""
     stop, wait = threading.Event(), Wait()
 
     def watch() -> None:

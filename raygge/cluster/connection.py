@@ -14,14 +14,14 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import yaml
 
-from raygge.cluster import patches
 from raygge.errors import InputError, RunError
 
 # Ray reads most of these when it is imported.
@@ -81,7 +81,7 @@ def find_cluster(given: str | None) -> str | None:
     file = Path(temporary, "ray", "ray_current_cluster")
     with contextlib.suppress(OSError):
         # Another user's cluster is joined only on request. The file outlives one that was killed.
-        is_wanted = address or file.stat().st_uid == os.getuid()
+        is_wanted = address == "auto" or file.stat().st_uid == os.getuid()
         if is_wanted and _answers(running := file.read_text().strip()):
             return running
     if address:
@@ -94,6 +94,15 @@ def find_cluster(given: str | None) -> str | None:
     return None
 
 
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def connect(
     address: str | None,
@@ -102,14 +111,14 @@ def connect(
     for_ray_train: bool = False,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
-    """Be Ray's driver for the block. What Ray and its workers would print goes to any `log`.
+    """Join the cluster at `address` for the block, or else start a private one.
 
-    A thread calls `meanwhile`, while this one waits for Ray's processes. The block begins once both
-    have ended.
+    What Ray and its workers would print goes to `log`. A thread calls `meanwhile` while this one
+    waits for Ray's processes, and the block begins once both are done.
     """
     keeps_logs = bool(os.environ.get("RAY_TMPDIR"))
     with contextlib.ExitStack() as stack:
-        stack.enter_context(patches.environment(_ALWAYS | ({} if address else _EMBEDDED)))
+        stack.enter_context(environment(_ALWAYS if address else _ALWAYS | _EMBEDDED))
         import ray
         import ray.tune
 
@@ -118,22 +127,11 @@ def connect(
         other_work = stack.enter_context(ThreadPoolExecutor(1)).submit(meanwhile)
         if not ray.is_initialized():  # a user's own program may have connected already
             if not address:
-                stack.enter_context(_calling_nobody(for_ray_train))
                 stack.enter_context(_private_folder())
-            if for_ray_train and not address:
-                stack.enter_context(patches.environment(_own_address()))
+                stack.enter_context(_calling_nobody(for_ray_train))
             stack.callback(_shut_down)
-            # Ray Train frees a pruned run's workers through the dashboard's state API. Nothing
-            # large goes through the object store.
-            embedded = {"include_dashboard": for_ray_train, "object_store_memory": 200 << 20}
-            options: dict[str, Any] = {} if address else embedded
-            if (python := shlex.quote(sys.executable)) != sys.executable:
-                # Ray hands its workers' Python to a shell unquoted, so a space would stop them all.
-                options["runtime_env"] = {"py_executable": python}
-            on_terminate = signal.getsignal(signal.SIGTERM)
             try:
-                with _sparing_children(signal.SIGHUP):
-                    ray.init(address or "local", configure_logging=False, **options)
+                _init(address, for_ray_train)
             except Exception as error:  # a slow start is a bare Exception
                 if address:
                     raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
@@ -141,14 +139,36 @@ def connect(
                 if not keeps_logs:
                     where += "\nTo keep Ray's own logs, set RAY_TMPDIR to a short path."
                 raise RunError(f"Ray did not start: {error}{where}") from None
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
         other_work.result()
         yield
 
 
+def _init(address: str | None, for_ray_train: bool) -> None:
+    """Call `ray.init`, and keep it from changing what signals do."""
+    import ray
+
+    options: dict[str, Any] = {}
+    if not address:
+        # Ray Train frees a pruned run's workers through the dashboard's state API.
+        options["include_dashboard"] = for_ray_train
+        options["object_store_memory"] = 200 << 20  # Nothing large goes through it.
+    python = shlex.quote(sys.executable)
+    if python != sys.executable:
+        # Ray hands its workers' Python to a shell unquoted, so a space would stop them all.
+        options["runtime_env"] = {"py_executable": python}
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    # A terminal that closes signals Ray's processes too, unless they inherit this mask.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        ray.init(address or "local", configure_logging=False, **options)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray has replaced it
+
+
 def _shut_down() -> None:
-    """Ray ends the process if one of its objects is freed, in any thread, while it shuts down."""
+    """Shut down with the collector off: Ray ends the process if one of its objects is freed now."""
     import ray
 
     was_collecting = gc.isenabled()
@@ -161,7 +181,7 @@ def _shut_down() -> None:
 
 
 def start_head() -> None:
-    """Be `ray start --head`, with the program's arguments, for a head that calls nobody."""
+    """Run `ray start --head` with this program's arguments, without its calls to cloud metadata."""
     from ray.scripts import scripts
 
     with _quiet_dashboard():
@@ -169,35 +189,40 @@ def start_head() -> None:
 
 
 @contextlib.contextmanager
-def _sparing_children(number: signal.Signals) -> Iterator[None]:
-    """Keep a signal from the processes that start in the block. A terminal sends it to them all."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables, and afterwards restore only them, since other threads read the rest."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextlib.contextmanager
 def _calling_nobody(for_ray_train: bool) -> Iterator[None]:
-    """Tune by itself needs neither Ray's dashboard nor its autoscaler, which take seconds to start.
+    """Make a cluster that starts in the block bind to loopback, and contact no other machine.
 
+    Tune by itself needs neither Ray's dashboard nor its autoscaler, which take seconds to start.
     The patched names are private to Ray, which is why its minor version is pinned.
     """
     from ray._private import node, ray_constants, utils
 
     with contextlib.ExitStack() as stack:
         # The environment says this too, but Ray may have been imported before.
-        stack.enter_context(patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         if for_ray_train:
             stack.enter_context(_quiet_dashboard())
+            stack.enter_context(environment(_own_address()))
         else:
             for name in ("start_api_server", "start_monitor"):
-                stack.enter_context(patches.attribute(node.Node, name, lambda *_, **__: None))
+                stack.enter_context(patch.object(node.Node, name, lambda *_, **__: None))
             # The node's agent then runs as it does without `ray[default]`, and serves no metrics.
-            stack.enter_context(
-                patches.attribute(utils, "get_dashboard_dependency_error", ImportError)
-            )
+            stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         yield
 
 
@@ -216,12 +241,12 @@ def _quiet_dashboard() -> Iterator[None]:
         # Python finds packages installed with `pip --user` through the home.
         own = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
         # The dashboard also puts a socket in TMPDIR, whose path may be too long for one.
-        with patches.environment(own | {"TMPDIR": os.environ["RAY_TMPDIR"]}):
+        with environment(own | {"TMPDIR": os.environ["RAY_TMPDIR"]}):
             return start(*args, **kwargs)
 
     with (
         tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as home,
-        patches.attribute(services, "start_api_server", start_at_other_home),
+        patch.object(services, "start_api_server", start_at_other_home),
     ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield
@@ -240,14 +265,14 @@ def _private_folder() -> Iterator[None]:
     parent = usual if len(os.fsencode(usual)) <= _LONGEST_PARENT else "/tmp"
     folder = tempfile.mkdtemp(prefix="raygge-", dir=parent)
     try:
-        with patches.environment({"RAY_TMPDIR": folder}):
+        with environment({"RAY_TMPDIR": folder}):
             yield
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _own_address() -> dict[str, str]:
-    """Unless RAY_ADDRESS names a cluster, the state API asks any that runs on this machine."""
+    """Choose the new cluster's address. Without one, the state API asks any that runs here."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     return {"RAY_GCS_SERVER_PORT": str(port), "RAY_ADDRESS": f"127.0.0.1:{port}"}
@@ -255,35 +280,24 @@ def _own_address() -> dict[str, str]:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("ray", "ray.tune", "ray.train")]
+    """Send this process's standard streams, and Ray's loggers, to `log` for the block."""
     with contextlib.ExitStack() as stack:
         file = _Log(log.open("ab", buffering=0), "utf-8", "replace", write_through=True)
         stack.callback(file.close)
         stack.enter_context(contextlib.redirect_stdout(file))
         stack.enter_context(contextlib.redirect_stderr(file))
-        for logger in loggers:
-            stack.enter_context(
-                patches.attribute(logger, "handlers", [logging.StreamHandler(file)])
-            )
-            stack.enter_context(patches.attribute(logger, "propagate", False))
+        for name in ("ray", "ray.tune", "ray.train"):
+            logger, handler = logging.getLogger(name), logging.StreamHandler(file)
+            stack.enter_context(patch.multiple(logger, handlers=[handler], propagate=False))
         # Tune lists every trial for which it finds no result file, and we have it write none.
         logging.getLogger("ray.tune.analysis").setLevel(logging.ERROR)
         yield
 
 
 class _Log(io.TextIOWrapper):
-    """Neither a full disk nor a late line from one of Ray's threads may cause a crash."""
+    """A file that drops what it cannot write, as on a full disk or from a late thread of Ray's."""
 
     def write(self, text: str) -> int:
         with contextlib.suppress(OSError, ValueError):
             super().write(text)
         return len(text)
-
-
-def _answers(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, ValueError, OverflowError):
-        return False
-    return True

@@ -4,6 +4,7 @@ import contextlib
 import random
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 
 from raygge.backbones.base import compile_backbones
-from raygge.cluster.cards import Card
+from raygge.cluster.node_types import Card
 from raygge.cluster.resources import Allocation
 from raygge.config import Settings
 from raygge.data.dataset import Dataset
@@ -37,6 +38,8 @@ _MOST_TIMED = 24
 
 @dataclass(frozen=True)
 class Footprint:
+    """How much of the storage an experiment's checkpoints take."""
+
     model_bytes: int
     kept_models: int
     """How many final models stay on disk."""
@@ -74,14 +77,16 @@ def count_workload(workload: Workload, dataset: Dataset, card: Card) -> float:
 
 
 def _mean(workload: Workload, seconds_of: Callable[[RunConfig], float]) -> float:
-    kinds: dict[str, tuple[Settings, int]] = {}
+    examples: dict[str, Settings] = {}
+    counts: Counter[str] = Counter()
     for settings, count in workload:
         # Runs that differ only in rates and weights take the same time, unless a weight is 0.
         kind = digest({p: bool(v) if isinstance(v, float) else v for p, v in settings.items()})
-        kinds[kind] = settings, count + kinds.get(kind, ({}, 0))[1]
-    sample = random.Random(0).sample(list(kinds.values()), min(len(kinds), _MOST_TIMED))
-    seconds = [seconds_of(RunConfig.from_settings(settings)) for settings, _ in sample]
-    return statistics.fmean(seconds, [count for _, count in sample])
+        examples[kind] = settings
+        counts[kind] += count
+    kinds = random.Random(0).sample(list(examples), min(len(examples), _MOST_TIMED))
+    seconds = [seconds_of(RunConfig.from_settings(examples[kind])) for kind in kinds]
+    return statistics.fmean(seconds, [counts[kind] for kind in kinds])
 
 
 class _Probe(Trainer):
@@ -127,7 +132,7 @@ def _time_run(config: RunConfig, dataset: Dataset, device: torch.device, threads
 def _count_run(config: RunConfig, dataset: Dataset, card: Card) -> float:
     """Return the seconds for a whole run, from the matrix products of a few questions.
 
-    So few share little but their padding, which a GPU also computes once.
+    So few questions share little work but their padding, which a GPU also computes only once.
     """
     probe, total = _Probe(config, dataset, torch.device("cpu")), 0.0
     for epochs in probe.each_stage():

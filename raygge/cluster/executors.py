@@ -13,7 +13,7 @@ from raygge.cluster.gpus import training_device
 from raygge.cluster.job import Job, execute, explain
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation, Launch, allocate, this_machine
-from raygge.data.staging import DataSource, fetched, share_store
+from raygge.data.staging import DataSource, fetched
 from raygge.driver.run_results import Decision, Paced, Progress, RunResult, Started
 from raygge.driver.scheduler import Scheduler
 from raygge.experiments.plan import Plan
@@ -34,12 +34,7 @@ class _StopTraining(BaseException):
 class LocalExecutor:
     """Trains one run at a time in this process, where a debugger can follow it."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        folder: ResultsFolder,
-        request: Request,
-    ) -> None:
+    def __init__(self, plan: Plan, folder: ResultsFolder, request: Request) -> None:
         self._plan, self._folder, self._request = plan, folder, request
 
     @contextlib.contextmanager
@@ -84,9 +79,8 @@ class TuneExecutor:
         checked: Callable[[], None],
     ) -> None:
         """`meanwhile` is called while Ray starts, and `checked` once the cluster has passed."""
-        self._checked = checked
         self._plan, self._folder, self._request = plan, folder, request
-        self._resources, self._meanwhile = request.options, meanwhile
+        self._meanwhile, self._checked = meanwhile, checked
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
@@ -96,7 +90,7 @@ class TuneExecutor:
         log.info(
             f"Joining the Ray cluster at {address}." if address else "Starting Ray on this machine."
         )
-        ray_log, for_ray_train = self._folder.ray_log, self._resources.workers > 1
+        ray_log, for_ray_train = self._folder.ray_log, request.options.workers > 1
         with (
             connect(address, ray_log, for_ray_train=for_ray_train, meanwhile=self._meanwhile),
             from_workers(),
@@ -106,31 +100,29 @@ class TuneExecutor:
             allocation = preflight.require()
             for check in preflight.checks:
                 if check.status == "warning":
-                    log.warning(f"{check.detail}")
+                    log.warning(check.detail)
             self._checked()
-            if not preflight.has_other_nodes:
-                fetched(request.dataset)
-            for store in preflight.uploads:
-                share_store(store.file, preflight.shared_copy(store))
+            preflight.share_data()
             with autoscaler.explained() if address else contextlib.nullcontext():
                 allocation = self._packed(allocation, preflight)
                 log.info(f"Running {allocation}.")
                 self._warn_if_blind(allocation.concurrency)
-                self._data = preflight.data
-                self._launch = Launch(allocation, embedded=not address)
-                widest = replace(request.options, gpus_per_worker=allocation.gpus, concurrency=None)
-                self._slots = allocate(widest, preflight.machines).concurrency
+                self._preflight, self._allocation, self._address = preflight, allocation, address
                 yield
 
     def run(self, scheduler: Scheduler) -> None:
         from raygge.cluster.tuner import run_on_tune
 
-        folder, experiment = self._folder, self._plan.experiment
+        allocation, spare = self._allocation, 0
         # A user who is watching can mend a GPU. Otherwise the work goes on with any that is left.
-        launch = self._launch
-        if scheduler.patience and launch.allocation.workers == 1:
-            launch = replace(launch, spare=self._slots - 1)
-        run_on_tune(scheduler, lambda run: Job.of(run, folder, self._data, experiment), launch)
+        if scheduler.patience and allocation.workers == 1:
+            unlimited = replace(
+                self._request.options, gpus_per_worker=allocation.gpus, concurrency=None
+            )
+            spare = allocate(unlimited, self._preflight.machines).concurrency - 1
+        launch = Launch(allocation, embedded=not self._address, spare=spare)
+        folder, data, experiment = self._folder, self._preflight.data, self._plan.experiment
+        run_on_tune(scheduler, lambda run: Job.of(run, folder, data, experiment), launch)
 
     def _warn_if_blind(self, concurrency: int) -> None:
         plan, experiment = self._plan, self._plan.experiment
@@ -144,7 +136,7 @@ class TuneExecutor:
 
     def _packed(self, whole: Allocation, preflight: Preflight) -> Allocation:
         """Put several runs on each GPU, if the user left that open and it gains."""
-        plan, asked = self._plan, self._resources
+        plan, asked = self._plan, self._request.options
         if (wanted := packing.worth_packing(plan, asked, preflight.machines)) < 2:
             return whole
         log.info("Measuring a run's use of a GPU. --gpus-per-worker skips this.")

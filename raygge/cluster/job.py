@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Self
 
 import torch
+from filelock import FileLock
 
 from raygge import distributed, plugins
-from raygge.backbones import backbone_class
+from raygge.backbones import backbone_class, pinned
+from raygge.data.dataset import Dataset
 from raygge.data.loading import keep_on_card
 from raygge.data.staging import DataSource, stage
 from raygge.driver.run_results import (
@@ -33,13 +35,15 @@ from raygge.errors import (
     UnusableGpuError,
     is_disk_full,
 )
+from raygge.files import cache_directory
 from raygge.methods import method_class
 from raygge.results import layout
 from raygge.results.experiment import Experiment, Marks
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import checksum
-from raygge.results.run import Epoch, Run
+from raygge.results.run import Run
 from raygge.storage import Location
+from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.devices import threads_for
 from raygge.training.diagnostics import diagnose, predictions_file
@@ -68,9 +72,17 @@ class Job:
 
     @classmethod
     def of(cls, run: Run, folder: ResultsFolder, data: DataSource, experiment: Experiment) -> Self:
-        shared = folder.checkpoints(key) if (key := first_stage_key(run)) else None
-        places = folder.checkpoints(run.key), shared, folder.stored_predictions(run.key)
-        return cls(run, data, *places, folder.marker, experiment.code, experiment.marks_of(run))
+        first_stage = first_stage_key(run)
+        return cls(
+            run=run,
+            data=data,
+            checkpoints=folder.checkpoints(run.key),
+            first_stage=folder.checkpoints(first_stage) if first_stage else None,
+            predictions=folder.stored_predictions(run.key),
+            marker=folder.marker,
+            code=experiment.code,
+            marks=experiment.marks_of(run),
+        )
 
 
 def execute(
@@ -92,10 +104,8 @@ def execute(
         _blaming_own_code(run),
     ):
         config = RunConfig.from_settings(run.settings)
-        if node != job.data.driver_node and config.outside_files():
-            from raygge.cluster.outside_files import bring
-
-            bring(config.outside_files(), job.data.driver_node)
+        if node != job.data.driver_node:
+            fetch_outside_files(config, job.data.driver_node)
         send(Started())
         if job.first_stage and directory:
             take_first_stage(job.first_stage, config, directory)
@@ -105,14 +115,11 @@ def execute(
             if job.first_stage and directory:
                 offer_first_stage(job.first_stage, config, directory, epochs)
 
-        def report(history: list[Epoch]) -> None:
-            send(Progress(list(history)))
-
         final = fit(
             config,
             dataset,
             directory,
-            report=report,
+            report=lambda history: send(Progress(list(history))),
             publish=publish,
             paced=lambda seconds: send(Paced(seconds)),
             test=run.test,
@@ -121,21 +128,49 @@ def execute(
             marks=job.marks,
         )
         push()
-        dataset, size = config.train.view(dataset), config.train.batch_size
-        if run.inference:
-            started = time.perf_counter()
-            chosen, metrics = choose_inference(run.inference, final, dataset, run.test, device)
-            seconds = time.perf_counter() - started
-            return Completed(final.history, metrics, chosen=chosen, inference_seconds=seconds)
-        if run.test != "at_end":
-            return Completed(final.history, final.metrics or {})
-        # This is outside `fit`, so that a finished run can meet a test set that was added later.
-        with threads_for(method := final.rebuilt(config, device)):
-            found = diagnose(method, final.data.prior, dataset, size)
-        if found.confidence and distributed.rank() == 0:
-            job.predictions.write(content := predictions_file(dataset, found))
-            found.summary["predictions"] = checksum(content)
-        return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)
+        return _completed(job, config, final, config.train.view(dataset), device)
+
+
+def _completed(
+    job: Job, config: RunConfig, final: Checkpoint, dataset: Dataset, device: torch.device
+) -> Completed:
+    """Return a trained run's result, after any search of its inference or any diagnosis."""
+    run = job.run
+    if run.inference:
+        started = time.perf_counter()
+        chosen, metrics = choose_inference(run.inference, final, dataset, run.test, device)
+        seconds = time.perf_counter() - started
+        return Completed(final.history, metrics, chosen=chosen, inference_seconds=seconds)
+    if run.test != "at_end":
+        return Completed(final.history, final.metrics or {})
+    # This is outside `fit`, so that a finished run can meet a test set that was added later.
+    method = final.rebuilt(config, device)
+    with threads_for(method):
+        found = diagnose(method, final.data.prior, dataset, config.train.batch_size)
+    if found.confidence and distributed.rank() == 0:
+        content = predictions_file(dataset, found)
+        job.predictions.write(content)
+        found.summary["predictions"] = checksum(content)
+    return Completed(final.history, (final.metrics or {}) | found.metrics, found.summary)
+
+
+def fetch_outside_files(config: RunConfig, driver_node: str) -> None:
+    """Copy a run's pretrained model or first checkpoint from the driver, if this node lacks it.
+
+    The bytes go through Ray, so that a node needs neither the hub nor a shared disk.
+    """
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    there = NodeAffinitySchedulingStrategy(driver_node, soft=False)
+    for file in config.outside_files():
+        if pinned.is_here(file):
+            continue
+        # The first run to ask fetches it while the node's others wait.
+        with FileLock(cache_directory() / "models.lock"):
+            if not pinned.is_here(file):
+                read = ray.remote(pinned.content).options(num_cpus=0, scheduling_strategy=there)
+                pinned.receive(file, ray.get(read.remote(file)))
 
 
 @contextlib.contextmanager
@@ -185,8 +220,9 @@ def crash(error: BaseException) -> Failed:
 @contextlib.contextmanager
 def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[], None]]]:
     """Yield a folder for the loop's checkpoints, and a function that copies it to `location`."""
-    if location.path or distributed.rank() > 0:
-        yield None if distributed.rank() > 0 else location.path, lambda: None
+    is_writer = distributed.rank() == 0
+    if location.path or not is_writer:
+        yield (location.path if is_writer else None), lambda: None
         return
     with tempfile.TemporaryDirectory(prefix="raygge-") as name:
         folder = Path(name)

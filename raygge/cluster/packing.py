@@ -10,6 +10,7 @@ import torch
 
 from raygge import plugins
 from raygge.cluster.gpus import training_device
+from raygge.cluster.job import fetch_outside_files
 from raygge.cluster.resources import Machines
 from raygge.cluster.survey import NEW_NODE_SECONDS, this_node
 from raygge.config import Settings
@@ -24,8 +25,8 @@ if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optu
     from raygge.experiments.plan import Plan
     from raygge.options import Options
 
-_MOST = 4
-_MARGIN = 1.5
+_MOST_RUNS = 4
+_MEMORY_MARGIN = 1.5
 _MOST_BLIND = 1 / 3
 """Packing never raises the share of a search that is drawn at random above this."""
 _STEPS = 4
@@ -48,15 +49,15 @@ class GpuUse:
         Runs take turns on a GPU, so another gains only the time that the rest leave idle. It is
         added if that is at least half of what it needs, and if the features can stay on the GPU.
         """
-        resident = fits_in(self.features, self.gpu)
+        resident = self.features if fits_in(self.features, self.gpu) else 0
 
         def fit(runs: int) -> bool:
             share = self.gpu / runs
             stay = not resident or fits_in(self.features, share)
             gains = 1 - (runs - 1) * self.busy >= self.busy / 2
-            return gains and stay and _MARGIN * self.run + resident * self.features <= share
+            return gains and stay and _MEMORY_MARGIN * self.run + resident <= share
 
-        return max((n for n in range(1, min(wanted, _MOST) + 1) if fit(n)), default=1)
+        return max((n for n in range(1, min(wanted, _MOST_RUNS) + 1) if fit(n)), default=1)
 
 
 def worth_packing(plan: "Plan", asked: "Options", cluster: Sequence[Machines]) -> int:
@@ -75,7 +76,7 @@ def worth_packing(plan: "Plan", asked: "Options", cluster: Sequence[Machines]) -
         blind = blind_trials(plan, runs * gpus)
         return bool(asked.concurrency) or blind <= _MOST_BLIND * plan.experiment.trials
 
-    return max(filter(search_learns, range(1, min(wanted, cores, _MOST) + 1)), default=1)
+    return max(filter(search_learns, range(1, min(wanted, cores, _MOST_RUNS) + 1)), default=1)
 
 
 def blind_trials(plan: "Plan", concurrency: int) -> int:
@@ -140,13 +141,12 @@ def busy_share(step: Callable[[], None]) -> float:
 def measure_on_cluster(
     runs: Sequence[Settings], data: DataSource, code: plugins.Sources
 ) -> GpuUse | None:
-    """Return None if measuring fails. Each run then has a GPU, and reports any fault itself.
+    """Measure the runs on one of the cluster's GPUs, or return None if that fails.
 
-    If the worker cannot use its GPU at all, that is raised, before more nodes are rented.
+    Each run then has a whole GPU, and reports any fault itself. But if the worker cannot use its
+    GPU at all, that is raised, before more nodes are rented.
     """
     import ray
-
-    from raygge.cluster.outside_files import bring
 
     def on_gpu() -> GpuUse | UnusableGpuError:
         try:
@@ -155,7 +155,7 @@ def measure_on_cluster(
             return error
         with plugins.provided(code):
             for settings in runs:
-                bring(RunConfig.from_settings(settings).outside_files(), data.driver_node)
+                fetch_outside_files(RunConfig.from_settings(settings), data.driver_node)
             return measure(runs, stage(data, this_node()))
 
     # Ray ends a GPU task's process afterwards, which frees the GPU.

@@ -1,21 +1,21 @@
 """The checks behind `raygge doctor`, which also run before each sweep."""
 
-import functools
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
+from raygge import __version__
 from raygge.cluster import autoscaler, survey
 from raygge.cluster.estimate import Footprint, in_units
 from raygge.cluster.gpus import training_device
 from raygge.cluster.job import SHARE_STORAGE
-from raygge.cluster.probe import NodeStatus, probe
+from raygge.cluster.node_types import LaunchConfig
 from raygge.cluster.resources import Allocation, allocate, spans_nodes
+from raygge.cluster.survey import Node, NodeStatus
 from raygge.data.dataset import Dataset
-from raygge.data.staging import DataSource
+from raygge.data.staging import DataSource, fetched, share_store
 from raygge.data.store import FILE_NAME
 from raygge.data.transfers import free_bytes
 from raygge.errors import Check, InputError, RunError, UnusableGpuError
@@ -25,6 +25,8 @@ from raygge.storage import Location
 
 _RECENT_SECONDS = 600
 _CACHED_SHARE = 0.8
+"""The share of a node's memory that can hold features in the page cache."""
+_POLL_SECONDS = 3
 
 
 class Preflight:
@@ -39,91 +41,92 @@ class Preflight:
         start_worker: bool = False,
     ) -> None:
         self._request, self._folder = request, folder
-        self.nodes = survey.nodes()
-        self._driver = survey.this_node()
-        self._config = survey.launch_config(self.nodes) if joined else {}
-        self.machines = survey.reachable_machines(self.nodes, self._config)
-        asked = request.options
-        self._promised = survey.promised_machines(self.nodes, self._config, asked)
-        self.machines += self._promised
-        self.gpu_node_type = survey.gpu_node_type(self._config)
+        self.nodes, self._driver = survey.nodes(), survey.this_node()
+        config = survey.launch_config() if joined else None
+        self._config = config or LaunchConfig()
+        self.gpu_node_type = self._config.gpu_node_type
+        self._promised = (
+            survey.promised_machines(self.nodes, config, request.options) if config else []
+        )
+        self.machines = survey.reachable_machines(self.nodes, self._config) + self._promised
         self._can_grow = len(self.machines) > len(self.nodes)
+        data = DataSource.of(request.dataset, self._driver, lambda s: (self._shared_copy(s),))
+        self.data = replace(data, builtin=request.options.data is None)
+
+        # The checks fill these in, and later ones read them.
         self.allocation: Allocation | None = None
-        self.statuses: dict[survey.Node, NodeStatus] = {}
-        self.needs_upload = False
-        self.checks = [*self._check_nodes(), *self._check_autoscaler()]
+        self.statuses: dict[Node, NodeStatus] = {}
+        self._needs_upload = False
+        self.checks = [self._check_nodes(), *self._check_resources(), *self._check_autoscaler()]
         self.checks += [*self._probe(start_worker)]
         if self.statuses:
             self.checks += [self._check_versions(), *self._check_gpus(), self._check_storage()]
             self.checks += [self._check_data(), *self._check_memory(), self._check_disk(footprint)]
 
     def require(self) -> Allocation:
-        """Raise the first failure, if there is one."""
+        """Return the allocation, or raise the first failed check."""
         for check in self.checks:
-            if check.status == "failed":
+            if check.has_failed:
                 raise InputError(check.detail)
         assert self.allocation
         return self.allocation
 
-    @property
-    def data(self) -> DataSource:
-        request = self._request
-        source = DataSource.of(request.dataset, self._driver, lambda s: (self.shared_copy(s),))
-        return replace(source, builtin=request.options.data is None)
-
-    @property
-    def has_other_nodes(self) -> bool:
-        return len(self.nodes) > 1 or self._can_grow
-
-    @property
-    def uploads(self) -> list[Dataset]:
-        """The stores that go through the storage. No node is asked whether it sees a test set."""
+    def share_data(self) -> None:
+        """Bring the dataset within reach of every node that may train."""
         dataset = self._request.dataset
-        test_sets = list(dataset.test_sets.values())
-        if self.needs_upload:
-            return [dataset, *test_sets]
-        return test_sets if self.has_other_nodes and not dataset.file.origin else []
+        has_other_nodes = len(self.nodes) > 1 or self._can_grow
+        if not has_other_nodes:
+            fetched(dataset)
+        uploads = [dataset] if self._needs_upload else []
+        # No node is asked whether it sees a test set.
+        if self._needs_upload or (has_other_nodes and not dataset.file.origin):
+            uploads += dataset.test_sets.values()
+        for store in uploads:
+            share_store(store.file, self._shared_copy(store))
 
-    def shared_copy(self, store: Dataset) -> Location:
+    def _shared_copy(self, store: Dataset) -> Location:
         """Return where the driver puts a store that other nodes cannot read at its own path."""
         root = self._request.storage or Location(str(self._request.out))
         return root / "datasets" / store.fingerprint / FILE_NAME
 
-    def _check_nodes(self) -> Iterator[Check]:
+    def _check_nodes(self) -> Check:
+        running, fewest = len(self.nodes), 1 + self._config.min_workers
         cpus, gpus = sum(n.cpus for n in self.nodes), sum(n.gpus for n in self.nodes)
-        detail = f"{len(self.nodes)} running, with {cpus:g} CPUs and {gpus:g} GPUs"
+        detail = f"{running} running, with {cpus:g} CPUs and {gpus:g} GPUs"
         if self._promised:
             detail += "; the flags ask for more, so runs will wait until the cluster adds them"
         elif self._can_grow:
-            detail += (
-                f"; the autoscaler can add {sum(m.count for m in self.machines) - len(self.nodes)}"
-            )
-        if len(self.nodes) < (promised := survey.promised_nodes(self._config)):
-            detail += f", but the cluster file asks for {promised}: see `ray status`"
-        is_short = len(self.nodes) < promised or bool(self._promised)
-        yield Check("nodes", "warning" if is_short else "ok", detail)
+            detail += f"; the autoscaler can add {sum(m.count for m in self.machines) - running}"
+        if running < fewest:
+            detail += f", but the cluster file asks for {fewest}: see `ray status`"
+        return Check("nodes", "warning" if running < fewest or self._promised else "ok", detail)
+
+    def _check_resources(self) -> Iterator[Check]:
         asked = self._request.options
         try:
             self.allocation = allocate(asked, self.machines)
         except InputError as error:
             yield Check("resources", "failed", str(error))
+            return
+        if self.allocation.concurrency < (asked.concurrency or 0):
+            detail = f"{self.allocation}; --concurrency {asked.concurrency} does not fit"
+            yield Check("resources", "warning", detail)
         else:
-            fewer = self.allocation.concurrency < (asked.concurrency or 0)
-            note = f"; --concurrency {asked.concurrency} does not fit" if fewer else ""
-            yield Check("resources", "warning" if fewer else "ok", f"{self.allocation}{note}")
-            if spans_nodes(self.allocation, self.machines) and not self._promised:
-                most = max(machines.gpus for machines in self.machines)
-                yield Check(
-                    "network",
-                    "warning",
-                    f"runs of {asked.workers} workers will span nodes, which have at most "
-                    f"{most:g} GPU each, and sum their gradients over the network in every step. "
-                    "That is often slower than one worker. Lower --workers, or use nodes with "
-                    f"{asked.workers} GPUs or a multiple of that.",
-                )
+            yield Check("resources", "ok", str(self.allocation))
+        if spans_nodes(self.allocation, self.machines) and not self._promised:
+            most = max(machines.gpus for machines in self.machines)
+            yield Check(
+                "network",
+                "warning",
+                f"runs of {asked.workers} workers will span nodes, which have at most {most:g} GPU "
+                "each, and sum their gradients over the network in every step. That is often "
+                "slower than one worker. Lower --workers, or use nodes with "
+                f"{asked.workers} GPUs or a multiple of that.",
+            )
 
     def _check_autoscaler(self) -> Iterator[Check]:
-        if not self._config.get("max_workers") or not (found := autoscaler.ask(_RECENT_SECONDS)):
+        found = autoscaler.ask(_RECENT_SECONDS) if self._config.max_workers else None
+        if found is None:
             return
         if found.outage:
             # A sweep is sized for the nodes that may come. If all are up, it can do without.
@@ -134,45 +137,44 @@ class Preflight:
             yield Check("autoscaler", "ok", "running, with no failure in the last ten minutes")
 
     def _probe(self, start_worker: bool) -> Iterator[Check]:
-        marker = self._folder / f".probe-{uuid.uuid4().hex}"
+        """Get the status of each node, and yield a failed check for any that gives none."""
         try:
-            marker.write(b"probe")
+            marker = survey.write_marker(self._folder)
         except OSError as error:
             yield Check("storage", "failed", f"cannot write to {self._folder}: {error}")
             return
-        args = (marker, self._folder, self.data.candidates(), self.data.fingerprint)
+        data = self.data  # The functions that go to other nodes must not hold `self`.
+        others = [node for node in self.nodes if node.id != self._driver]
         try:
-            others = [node for node in self.nodes if node.id != self._driver]
-            results = survey.on_nodes(others, lambda node: probe(node.gpus, *args))
-            self.statuses = {n: probe(n.gpus, *args) for n in self.nodes if n.id == self._driver}
+            results = survey.on_nodes(others, lambda node: survey.probe(node.gpus, marker, data))
+            for node in self.nodes:
+                if node.id == self._driver:
+                    self.statuses[node] = survey.probe(node.gpus, marker, data)
             if start_worker:
-                yield self._check_worker(functools.partial(probe, 0, *args))
+                yield self._check_worker(marker)
         finally:
             marker.delete()
         for node, result in zip(others, results, strict=True):
             if isinstance(result, NodeStatus):
                 self.statuses.setdefault(node, result)
             elif node in survey.nodes():  # one that has just left is no reason to refuse
-                cause = str(result).strip().rpartition("\n")[2]
-                yield Check(
-                    "nodes",
-                    "failed",
-                    f"{node.name} cannot run raygge {versions()['raygge']}: {cause}",
-                )
+                cause = survey.last_line(result)
+                detail = f"{node.name} cannot run raygge {__version__}: {cause}"
+                yield Check("nodes", "failed", detail)
 
-    def _check_worker(self, probe_there: Callable[[], NodeStatus]) -> Check:
-        """Its node then has the later checks too, like those that were already running."""
-        if not self.allocation or any(check.status == "failed" for check in self.checks):
+    def _check_worker(self, marker: Location) -> Check:
+        """Start one worker. Its node then gets the later checks, like those that were running."""
+        if not self.allocation or any(check.has_failed for check in self.checks):
             return Check("worker", "warning", "none was asked for, since a check above failed")
         try:
-            tried = try_worker(self.allocation, probe_there)
+            node, status, gpu = _try_worker(self.allocation, marker, self.data)
         except RunError as error:
             return Check("worker", "failed", str(error))
-        self.statuses[tried.node] = tried.status
-        if problem := tried.status.storage_problem:
-            return Check("worker", "failed", f"{self._folder}: {tried.node.name} {problem}.")
-        product = f"multiplied matrices on its {tried.gpu} and " if tried.gpu else ""
-        return Check("worker", "ok", f"{tried.node.name} {product}wrote to {self._folder}")
+        self.statuses[node] = status
+        if problem := status.storage_problem:
+            return Check("worker", "failed", f"{self._folder}: {node.name} {problem}.")
+        product = f"multiplied matrices on its {gpu} and " if gpu else ""
+        return Check("worker", "ok", f"{node.name} {product}wrote to {self._folder}")
 
     def _check_versions(self) -> Check:
         # A CPU head and its GPU workers have different builds of one torch release.
@@ -182,7 +184,8 @@ class Preflight:
         ours = versions()
         for node, found in self.statuses.items():
             for name in ("raygge", "ray", "torch"):
-                if release(theirs := found.versions.get(name, "missing")) != release(ours[name]):
+                theirs = found.versions.get(name, "missing")
+                if release(theirs) != release(ours[name]):
                     detail = f"{node.name} has {name} {theirs}, and the driver {ours[name]}."
                     return Check("versions", "failed", f"{detail} Install the same on every node.")
         return Check("versions", "ok", ", ".join(f"{name} {v}" for name, v in ours.items()))
@@ -204,7 +207,7 @@ class Preflight:
         file, is_here = request.dataset.file, bool(self.data.path)
         size, gpus = file.stamp.size, self.allocation.gpus if self.allocation else 0
 
-        def takes_a_copy(node: survey.Node) -> bool:
+        def takes_a_copy(node: Node) -> bool:
             trains = node.cpus > 0 and node.gpus >= gpus
             return node.id != self._driver or (trains and not is_here)
 
@@ -225,24 +228,23 @@ class Preflight:
         unseen = any(not found.sees_data for found in needy.values())
         # Nodes that do not exist yet cannot be asked, but they will have the storage.
         mount = request.storage.path if request.storage else None
-        unknown = self._can_grow and not (mount and request.dataset.path.is_relative_to(mount))
-        self.needs_upload = bool(
-            request.options.data and (unseen or (unknown and not request.remote_data))
-        )
-        if self.needs_upload:
+        is_shared = file.origin or (mount and request.dataset.path.is_relative_to(mount))
+        if request.options.data and (unseen or (self._can_grow and not is_shared)):
+            self._needs_upload = True
             detail += "; it is shared through the storage"
         return Check("data", "ok", detail)
 
     def _check_memory(self) -> Iterator[Check]:
-        """Each epoch reads all features several times, at random, so they should stay cached."""
-        if not (images := self._request.dataset.images) or not self.allocation:
+        """Warn if the features cannot stay cached. Each epoch reads them all, in random order."""
+        images, kind = self._request.dataset.images, self.gpu_node_type
+        if not images or not self.allocation:
             return
         memories: dict[str, float] = {
             node.name: found.memory_bytes
             for node, found in self.statuses.items()
             if node.cpus and node.gpus >= self.allocation.gpus
         }
-        if (kind := self.gpu_node_type) and kind.memory_bytes and self.allocation.gpus:
+        if kind.memory_bytes and self.allocation.gpus:
             memories[f"a {kind.instance_type}"] = kind.memory_bytes
         size = images.features.nbytes
         for name, memory in memories.items():
@@ -270,28 +272,23 @@ class Preflight:
         return Check("disk", "ok", detail)
 
 
-_POLL_SECONDS = 3
+def _try_worker(
+    allocation: Allocation, marker: Location, data: DataSource
+) -> tuple[Node, NodeStatus, str | None]:
+    """Return a new worker's node, its status and its GPU's name.
 
-
-@dataclass(frozen=True)
-class Tried:
-    node: survey.Node
-    status: NodeStatus
-    gpu: str | None
-    """The name of the GPU on which a product worked."""
-
-
-def try_worker(allocation: Allocation, probe: Callable[[], NodeStatus]) -> Tried:
-    """Raise `RunError` if no worker comes, or if it cannot use its GPU."""
+    Raise `RunError` if no worker comes, or if it cannot use its GPU.
+    """
     import ray
 
-    def on_worker() -> Tried | UnusableGpuError:
+    def on_worker() -> tuple[Node, NodeStatus, str | None] | UnusableGpuError:
         try:
             has_gpu = training_device(allocation.gpus).type == "cuda"
         except UnusableGpuError as error:
             return error
         (node,) = (node for node in survey.nodes() if node.id == survey.this_node())
-        return Tried(node, probe(), torch.cuda.get_device_name() if has_gpu else None)
+        gpu = torch.cuda.get_device_name() if has_gpu else None
+        return node, survey.probe(0, marker, data), gpu
 
     task = ray.remote(num_cpus=allocation.cpus, num_gpus=allocation.gpus, max_retries=0)
     call, started = task(on_worker).remote(), time.monotonic()
@@ -305,8 +302,7 @@ def try_worker(allocation: Allocation, probe: Callable[[], NodeStatus]) -> Tried
                 raise RunError(f"no worker came in {waited / 60:.0f} minutes. See `ray status`.")
         result = ray.get(call)
     except ray.exceptions.RayError as error:
-        cause = str(error).strip().rpartition("\n")[2]
-        raise RunError(f"the worker cannot run raygge: {cause}") from None
+        raise RunError(f"the worker cannot run raygge: {survey.last_line(error)}") from None
     finally:
         ray.cancel(call, force=True)
     if isinstance(result, UnusableGpuError):

@@ -30,6 +30,8 @@ def this_machine() -> Machines:
 
 @dataclass(frozen=True)
 class Allocation:
+    """How many runs train at once, with how many workers each."""
+
     workers: int
     cpus: float
     """This and `gpus` are what each worker gets."""
@@ -59,6 +61,11 @@ class Launch:
     """How many workers may find their GPU unusable before the work stops."""
 
 
+def workers_per_gpu(share: float) -> int:
+    """Return how many workers with this share of a GPU fit on one."""
+    return int(1 / share + 1e-6)
+
+
 def spans_nodes(allocation: Allocation, cluster: Sequence[Machines]) -> bool:
     """Return whether some run must have its GPUs on several nodes."""
     within = sum(machines.gpus // allocation.workers * machines.count for machines in cluster)
@@ -72,7 +79,9 @@ def allocate(asked: "Options", cluster: Sequence[Machines]) -> Allocation:
     waiting for resources that another holds.
     """
     total_gpus = sum(machines.gpus * machines.count for machines in cluster)
-    gpus = float(total_gpus > 0) if asked.gpus_per_worker is None else asked.gpus_per_worker
+    gpus = asked.gpus_per_worker
+    if gpus is None:
+        gpus = 1.0 if total_gpus else 0.0
     if gpus and not total_gpus:
         raise InputError(
             f"--gpus-per-worker is {gpus:g}, but the cluster has no GPU. Leave the flag out to "
@@ -80,8 +89,8 @@ def allocate(asked: "Options", cluster: Sequence[Machines]) -> Allocation:
         )
 
     def places(machines: Machines) -> int:
-        # A fraction never spans two cards.
-        return int(machines.gpus) * int(1 / gpus + 1e-6) if gpus else int(machines.cpus)
+        """Return how many workers fit on one such node. A fraction never spans two cards."""
+        return int(machines.gpus) * workers_per_gpu(gpus) if gpus else int(machines.cpus)
 
     usable = [machines for machines in cluster if machines.cpus > 0 and places(machines)]
     total = sum(places(machines) * machines.count for machines in usable)

@@ -2,14 +2,23 @@
 
 import math
 import os
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from raygge.cluster.cards import GpuNodeType
+import psutil
+
 from raygge.cluster.connection import cluster_file
-from raygge.cluster.resources import Machines
+from raygge.cluster.gpus import gpu_problem
+from raygge.cluster.node_types import LaunchConfig
+from raygge.cluster.resources import Machines, workers_per_gpu
+from raygge.data.staging import DataSource, partial_bytes
+from raygge.data.transfers import find, free_bytes
 from raygge.errors import InputError
+from raygge.files import cache_directory
+from raygge.installation import versions
+from raygge.storage import Location
 
 if TYPE_CHECKING:
     from raygge.options import Options
@@ -22,6 +31,8 @@ NEW_NODE_SECONDS = 1200
 
 @dataclass(frozen=True)
 class Node:
+    """A node that is running."""
+
     id: str
     name: str
     cpus: float
@@ -45,18 +56,21 @@ def nodes() -> list[Node]:
     ]
 
 
-def on_nodes(chosen: list[Node], function: Callable[..., T], *args: Any) -> list[T | Exception]:
-    """The result of `function(node, *args)` on each node, or the error in its place."""
+def this_node() -> str:
+    import ray
+
+    return ray.get_runtime_context().get_node_id()
+
+
+def on_nodes(chosen: list[Node], function: Callable[[Node], T]) -> list[T | Exception]:
+    """Call `function` on each node, and return its result or the error in its place."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    task = ray.remote(num_cpus=0, max_retries=0)(lambda *given: function(*given))
-    calls = [
-        task.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
-        ).remote(node, *args)
-        for node in chosen
-    ]
+    task, calls = ray.remote(num_cpus=0, max_retries=0)(function), []
+    for node in chosen:
+        there = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        calls.append(task.options(scheduling_strategy=there).remote(node))
     if calls:
         ray.wait(calls, num_returns=len(calls), timeout=_PATIENCE_SECONDS)
     results: list[T | Exception] = []
@@ -68,85 +82,108 @@ def on_nodes(chosen: list[Node], function: Callable[..., T], *args: Any) -> list
     return results
 
 
-def launch_config(running: list[Node]) -> dict[str, Any]:
-    """What the head knows of how the cluster was started, mostly from the file of `ray up`."""
-
-    def read(_: object) -> dict[str, Any]:
-        config = cluster_file()
-        # Only what is needed: the rest may hold keys.
-        wanted = ("resources", "min_workers", "max_workers")
-        return {
-            # KubeRay sets this on each pod, and leaves no file.
-            "is_launched": "RAY_CLOUD_INSTANCE_ID" in os.environ,
-            "head_node_type": config.get("head_node_type"),
-            "max_workers": config.get("max_workers"),
-            "available_node_types": {
-                name: {key: kind[key] for key in wanted if key in kind}
-                | {"node_config": {"InstanceType": kind.get("node_config", {}).get("InstanceType")}}
-                for name, kind in config.get("available_node_types", {}).items()
-            },
-        }
-
-    found = on_nodes([node for node in running if node.is_head], read)
-    return found[0] if found and isinstance(found[0], dict) else {}
+def on_head(function: Callable[[], T]) -> T | None:
+    """Call `function` in a worker on the head, and return None if that fails."""
+    results = on_nodes([node for node in nodes() if node.is_head], lambda node: function())
+    return next((result for result in results if not isinstance(result, Exception)), None)
 
 
-def reachable_machines(running: list[Node], config: dict[str, Any]) -> list[Machines]:
-    """The running nodes, and those that the autoscaler may add."""
+def last_line(error: object) -> str:
+    """Return the cause in an error of Ray's, whose text begins with a traceback."""
+    return str(error).strip().rpartition("\n")[2]
+
+
+def launch_config() -> LaunchConfig | None:
+    """Return how the cluster was started, or None if its head cannot tell."""
+    return on_head(lambda: LaunchConfig.of(cluster_file(), "RAY_CLOUD_INSTANCE_ID" in os.environ))
+
+
+def reachable_machines(running: list[Node], config: LaunchConfig) -> list[Machines]:
+    """Return the running nodes, and those that the autoscaler may add, with GPUs first."""
     machines = [Machines(node.cpus, node.gpus) for node in running]
     workers = [(node.cpus, node.gpus) for node in running if not node.is_head]
-    room = (config.get("max_workers") or 0) - len(workers)
-    shapes = [
-        (kind["resources"]["CPU"], kind["resources"].get("GPU", 0), kind.get("max_workers", room))
-        for kind in config.get("available_node_types", {}).values()
-        if kind.get("resources", {}).get("CPU")
-    ]
-    for cpus, gpus, most in sorted(shapes, key=lambda shape: -shape[1]):
-        if (count := min(room, most - workers.count((cpus, gpus)))) > 0:
-            machines.append(Machines(cpus, gpus, count))
+    room = all_room = config.max_workers - len(workers)
+    for kind in sorted(config.node_types, key=lambda kind: -kind.gpus):
+        most = all_room if kind.max_workers is None else kind.max_workers
+        count = min(room, most - workers.count((kind.cpus, kind.gpus)))
+        if kind.cpus and count > 0:
+            machines.append(Machines(kind.cpus, kind.gpus, count))
             room -= count
     return machines
 
 
 def promised_machines(
-    running: list[Node], config: dict[str, Any], asked: "Options"
+    running: list[Node], config: LaunchConfig, asked: "Options"
 ) -> list[Machines]:
-    """The nodes that the flags say will come, where no cluster file tells what can."""
-    if config.get("available_node_types") or not config:
+    """Return the nodes that the flags say will come, where no cluster file tells what can."""
+    if config.node_types:
         return []
     gpus, cpus = sum(node.gpus for node in running), sum(node.cpus for node in running)
-    share, is_launched = asked.gpus_per_worker, config["is_launched"]
-    if share is None and is_launched and not gpus:
+    share = asked.gpus_per_worker
+    if share is None and config.is_launched and not gpus:
         raise InputError(
             "no GPU node is running, and raygge cannot see which nodes this cluster can start. "
             "Say what to ask for, such as --gpus-per-worker 1 --concurrency 4. With "
             "--gpus-per-worker 0, runs train on CPUs."
         )
-    if share is None or not (is_launched or (asked.concurrency and not gpus)):
+    may_grow = config.is_launched or (asked.concurrency and not gpus)
+    if share is None or not may_grow:
         return []
     workers = (asked.concurrency or 1) * asked.workers
     if not share:
         return [] if cpus else [Machines(1, 0, workers)]
-    sharing = int(1 / share + 1e-6)
+    sharing = workers_per_gpu(share)
     missing = math.ceil(workers / sharing) - int(gpus)
     return [Machines(sharing, 1, missing)] if missing > 0 else []
 
 
-def gpu_node_type(config: dict[str, Any]) -> GpuNodeType | None:
-    """Return the first kind of GPU worker in the cluster file."""
-    for kind in config.get("available_node_types", {}).values():
-        if gpus := (resources := kind.get("resources", {})).get("GPU"):
-            instance_type = kind.get("node_config", {}).get("InstanceType") or ""
-            return GpuNodeType(instance_type, resources.get("CPU", 0), gpus)
+@dataclass(frozen=True)
+class NodeStatus:
+    """What one node can see and do."""
+
+    versions: dict[str, str]
+    gpu_problem: str | None
+    storage_problem: str | None
+    sees_data: bool
+    has_cached_data: bool
+    free_cache_bytes: int
+    memory_bytes: int
+
+
+def probe(gpus: float, marker: Location, data: DataSource) -> NodeStatus:
+    """Return this node's status. The driver has just written `marker` in the storage."""
+    cache = cache_directory()
+    return NodeStatus(
+        versions=versions(),
+        gpu_problem=gpu_problem() if gpus else None,
+        storage_problem=_storage_problem(marker),
+        sees_data=any(map(_is_readable, data.candidates())),
+        has_cached_data=any(cache.glob(f"datasets/{data.fingerprint}/*.h5")),
+        free_cache_bytes=free_bytes(cache) + partial_bytes(data.fingerprint),
+        memory_bytes=psutil.virtual_memory().total,
+    )
+
+
+def write_marker(folder: Location) -> Location:
+    """Write a small file with a new name, which the caller deletes."""
+    marker = folder / f".probe-{uuid.uuid4().hex}"
+    marker.write(b"probe")
+    return marker
+
+
+def _storage_problem(marker: Location) -> str | None:
+    try:
+        if marker.read() is None:
+            return "does not see what the driver wrote there"
+        write_marker(marker.parent).delete()
+    except OSError as error:
+        return f"cannot write there ({error})"
     return None
 
 
-def promised_nodes(config: dict[str, Any]) -> int:
-    """How many nodes `ray up` was told to keep running, the head included."""
-    return 1 + sum(k.get("min_workers", 0) for k in config.get("available_node_types", {}).values())
-
-
-def this_node() -> str:
-    import ray
-
-    return ray.get_runtime_context().get_node_id()
+def _is_readable(file: Location) -> bool:
+    try:
+        found = find(file)
+        return bool(found and found.read(0, 1))
+    except OSError:
+        return False

@@ -20,11 +20,11 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from raygge.cluster import patches
+from raygge.cluster.connection import environment
 from raygge.cluster.job import Job, out_of_memory
 from raygge.cluster.resources import Launch
-from raygge.cluster.survey import NEW_NODE_SECONDS
-from raygge.cluster.trial import distributed_trial, pack, plain_trial, unpack
+from raygge.cluster.survey import NEW_NODE_SECONDS, last_line
+from raygge.cluster.trial import pack, plain_trial, unpack
 from raygge.driver.run_results import Decision, Progress, RunResult, WorkerLost, WorkerUnfit
 from raygge.driver.scheduler import Scheduler
 from raygge.errors import RESUME_ADVICE, CaptureError, RunError
@@ -40,18 +40,21 @@ def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Lau
     """Return when the scheduler is finished. Each attempt at a run is one trial of Tune's."""
     allocation = launch.allocation
     scheduler.pace.concurrency = allocation.concurrency
-    if is_plain := allocation.workers == 1:
+    if allocation.workers == 1:
         resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
+        trainable = tune.with_resources(plain_trial, resources)
     else:
+        from raygge.cluster.ray_train import distributed_trial  # Ray Train is slow to import.
+
         # The relay must hold no CPU that a worker needs, and must not sit on a spot node.
         resources = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
-    trainable = tune.with_resources(plain_trial if is_plain else distributed_trial, resources)
+        trainable = tune.with_resources(distributed_trial, resources)
     while not scheduler.is_finished:
         adapter = _Adapter(scheduler, job_for, launch)
         with (
             tempfile.TemporaryDirectory(prefix="raygge-", ignore_cleanup_errors=True) as folder,
             # By default Tune asks for one trial's resources at a time, and the autoscaler with it.
-            patches.environment({"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.concurrency)}),
+            environment({"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.concurrency)}),
         ):
             tuner = tune.Tuner(
                 trainable,
@@ -60,7 +63,7 @@ def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Lau
                     scheduler=_TrialScheduler(adapter),
                     num_samples=-1,
                     # After an early stop, an actor that ran Ray Train cannot be reused.
-                    reuse_actors=is_plain,
+                    reuse_actors=allocation.workers == 1,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
                 run_config=tune.RunConfig(
@@ -133,22 +136,29 @@ class _Adapter(tune.Callback):
         with self._keeping_errors():
             self._scheduler.on_step()
             active = [trial for trial in trials if trial.trial_id in self._keys]
-            for trial in (trial for trial in active if trial.is_finished()):
-                key = self._keys.pop(trial.trial_id)
-                if trial.trial_id not in self._ending:
-                    error = _error_of(trial)
-                    # Ray may have left only the error's text.
-                    if CaptureError.__name__ in str(error) and self._launch.may_capture:
-                        logger.warning("A CUDA graph failed, so runs now take ordinary steps.")
-                        self._launch = replace(self._launch, may_capture=False)
-                    self._scheduler.on_result(key, _death_by(error))
+            for trial in active:
+                if trial.is_finished():
+                    self._on_trial_end(trial)
             hung = self._scheduler.fail_hung_runs()
-            for trial in (trial for trial in active if self._keys.get(trial.trial_id) in hung):
-                self._ending.add(trial.trial_id)
-                # Tune's own stop waits for the trial's next report. Ray Train's workers end too.
-                _kill(trial)
+            for trial in active:
+                if self._keys.get(trial.trial_id) in hung:
+                    self._ending.add(trial.trial_id)
+                    # Tune's own stop waits for the next report. This ends Ray Train's workers too.
+                    _kill(trial)
             if self._idle:
                 self._tend_idle([trial for trial in trials if trial.trial_id in self._idle])
+
+    def _on_trial_end(self, trial: Trial) -> None:
+        """Free the trial's slot, and tell the scheduler if it ended before its last result."""
+        key = self._keys.pop(trial.trial_id)
+        if trial.trial_id in self._ending:
+            return
+        error = _error_of(trial)
+        # Ray may have left only the error's text.
+        if CaptureError.__name__ in str(error) and self._launch.may_capture:
+            logger.warning("A CUDA graph failed, so runs now take ordinary steps.")
+            self._launch = replace(self._launch, may_capture=False)
+        self._scheduler.on_result(key, _death_by(error))
 
     def _tend_idle(self, idle: list[Trial]) -> None:
         """Free the unusable GPUs at the end, and stop the work if no usable one comes."""
@@ -218,7 +228,7 @@ def _death_by(error: object) -> RunResult:
     # When Ray Train wraps Ray's error, only the text is left of it.
     if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
         return out_of_memory("Ray stopped it, as the node was running low.")
-    cause = str(error).strip().rpartition("\n")[2][:300]
+    cause = last_line(error)[:300]
     if isinstance(error, ray.exceptions.RayActorError):
         cause = f"its process ended, perhaps killed for running out of memory. {cause}"
     return WorkerLost(cause, was_preempted=bool(getattr(error, "preempted", False)))

@@ -6,7 +6,6 @@ from typing import Any
 
 from raygge import plugins
 from raygge.cluster import autoscaler
-from raygge.cluster.cards import GpuNodeType
 from raygge.cluster.connection import connect, find_cluster, is_on_a_head
 from raygge.cluster.estimate import Footprint, count_workload, time_workload
 from raygge.cluster.preflight import Preflight
@@ -113,7 +112,7 @@ def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, A
             for result in on_nodes(with_gpu, time_on):
                 timed = None if isinstance(result, Exception) else result
             if allocation.gpus:
-                node_type = preflight.gpu_node_type or GpuNodeType("", 0, 1)
+                node_type = preflight.gpu_node_type
     else:
         allocation = allocate(options, [this_machine()])
     if node_type and not timed:

@@ -50,7 +50,6 @@ class Request:
         self.out = options.out.expanduser().absolute()
         self.storage = Location.parse(options.storage, "--storage") if options.storage else None
         self.dataset = preview_data(options.data)
-        self.remote_data = self.dataset.file.origin
         self.presets = choose_presets(options.preset, self.dataset)
         self._named_presets, self._marks = self.presets, NO_MARKS
         self.info = DataInfo.of(self.dataset)

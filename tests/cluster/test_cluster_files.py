@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from raygge.cli import parse
+from raygge.cluster.node_types import LaunchConfig
 from raygge.cluster.resources import Allocation, allocate
 from raygge.cluster.survey import Node, promised_machines, reachable_machines
 from raygge.errors import InputError
@@ -34,7 +35,7 @@ def test_a_bare_aws_head_plans_one_trial_for_each_spot_gpu():
     worker = AWS["available_node_types"]["gpu"]
     assert worker["min_workers"] == 0
     assert worker["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
-    machines = reachable_machines([Node("a", "head", 0, 0, True)], AWS)
+    machines = reachable_machines([Node("a", "head", 0, 0, True)], LaunchConfig.of(AWS))
     assert allocate(Options(), machines) == Allocation(1, 1, 1, AWS["max_workers"])
 
 
@@ -51,7 +52,9 @@ def test_the_rayjobs_flags_describe_the_workers_that_rays_autoscaler_finds_in_it
         0,
     )
     asked = parse(job["spec"]["entrypoint"].split()[1:])[1].kwargs["options"]
-    machines = promised_machines([Node("a", "head", 0, 0, True)], {"is_launched": True}, asked)
+    machines = promised_machines(
+        [Node("a", "head", 0, 0, True)], LaunchConfig(is_launched=True), asked
+    )
     assert allocate(asked, machines) == Allocation(1, 1, 1, worker["max_workers"])
 
 
@@ -59,7 +62,7 @@ def test_without_a_cluster_file_the_flags_say_what_will_come_and_the_head_never_
     head, gpu = Node("a", "head", 4, 0, True), Node("b", "worker", 8, 1, False)
 
     def planned(running, is_launched, **flags):
-        asked, config = Options(**flags), {"is_launched": is_launched}
+        asked, config = Options(**flags), LaunchConfig(is_launched=is_launched)
         machines = reachable_machines(running, config) + promised_machines(running, config, asked)
         found = allocate(asked, machines)
         return found.gpus, found.concurrency

@@ -90,8 +90,9 @@ def test_a_worker_whose_cuda_is_broken_is_not_reused(
     monkeypatch.setattr(trial, "execute", execute)
     monkeypatch.setattr(trial, "gpu_error", lambda: afterwards)
     monkeypatch.setattr(trial.tune, "report", lambda message: sent.append(trial.unpack(message)))
+    launch = Launch(Allocation(1, 1, 1, 1), embedded=True)
     with pytest.raises(type(error)) if is_replaced else contextlib.nullcontext():
-        trial.plain_trial(trial.pack((None, Launch(Allocation(1, 1, 1, 1), embedded=True))))
+        trial.plain_trial(trial.pack((None, launch)))
     assert [type(result) for result in sent] == told
 
 

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raygge.cluster.node_types import LaunchConfig
 from raygge.cluster.resources import Allocation, Machines, allocate, spans_nodes
-from raygge.cluster.survey import Node, promised_nodes, reachable_machines
+from raygge.cluster.survey import Node, reachable_machines
 from raygge.errors import InputError
 from raygge.options import Options
 
@@ -82,14 +83,15 @@ def test_runs_that_must_span_nodes_are_noticed(demand, cluster, expected):
 
 
 def test_the_autoscalers_nodes_count_once_whether_or_not_they_are_up():
-    config = {
+    file = {
         "max_workers": 3,
         "available_node_types": {
             "head": {"resources": {"CPU": 0}},
             "gpu": {"resources": {"CPU": 4, "GPU": 1}, "min_workers": 1, "max_workers": 8},
         },
     }
+    config = LaunchConfig.of(file)
     head, worker = Node("a", "head", 0, 0, True), Node("b", "worker", 4, 1, False)
     for running in ([head], [head, worker]):
         assert allocate(Options(), reachable_machines(running, config)) == Allocation(1, 1, 1, 3)
-    assert promised_nodes(config) == 2
+    assert config.min_workers == 1

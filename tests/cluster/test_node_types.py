@@ -6,21 +6,20 @@ import numpy as np
 import pytest
 import yaml
 
-from raygge.cluster.cards import Card, GpuNodeType
 from raygge.cluster.estimate import count_workload
+from raygge.cluster.node_types import Card, LaunchConfig, NodeType
 from raygge.cluster.preflight import Preflight
 from raygge.cluster.resources import Allocation
-from raygge.cluster.survey import gpu_node_type
 from raygge.data.info import DataInfo
 from raygge.training.presets import resolve
 from tests.support import ROOT
 
 
 def test_the_shipped_cluster_file_has_a_known_card_price_and_memory():
-    kind = gpu_node_type(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
+    kind = LaunchConfig.of(yaml.safe_load((ROOT / "cluster.yaml").read_text())).gpu_node_type
     assert (kind.card.name, kind.usd_per_gpu_hour, kind.memory_bytes) == ("A10G", 1.624, 2**36)
-    assert GpuNodeType("g5.12xlarge", 48, 4).usd_per_gpu_hour == 5.672 / 4
-    assert GpuNodeType("", 8, 1).usd_per_gpu_hour is None
+    assert NodeType("g5.12xlarge", 48, 4).usd_per_gpu_hour == 5.672 / 4
+    assert NodeType("", 8, 1).usd_per_gpu_hour is None
 
 
 def test_the_count_follows_the_epochs_the_method_and_the_card(tiny):
@@ -41,7 +40,7 @@ def test_a_worker_with_less_memory_than_cocos_features_gets_a_warning(name, cpus
         _request=SimpleNamespace(dataset=SimpleNamespace(images=images)),
         allocation=Allocation(1, 1, 1, 4),
         statuses={},
-        gpu_node_type=GpuNodeType(name, cpus, 1),
+        gpu_node_type=NodeType(name, cpus, 1),
     )
     checks = list(Preflight._check_memory(preflight))
     assert [check.status for check in checks] == ["warning"] * warns

@@ -1,6 +1,8 @@
-"""What AWS's GPU machines offer and cost, for estimates that are made before any has started."""
+"""The nodes that a cluster can start, and what AWS's GPU machines among them offer and cost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 _BYTES_PER_FLOP = 0.02
 """The memory traffic of HQD-EM's step, beside its matrix products."""
@@ -11,6 +13,8 @@ _LEAST_STEP_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Card:
+    """A model of GPU, for estimates that are made before any node has started."""
+
     name: str
     teraflops: float
     """The maker's figure for dense TF32, or for float32 on a card that lacks it."""
@@ -42,12 +46,15 @@ _GIB_PER_CPU = {"g4dn": 4, "g5": 4, "g6": 4, "g6e": 8}
 
 
 @dataclass(frozen=True)
-class GpuNodeType:
-    """A kind of worker in the cluster file. Its `instance_type` is empty on another cloud."""
+class NodeType:
+    """One of the `available_node_types` of a cluster file."""
 
-    instance_type: str
-    cpus: float
-    gpus: float
+    instance_type: str = ""
+    """AWS's name for the machine. It is empty on another cloud."""
+    cpus: float = 0
+    gpus: float = 0
+    min_workers: int = 0
+    max_workers: int | None = None
 
     @property
     def card(self) -> Card:
@@ -68,3 +75,37 @@ class GpuNodeType:
     @property
     def _family(self) -> str:
         return self.instance_type.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    """What a head knows of how its cluster was started."""
+
+    node_types: Sequence[NodeType] = ()
+    max_workers: int = 0
+    is_launched: bool = False
+    """Whether an autoscaler started the head. KubeRay's does so, and leaves no cluster file."""
+
+    @classmethod
+    def of(cls, cluster_file: dict[str, Any], is_launched: bool = False) -> Self:
+        """Take only what is needed from the file, since the rest may hold keys."""
+        node_types = [
+            NodeType(
+                instance_type=kind.get("node_config", {}).get("InstanceType") or "",
+                cpus=kind.get("resources", {}).get("CPU", 0),
+                gpus=kind.get("resources", {}).get("GPU", 0),
+                min_workers=kind.get("min_workers", 0),
+                max_workers=kind.get("max_workers"),
+            )
+            for kind in cluster_file.get("available_node_types", {}).values()
+        ]
+        return cls(node_types, cluster_file.get("max_workers") or 0, is_launched)
+
+    @property
+    def min_workers(self) -> int:
+        return sum(kind.min_workers for kind in self.node_types)
+
+    @property
+    def gpu_node_type(self) -> NodeType:
+        """The first kind of GPU worker, or an unknown machine if the file has none."""
+        return next((kind for kind in self.node_types if kind.gpus), NodeType(gpus=1))
