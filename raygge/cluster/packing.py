@@ -1,14 +1,16 @@
 """Chooses how many runs share a GPU, from the memory and the GPU time of a few real steps."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
 
 from raygge import plugins
+from raygge.cluster.estimate import in_units
 from raygge.cluster.gpus import training_device
 from raygge.cluster.job import fetch_outside_files
 from raygge.cluster.resources import Machines
@@ -24,6 +26,8 @@ from raygge.training.rehearsal import try_stages
 if TYPE_CHECKING:  # The GPU tests import this module on machines that lack Optuna.
     from raygge.experiments.plan import Plan
     from raygge.options import Options
+
+log = logging.getLogger(__name__)
 
 _MOST_RUNS = 4
 _MEMORY_MARGIN = 1.5
@@ -58,6 +62,25 @@ class GpuUse:
             return gains and stay and _MEMORY_MARGIN * self.run + resident <= share
 
         return max((n for n in range(1, min(wanted, _MOST_RUNS) + 1) if fit(n)), default=1)
+
+
+def with_measured_share(
+    asked: "Options", plan: "Plan", cluster: Sequence[Machines], data: DataSource
+) -> "Options":
+    """Return options that put several runs on each GPU, if the user left that open and it gains."""
+    wanted = worth_packing(plan, asked, cluster)
+    if wanted < 2:
+        return asked
+    log.info("Measuring a run's use of a GPU. --gpus-per-worker skips this.")
+    runs = [config.settings() for config in plan.largest()]
+    use = _measure_on_cluster(runs, data, plan.experiment.code)
+    if use is None:
+        return asked
+    log.info(
+        f"A run takes {in_units(use.run)} of a GPU's {in_units(use.gpu)}, and the features "
+        f"{in_units(use.features)}. It keeps the GPU busy {use.busy:.0%} of the time."
+    )
+    return replace(asked, gpus_per_worker=share_for(use.runs_per_gpu(wanted)))
 
 
 def worth_packing(plan: "Plan", asked: "Options", cluster: Sequence[Machines]) -> int:
@@ -95,6 +118,17 @@ def blind_trials(plan: "Plan", concurrency: int) -> int:
         ),
         default=0,
     )
+
+
+def warn_if_blind(plan: "Plan", concurrency: int) -> None:
+    """Warn if so many runs at once leave most of a search to chance."""
+    trials, blind = plan.experiment.trials, blind_trials(plan, concurrency)
+    if blind_trials(plan, 1) <= trials / 2 < blind:
+        log.warning(
+            f"at {concurrency} at once, about {blind} of {trials} trials start before the search "
+            "has results to learn from, and are drawn at random. Lower --concurrency, or raise "
+            "--trials."
+        )
 
 
 def share_for(runs: int) -> float:
@@ -138,7 +172,7 @@ def busy_share(step: Callable[[], None]) -> float:
     return min(microseconds / 1e6 / whole, 1) or 1
 
 
-def measure_on_cluster(
+def _measure_on_cluster(
     runs: Sequence[Settings], data: DataSource, code: plugins.Sources
 ) -> GpuUse | None:
     """Measure the runs on one of the cluster's GPUs, or return None if that fails.

@@ -40,6 +40,9 @@ def run_on_tune(scheduler: Scheduler, job_for: Callable[[Run], Job], launch: Lau
     """Return when the scheduler is finished. Each attempt at a run is one trial of Tune's."""
     allocation = launch.allocation
     scheduler.pace.concurrency = allocation.concurrency
+    # A user who is watching can mend a GPU. Otherwise the work goes on with any that is left.
+    if not scheduler.patience or allocation.workers > 1:
+        launch = replace(launch, spare=0)
     if allocation.workers == 1:
         resources = {"cpu": allocation.cpus, "gpu": allocation.gpus}
         trainable = tune.with_resources(plain_trial, resources)

@@ -10,7 +10,7 @@ from typing import Any
 from raygge import plugins
 from raygge.analysis.findings import read_findings
 from raygge.analysis.searches import selection_rule
-from raygge.cluster.executors import LocalExecutor, TuneExecutor
+from raygge.cluster.executors import local_executor, tune_executor
 from raygge.commands import detaching, resuming
 from raygge.commands.checks import estimate, runs_in_process
 from raygge.commands.locating import find_dataset, one_folder, recorded_tracker
@@ -302,10 +302,10 @@ class _Start:
             )
             status = StatusFile(folder, scheduler, lambda: mlflow.run_ids)
             status.save()
-            executor: driver.Executor = (
-                LocalExecutor(plan, folder, request)
+            executor = (
+                local_executor(plan, folder, request)
                 if is_local
-                else TuneExecutor(plan, folder, request, mlflow.connect, self._on_checked)
+                else tune_executor(plan, folder, request, mlflow.connect, self._on_checked)
             )
             if not experiment.is_single_run:
                 log.info(f"{folder.path.name}: {_extent(scheduler)}.")

@@ -5,7 +5,6 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from raygge.analysis.findings import read_findings
 from raygge.driver import Callback
@@ -17,15 +16,10 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10
 
-
-class Executor(Protocol):
-    """Trains the runs that a scheduler suggests."""
-
-    def prepared(self) -> contextlib.AbstractContextManager[None]:
-        """Hold the hardware for the block. This may refuse the work, before any run begins."""
-
-    def run(self, scheduler: Scheduler) -> None:
-        """Pass each run's results to the scheduler and obey its decisions, until it is finished."""
+Train = Callable[[Scheduler], None]
+"""Passes each run's results to the scheduler and obeys its decisions, until it is finished."""
+Executor = contextlib.AbstractContextManager[Train]
+"""Holds the hardware for a block. Entering it may refuse the work, before any run begins."""
 
 
 def run(
@@ -34,12 +28,12 @@ def run(
     """Return when every run has ended, or raise `RunError` if none of them gave a result."""
     with contextlib.ExitStack() as closing:
         # Work that is already done starts no cluster.
-        with contextlib.nullcontext() if scheduler.is_finished else executor.prepared():
+        with contextlib.nullcontext() if scheduler.is_finished else executor as train:
             for callback in callbacks:
                 closing.push(lambda _, error, __, close=callback.close: close(error))
             scheduler.start(callbacks)
-            if not scheduler.is_finished:
-                executor.run(scheduler)
+            if train and not scheduler.is_finished:
+                train(scheduler)
         findings = read_findings(folder)
         for callback in callbacks:
             patiently(functools.partial(callback.on_experiment_end, findings), scheduler.patience)

@@ -94,7 +94,8 @@ class Lab:
         with self.scheduler(experiment) as scheduler:
             retention = CheckpointRetention(self.folder)
             callbacks = [StatusFile(self.folder, scheduler, dict), retention, *callbacks]
-            driver.run(scheduler, self.folder, Workers(self, **options), callbacks)
+            executor = contextlib.nullcontext(Workers(self, **options).run)
+            driver.run(scheduler, self.folder, executor, callbacks)
         return self.runs()
 
     def runs(self):
@@ -108,9 +109,6 @@ class Workers:
     def __init__(self, lab, concurrency=1, rng=None, fault=lambda: None):
         self._lab, self._concurrency, self._fault = lab, concurrency, fault
         self._rng = rng or random.Random(0)
-
-    def prepared(self):
-        return contextlib.nullcontext()
 
     def run(self, scheduler):
         active, scheduler.pace.concurrency = {}, self._concurrency
