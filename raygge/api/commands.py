@@ -236,7 +236,7 @@ def delete(
     directory: Where, *, storage: Where | None = None, tracking_uri: str | None = None
 ) -> dict[str, Any]:
     """Remove one results folder, its checkpoints and its MLflow runs, without asking."""
-    from raygge.commands.deletion import plan
+    from raygge.commands.delete import plan
 
     return plan(os.fspath(directory), as_text(storage), tracking_uri).carry_out()
 

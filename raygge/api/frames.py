@@ -74,7 +74,7 @@ def load_predictions(
     for each group of questions instead, which covers all of them.
     """
     from raygge.analysis.questions import breakdown, differing
-    from raygge.commands.inspection import inspect
+    from raygge.commands.inspect import inspect
 
     with as_warnings():
         found = inspect(

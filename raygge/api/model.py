@@ -50,7 +50,7 @@ class Model:
 
         It warns if the model trained on some of the questions, and adds `SPLIT/unseen_accuracy`.
         """
-        from raygge.commands.scoring import open_for, score_splits
+        from raygge.commands.evaluate import open_for, score_splits
 
         options = EvaluateOptions(split=(split,), images=images)
         with as_warnings():
@@ -61,7 +61,7 @@ class Model:
         """A line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
-        from raygge.commands.scoring import open_for
+        from raygge.commands.evaluate import open_for
 
         with as_warnings():
             dataset = self._trained.as_tested(open_for(self._trained, as_text(data)))
@@ -112,8 +112,8 @@ def load_model(
     with as_warnings():
         if row is None and seed is None:
             return Model(TrainedModel(Path(checkpoint), as_tuple(code)))
+        from raygge.commands.evaluate import row_model
         from raygge.commands.locating import one_folder
-        from raygge.commands.scoring import row_model
 
         return Model(row_model(one_folder(checkpoint), row, seed, as_tuple(code)))
 
@@ -130,8 +130,8 @@ def evaluate_rows(
 
     It returns what `--json` prints. `data` is the folder's own dataset by default.
     """
+    from raygge.commands.evaluate import score_rows
     from raygge.commands.locating import one_folder
-    from raygge.commands.scoring import score_rows
 
     options = EvaluateOptions(
         data=as_text(data), split=as_tuple(split), images=images, code=as_tuple(code)

@@ -198,7 +198,7 @@ def delete(
         storage: The --storage of its command. The default is the one that the folder recorded.
         tracking_uri: Its MLflow server or database. The default is the one that it recorded.
     """
-    from raygge.commands.deletion import plan
+    from raygge.commands.delete import plan
 
     deletion = plan(directory, storage, tracking_uri)
     console(stderr=True).print(deletion.describe())

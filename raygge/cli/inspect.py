@@ -18,7 +18,7 @@ from raygge.reporting.wording import one_line
 if TYPE_CHECKING:
     import pandas
 
-    from raygge.commands.inspection import Inspection
+    from raygge.commands.inspect import Inspection
 
 _SHOWN_QUESTIONS = 10
 _SHOWN_GROUPS = 70  # VQA has 65 question types
@@ -51,11 +51,9 @@ def inspect(
     if limit is not None and limit < 0:
         raise InputError(f"--limit {limit}: choose 0 or more.")
     from raygge.analysis import questions
-    from raygge.commands import inspection
+    from raygge.commands.inspect import inspect
 
-    found = inspection.inspect(
-        directory, row=row, against=against, split=split, seed=seed, data=data
-    )
+    found = inspect(directory, row=row, against=against, split=split, seed=seed, data=data)
     groups, first = questions.breakdown(found.lines, by), questions.first_seed(found.lines)
     shown = questions.telling(first, _SHOWN_QUESTIONS if limit is None else limit)
     if not as_json:

@@ -37,9 +37,9 @@ def evaluate(
         rows: Score each seed of each row, and give mean ± sd. A folder of ablate or compare
             implies this. The default data is then the folder's own.
     """
-    from raygge.commands import scoring
+    from raygge.commands.evaluate import evaluate
 
-    result = scoring.evaluate(checkpoint, rows, options)
+    result = evaluate(checkpoint, rows, options)
     if as_json:
         print_json(result)
     elif "results" in result:

@@ -167,7 +167,7 @@ def ui(
         tracking_uri: Another MLflow database. MLFLOW_TRACKING_URI sets it too.
         port: The default is 5000, or the next free one.
     """
-    from raygge.commands.review import keep_current, prepare_review
+    from raygge.commands.ui import keep_current, prepare_review
     from raygge.results.folder import ResultsFolder
     from raygge.tracking.address import TrackerAddress, link
     from raygge.tracking.server import free_port, serve

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from raygge.commands.scoring import open_for
+from raygge.commands.evaluate import open_for
 from raygge.data.importing.values import ImageIndex
 from raygge.data.result_files import holds_results, result_entries
 from raygge.data.store import FILE_NAME

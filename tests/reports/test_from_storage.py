@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from raygge.cli import run
-from raygge.commands.review import prepare_review
+from raygge.commands.ui import prepare_review
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress
 from tests.commands import RAYGGE, Background, assert_same_weights, free_port, mlflow_client

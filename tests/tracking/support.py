@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from raygge.analysis.findings import read_findings
-from raygge.commands.review import prepare_review
+from raygge.commands.ui import prepare_review
 from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results.experiment import Experiment

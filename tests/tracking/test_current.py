@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from raygge.commands.review import keep_current
+from raygge.commands.ui import keep_current
 from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results import layout
@@ -59,7 +59,7 @@ def test_a_server_notices_a_killed_driver_but_cannot_see_a_remote_one(
     review.kill_driver()
     if is_fetched:
         (review.lab.folder.path / layout.FETCHED).touch()
-    monkeypatch.setattr("raygge.commands.review._LOOK_SECONDS", 0)
+    monkeypatch.setattr("raygge.commands.ui._LOOK_SECONDS", 0)
     keep_current(review.address, review.lab.request.out, None, iter([True, True, False]).__next__)
     assert review.all()["sweep"].info.status == status
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 
-from raygge.commands.review import prepare_review
+from raygge.commands.ui import prepare_review
 from raygge.results.folder import ResultsFolder
 from raygge.tracking.address import TrackerAddress
 from tests.commands import assert_recorded_once, mlflow_client, raygge_here, result_here
