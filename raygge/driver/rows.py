@@ -25,12 +25,10 @@ from raygge.results.row import Row
 from raygge.results.run import Role, Run
 from raygge.training.checkpoint import is_intact
 from raygge.training.config import MAX_SEED, RunConfig
-from raygge.training.controls import blind_answers
 from raygge.training.diagnostics import (
-    Marker,
     answer_shares,
-    blind_tables,
     fingerprints_of_test_sets,
+    table_control_metrics,
 )
 from raygge.training.evaluation import is_scorable
 
@@ -197,8 +195,7 @@ class Rescoring:
 
 def blind_controls(dataset: Dataset) -> list[Row]:
     """Return the rows of the two controls that need no model."""
-    marker = Marker(dataset)
     return [
-        scored(NAMES[method], method, [marker.metrics(answers)])
-        for method, answers in blind_tables(blind_answers(dataset)).items()
+        scored(NAMES[method], method, [metrics])
+        for method, metrics in table_control_metrics(dataset).items()
     ]

@@ -29,7 +29,7 @@ from raygge.storage import Location
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
 from raygge.training.config_file import read_origin
-from raygge.training.evaluation import own_names
+from raygge.training.evaluation import own_metric_names
 from raygge.training.overlap import dev_marks, marks_of
 from raygge.training.presets import choose_presets, resolve
 from raygge.training.rehearsal import rehearse
@@ -139,7 +139,9 @@ class Request:
                     "train.checkpoint_selection is best_val, but train.include_val leaves no val "
                     "split. Set train.checkpoint_selection=last."
                 )
-            check_selection_metric(metric, dataset, own_names([method_class(config.method.name)]))
+            check_selection_metric(
+                metric, dataset, own_metric_names([method_class(config.method.name)])
+            )
         batches = epoch_batches(dataset.sizes["train"], train.batch_size, 0, 0)
         if (smallest := min(map(len, batches))) < workers:
             raise InputError(

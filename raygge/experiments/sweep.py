@@ -32,7 +32,7 @@ from raygge.search.space import Space
 from raygge.search.stored_space import resolved
 from raygge.storage import Location
 from raygge.training.config import RunConfig, default_objective
-from raygge.training.evaluation import own_names
+from raygge.training.evaluation import own_metric_names
 
 
 def tune(request: Request, options: TuneOptions) -> Experiment:
@@ -180,7 +180,7 @@ def _objectives(
 
 
 def _added_metrics(configs: Sequence[RunConfig]) -> set[str]:
-    return own_names(method_class(config.method.name) for config in configs)
+    return own_metric_names(method_class(config.method.name) for config in configs)
 
 
 def _paths(names: Sequence[str]) -> dict[str, Path]:

@@ -1,12 +1,17 @@
-"""The tables of answers that see no image, which every row of a report must beat.
+"""The answers of the controls that have no run of their own, which every row must beat.
 
-A table has a cell for each question type and each kind of wording: one that asks for yes or no, one
-that asks for a number, and any other. docs/reports.md gives the rules in words.
+A new one goes in `table_controls` if it needs no model, or else in `baseline_controls`. It is then
+scored and stored with the rest, and `analysis/controls.py` gives it a name and a row.
+
+The tables see no image. They have a cell for each question type and each kind of wording: one that
+asks for yes or no, one that asks for a number, and any other. docs/controls.md gives their rules.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from raygge.data.dataset import Dataset
 from raygge.data.info import DataInfo
@@ -15,6 +20,10 @@ from raygge.data.vocabulary import Labeller, positions
 from raygge.training.evaluation import scored_splits
 from raygge.training.metrics import USABLE_GROUP
 
+STRENGTHS = (0, 0.5, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 8, 12, 24)
+"""How many times the prior is taken from a baseline's logits, along the prior curve."""
+
+_SMOOTHING = 0.1
 _KINDS = _OTHER, _YES_NO, _NUMBER = range(3)
 _STRAY_SHARE = 0.01
 _SELDOM = 0.1
@@ -24,7 +33,18 @@ _AUXILIARIES = (
 )
 
 
-class BlindAnswers(NamedTuple):
+class Answers(NamedTuple):
+    """What a model or a control answers to each question (N,) of a split."""
+
+    given: np.ndarray
+    shuffled: np.ndarray
+    """With another image for each test question."""
+
+
+BySplit = dict[str, Answers]
+
+
+class TableAnswers(NamedTuple):
     """What the tables answer to each question (N,) of a split."""
 
     prior: np.ndarray
@@ -32,18 +52,50 @@ class BlindAnswers(NamedTuple):
     is_closed: np.ndarray
     """Whether the question's wording asks for yes, no or a number."""
 
-    def with_model(self, answers: np.ndarray) -> np.ndarray:
-        """Return the inverted answers to the closed questions, and a model's to the rest."""
-        return np.where(self.is_closed, self.inverted, answers)
+
+def table_controls(tables: Mapping[str, TableAnswers]) -> dict[str, BySplit]:
+    """Return the answers of the controls that need no model, from each split's `table_answers`."""
+    return {
+        "prior": {split: Answers(own.prior, own.prior) for split, own in tables.items()},
+        "inverted_prior": {
+            split: Answers(own.inverted, own.inverted) for split, own in tables.items()
+        },
+    }
 
 
-def blind_answers(dataset: Dataset) -> dict[str, BlindAnswers]:
+def baseline_controls(tables: Mapping[str, TableAnswers], baseline: BySplit) -> dict[str, BySplit]:
+    """Return the answers of the controls that are made from a baseline's own."""
+    inverted_where_closed = {}
+    for split, (given, shuffled) in baseline.items():
+        table = tables[split]
+        inverted_where_closed[split] = Answers(
+            np.where(table.is_closed, table.inverted, given),
+            np.where(table.is_closed, table.inverted, shuffled),
+        )
+    return {"baseline_inverted": inverted_where_closed}
+
+
+def curve_offsets(prior: Tensor, loss_family: str) -> Tensor:
+    """Return what is added to a baseline's logits at each of the `STRENGTHS`, (types, S, C).
+
+    That is minus the prior on the scale of the logits: sigmoids need its logit, and a softmax its
+    logarithm. The smoothing keeps an answer that a type has almost never had from always winning.
+    """
+    if loss_family == "bce":
+        offsets = -((prior + _SMOOTHING) / (1.001 - prior)).log()
+    else:
+        offsets = -(prior / prior.sum(1, keepdim=True).clamp(min=1e-12) + _SMOOTHING).log()
+    return offsets[:, None] * offsets.new_tensor(STRENGTHS)[:, None]
+
+
+def table_answers(dataset: Dataset) -> dict[str, TableAnswers]:
     """Return the tables' answers on each split that can be scored.
 
     Every rule is learnt from train. Each kind of wording then takes the rule that does best on
     test, because a control should be as hard to beat as it can be made.
     """
-    if not (names := scored_splits(dataset, test=True)):
+    names = scored_splits(dataset, test=True)
+    if not names:
         return {}
     tables = _Tables(dataset)
     kinds = {name: tables.wording_kinds(dataset.split(name)) for name in names}
@@ -54,7 +106,7 @@ def blind_answers(dataset: Dataset) -> dict[str, BlindAnswers]:
     best_rule = np.argmax(earned, 0)
     commonest = DataInfo.of(dataset).prior.numpy().argmax(1)
     return {
-        name: BlindAnswers(
+        name: TableAnswers(
             prior=commonest[dataset.split(name).question_types],
             inverted=np.choose(best_rule[kinds[name]], guesses[name]),
             is_closed=kinds[name] != _OTHER,
@@ -64,7 +116,7 @@ def blind_answers(dataset: Dataset) -> dict[str, BlindAnswers]:
 
 
 class _Tables:
-    """What train tells about each cell."""
+    """The answer that each rule gives to each cell, learnt from train."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._train = train = dataset.split("train")
@@ -80,6 +132,7 @@ class _Tables:
         cell_kinds = np.arange(shape[0]) % len(_KINDS)
 
         rows, answers, _ = train.labels.entries(np.arange(len(train)))
+        # How many questions of a cell were given each answer at all, and as their best one.
         given, won = np.zeros(shape), np.zeros(shape)
         np.add.at(given, (cells[rows], answers), 1)
         np.add.at(won, (cells[rows], answers), answers == self._best[rows])
@@ -198,6 +251,7 @@ def _usual(
 
 
 def _highest(table: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """Return each line's highest column, or its entry of `otherwise` if the line is all 0."""
     return np.where(table.any(1), table.argmax(1), otherwise)
 
 
@@ -206,4 +260,5 @@ def _shares(table: np.ndarray) -> np.ndarray:
 
 
 def _without(table: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Return `table` with 0 at each line's entry of `answers`."""
     return np.where(np.arange(table.shape[1]) == answers[:, None], 0, table)

@@ -27,16 +27,17 @@ def choose_inference(
     test: TestAccess,
     device: torch.device,
 ) -> tuple[Settings, dict[str, float]]:
-    """The best combination, and the model's scores with it. Its own values win a tie."""
+    """Return the best combination and the model's scores with it. Its own values win a tie."""
     assert final.metrics is not None
-
-    grid, splits = search["grid"], scored_splits(dataset, test=test != "never")
-    requirements = [*map(Requirement.parse, search.get("require", ()))]
-    metrics = [search["objective"], *(requirement.metric for requirement in requirements)]
-    judged = [split for split in splits if split in (Metric.parse(m).split for m in metrics)]
+    grid, objective = search["grid"], search["objective"]
+    requirements = [Requirement.parse(text) for text in search.get("require", ())]
+    metrics = [objective, *(requirement.metric for requirement in requirements)]
+    needed = {Metric.parse(metric).split for metric in metrics}
+    splits = scored_splits(dataset, test=test != "never")
+    judged = [split for split in splits if split in needed]
 
     def merit(found: dict[str, float]) -> tuple[float, float]:
-        return -shortfall(requirements, found), search["sign"] * found.get(search["objective"], 0)
+        return -shortfall(requirements, found), search["sign"] * found.get(objective, 0)
 
     own = {path: final.settings[path] for path in grid}
     choices = (dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values()))
@@ -44,7 +45,7 @@ def choose_inference(
     tried = zip(others, _scores(final, others, dataset, judged, device), strict=True)
     best, found = max([(own, final.metrics), *tried], key=lambda each: merit(each[1]))
     if best is not own:
-        rest = [split for split in splits if split not in judged]
+        rest = [split for split in splits if split not in needed]
         found |= _scores(final, [best], dataset, rest, device)[0]
     return best, final.metrics | found
 
@@ -57,21 +58,20 @@ def _scores(
     device: torch.device,
 ) -> list[dict[str, float]]:
     """Return the metrics of each choice. They share their weights, and one pass of the backbone."""
-    methods: list[Method] = []
     found: list[dict[str, float]] = [{} for _ in choices]
-    for choice in choices if splits else ():
+    if not choices or not splits:
+        return found
+    methods: list[Method] = []
+    for choice in choices:
         method = final.rebuilt(RunConfig.from_settings(final.settings | choice), device)
         if methods:
             method.load_state_dict(methods[0].state_dict(), assign=True)
             method.backbone = methods[0].backbone
         methods.append(method)
-    if not methods:
-        return found
+    batch_size = final.settings["train.batch_size"]
     with _answering_once(methods[0].backbone):
         for split in splits:
-            predicted = predict_together(
-                methods, dataset, split, final.settings["train.batch_size"]
-            )
+            predicted = predict_together(methods, dataset, split, batch_size)
             for metrics, own in zip(found, predicted, strict=True):
                 metrics |= epoch_metrics(methods[0], dataset, split, own)
     return found
@@ -80,13 +80,15 @@ def _scores(
 @contextlib.contextmanager
 def _answering_once(backbone: Backbone) -> Iterator[None]:
     """Make the backbone repeat its last output, for as long as it gets the very same inputs."""
-    forward, last = backbone.forward, list[Any]()
+    forward = backbone.forward
+    last: tuple[Inputs, Output] | None = None
 
     def remembering(inputs: Inputs, *others: Any, **named: Any) -> Output:
+        nonlocal last
         if others or named:
             return forward(inputs, *others, **named)
-        if not last or last[0] is not inputs:
-            last[:] = inputs, forward(inputs)
+        if last is None or last[0] is not inputs:
+            last = inputs, forward(inputs)
         # A method may change what it gets in place.
         return Output._make(part if part is None else part.clone() for part in last[1])
 

@@ -16,16 +16,19 @@ from raygge.data.text import normalize_answer, normalize_punctuation
 USABLE_GROUP = 10  # questions that a group needs before its size is trusted
 _TAIL = 1.2
 _LIFT_CAP = 3
+_GROUNDING_NAMES = ("cgr", "cgw", "cgd", "cgr_mass", "cgw_mass", "cgd_mass")
 
 
 class Predictions(NamedTuple):
+    """What a model gives for the N questions of a split."""
+
     answers: np.ndarray  # (N,)
     attention: np.ndarray | None  # (N, K)
     confidence: np.ndarray | None = None  # (N,)
 
 
 def accuracy_metrics(dataset: Dataset, split: str, answers: np.ndarray) -> dict[str, float]:
-    """Metrics of the predicted `answers` (N,), named `SPLIT/METRIC`. Empty groups are left out."""
+    """Return the metrics of `answers` (N,), named `SPLIT/METRIC`. Empty groups are left out."""
     arrays = dataset.split(split)
     scores = 100 * arrays.labels.at(answers)
     metrics = {"accuracy": scores.mean()}
@@ -42,26 +45,26 @@ def accuracy_metrics(dataset: Dataset, split: str, answers: np.ndarray) -> dict[
 
 
 def metric_names(dataset: Dataset, split: str) -> list[str]:
-    """The metrics that a run on `dataset` can report for `split`.
+    """Return the metrics that a run on `dataset` can report for `split`.
 
     A grounding metric is absent from a model with no attention, and where its group is empty.
     """
     names = list(accuracy_metrics(dataset, split, np.zeros(dataset.sizes[split], np.int64)))
     hints = dataset.split(split).hints
     if hints is not None and hints.any():
-        names += [f"{split}/{name}" for name in GROUNDING_NAMES]
+        names += [f"{split}/{name}" for name in _GROUNDING_NAMES]
     return names
 
 
 def group_sizes(dataset: Dataset, split: str) -> np.ndarray:
-    """(question types, C + 1) questions by top answer. The last column is "no known answer"."""
+    """Count the questions (types, C + 1) by top answer. The last column is "no known answer"."""
     sizes = np.zeros((len(dataset.question_types), len(dataset.vocabulary.answers) + 1), np.int64)
     np.add.at(sizes, _groups(dataset.split(split)), 1)
     return sizes
 
 
 def tail_questions(dataset: Dataset) -> np.ndarray:
-    """Which validation questions have an answer that is not among their type's common ones."""
+    """Return which val questions have an answer that is not among their type's common ones."""
     sizes = group_sizes(dataset, "train")
     usable = sizes >= USABLE_GROUP
     count = usable.sum(1, keepdims=True)
@@ -90,12 +93,14 @@ def contrary(dataset: Dataset, answers: np.ndarray) -> float:
 
 
 def _totals(dataset: Dataset, split: str) -> np.ndarray:
+    """Return the total soft score (question types, C) of each answer."""
     arrays = dataset.split(split)
     shape = len(dataset.question_types), len(dataset.vocabulary.answers)
     return arrays.labels.sum_by(arrays.question_types, shape)
 
 
 def _balanced(dataset: Dataset, scores: np.ndarray) -> float:
+    """Return val's mean score, with the rare answers of each type weighed up."""
     types, answers = _groups(dataset.split("val"))
     weights = 1 / group_sizes(dataset, "val")[types, answers].clip(USABLE_GROUP)
     # Rescaled so that each type's weights add up to its size.
@@ -107,9 +112,6 @@ def _groups(split: Split) -> tuple[np.ndarray, np.ndarray]:
     return split.question_types, split.labels.top()
 
 
-GROUNDING_NAMES = ("cgr", "cgw", "cgd", "cgr_mass", "cgw_mass", "cgd_mass")
-
-
 class GroundingConfig(Spec):
     attention_threshold: float = Field(0.2, ge=0, lt=1)
     """A region is attended if its attention is above this."""
@@ -119,10 +121,10 @@ class GroundingConfig(Spec):
     """A region is relevant if its hint is at least this share of the question's highest."""
 
 
-def grounding_groups(
+def _grounding_groups(
     scores: np.ndarray, hints: np.ndarray, config: GroundingConfig
 ) -> dict[str, np.ndarray]:
-    """Masks (N,) of the questions behind CGR and CGW, from soft scores (N,) and hints (N, K)."""
+    """Return which questions are behind CGR and CGW, from soft scores (N,) and hints (N, K)."""
     hinted, right = hints.sum(1) > 0, scores >= config.right_threshold
     return {"cgr": hinted & right, "cgw": hinted & ~right}
 
@@ -130,11 +132,11 @@ def grounding_groups(
 def grounding_metrics(
     scores: np.ndarray, attention: np.ndarray, hints: np.ndarray, config: GroundingConfig
 ) -> dict[str, float]:
-    """In percent. A metric whose group is empty is left out, and so is the difference."""
+    """Return CGR, CGW and CGD. One whose group is empty is left out, and CGD with it."""
     attended = attention > config.attention_threshold
     relevant = hints >= config.hint_fraction * hints.max(1, keepdims=True)
     forms = {"": (attended & relevant).any(1), "_mass": (attended * hints).sum(1, dtype=float)}
-    groups = grounding_groups(scores, hints, config)
+    groups = _grounding_groups(scores, hints, config)
     metrics: dict[str, float] = {}
     for suffix, values in forms.items():
         means = {name: 100 * values[rows].mean() for name, rows in groups.items() if rows.any()}
@@ -144,10 +146,10 @@ def grounding_metrics(
     return metrics
 
 
-def score(
+def split_metrics(
     dataset: Dataset, split: str, found: Predictions, grounding: GroundingConfig
 ) -> dict[str, float]:
-    """The metrics that are cheap enough for every epoch."""
+    """Return the accuracies and the grounding, which are cheap enough for every epoch."""
     metrics = accuracy_metrics(dataset, split, found.answers)
     if found.attention is not None and (hints := dataset.split(split).hints) is not None:
         scores = dataset.split(split).labels.at(found.answers)
@@ -162,7 +164,10 @@ _punctuation = functools.lru_cache(maxsize=1 << 18)(normalize_punctuation)
 
 
 def official_score(prediction: str, answers: Sequence[str], evaluator: Evaluator) -> float:
-    """The mean, leaving out each annotator in turn, of min(1, matches among the others / 3)."""
+    """Return the official VQA accuracy of one answer, which compares strings.
+
+    It is the mean, leaving out each annotator in turn, of min(1, matches among the others / 3).
+    """
     prediction = _clean(prediction)
     if evaluator == "legacy":
         prediction = normalize_answer(prediction)
@@ -189,7 +194,7 @@ def scorecard(
     evaluator: Evaluator,
     seen: np.ndarray | None = None,
 ) -> tuple[dict[str, float], dict[str, int]]:
-    """Return metrics in percent, and the number of questions behind each group's.
+    """Return all that `raygge evaluate` prints: metrics, and the size of each one's group.
 
     Names start `SPLIT/`. If `seen` marks any question as trained on, the others make a group.
     """
@@ -208,17 +213,18 @@ def scorecard(
     # Leaving one annotator out means nothing where there is only one.
     if all(question.has_annotators for question in questions):
         # These are the texts that `predict` writes for the official evaluator.
-        texts = map(dataset.spelt_answers().__getitem__, found.answers)
+        spelt = dataset.spelt_answers()
+        texts = [spelt[answer] for answer in found.answers]
         forms["official/"] = np.array(
             [official_score(t, q.answers, evaluator) for t, q in zip(texts, questions, strict=True)]
         )
-    metrics = score(dataset, split, found, grounding)
+    metrics = split_metrics(dataset, split, found, grounding)
     metrics[f"{split}/upper_bound"] = 100 * float(arrays.labels.at(arrays.labels.top()).mean())
     for prefix, values in forms.items():
         for name, rows in groups.items():
             metrics.setdefault(f"{split}/{prefix}{name}", 100 * float(values[rows].mean()))
 
-    if found.attention is not None and (hints := dataset.split(split).hints) is not None:
-        groups |= grounding_groups(soft, hints, grounding)
+    if found.attention is not None and arrays.hints is not None:
+        groups |= _grounding_groups(soft, arrays.hints, grounding)
         groups["cgd"] = groups["cgr"] | groups["cgw"]
     return metrics, {f"{split}/{name}": int(rows.sum()) for name, rows in groups.items()}

@@ -39,6 +39,17 @@ def train_hashes(dataset: Dataset) -> np.ndarray:
     return _last[key]
 
 
+def are_among(dataset: Dataset, split: str, hashes: np.ndarray) -> np.ndarray:
+    """Return whether each question of a split has one of these hashes."""
+    return np.isin(question_hashes(dataset.questions(split)), hashes)
+
+
+def would_train_on(saved: Checkpoint, dataset: Dataset) -> np.ndarray:
+    """Return the `train_hashes` of a run on `dataset` with this model's settings."""
+    has_val = saved.settings.get("train.include_val") and dataset.sizes["val"]
+    return train_hashes(WholeTrain(dataset) if has_val else dataset)
+
+
 def dev_marks(view: Dataset) -> Marks:
     """Return the marks of a model that may have been chosen on the view's dev images."""
     images = view.image_names("dev") if "dev" in view.sizes else ()
@@ -58,13 +69,12 @@ def dev_share(saved: Checkpoint, dataset: Dataset) -> float:
                 return share
         return 0
     # Without hashes of its dev images, the same training questions tell the same data.
-    has_val = saved.settings.get("train.include_val") and dataset.sizes["val"]
-    train = train_hashes(WholeTrain(dataset) if has_val else dataset)
-    return share if np.array_equal(train, saved.trained_on.numpy()) else 0
+    return share if np.array_equal(would_train_on(saved, dataset), saved.trained_on.numpy()) else 0
 
 
 def marks_of(saved: Checkpoint, dataset: Dataset) -> Marks:
     """Return a model's marks. If it has no hashes of its dev images, its settings give them."""
-    if saved.marks.dev_images or not (share := dev_share(saved, dataset)):
+    if saved.marks.dev_images:
         return saved.marks
-    return saved.marks | dev_marks(held_out(dataset, share))
+    share = dev_share(saved, dataset)
+    return saved.marks | dev_marks(held_out(dataset, share)) if share else saved.marks

@@ -13,7 +13,7 @@ from raygge.errors import DivergedError, InputError
 from raygge.methods import method_class
 from raygge.methods.inverse_supervision import learn
 from raygge.training.config import RunConfig
-from raygge.training.evaluation import check_names
+from raygge.training.evaluation import check_own_metrics
 from raygge.training.loop import Trainer
 from raygge.training.starting_weights import check_unseen, start_from
 
@@ -27,7 +27,7 @@ def rehearse(config: RunConfig, dataset: Dataset) -> None:
     if not names:
         return
     check_unseen(config, dataset)
-    check_names(method_class(config.method.name), dataset)
+    check_own_metrics(method_class(config.method.name), dataset)
     with plugins.explained(f"{' with '.join(names)} failed on a first batch"):
         scores = try_stages(config, dataset, torch.device("cpu"), _QUESTIONS)
         expected = min(_QUESTIONS, dataset.sizes["train"]), len(dataset.vocabulary.answers)

@@ -14,7 +14,7 @@ from raygge.errors import InputError
 from raygge.methods import Method
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
-from raygge.training.overlap import question_hashes, train_hashes
+from raygge.training.overlap import are_among, train_hashes
 
 _PRETRAINED = "encoder.model."
 
@@ -28,7 +28,7 @@ def start_from(config: RunConfig, method: Method, dataset: Dataset) -> None:
     # A text encoder that was frozen is not in its checkpoint, and may now be tuned from the start.
     given = {name: w for name, w in own.items() if name.startswith(_PRETRAINED)} | given
     if saved.data.vocabulary != dataset.vocabulary:
-        given |= _by_name(own, given, dataset.vocabulary, saved.data.vocabulary)
+        given |= _with_known_rows(own, given, dataset.vocabulary, saved.data.vocabulary)
     if misfits := [n for n in own | given if _shape(own, n) != _shape(given, n)]:
         raise InputError(
             f"train.init_from: {path} holds another backbone. Its {misfits[0]} is "
@@ -38,10 +38,8 @@ def start_from(config: RunConfig, method: Method, dataset: Dataset) -> None:
     before = saved.settings.get("backbone.text_encoder", "gru")
     if before != config.settings().get("backbone.text_encoder", "gru"):
         raise InputError(f"train.init_from: {path} has another backbone.text_encoder, {before}.")
-    if (saved.settings["method.name"], saved.fingerprint) == (
-        config.method.name,
-        dataset.fingerprint,
-    ):
+    is_same_method = saved.settings["method.name"] == config.method.name
+    if is_same_method and saved.fingerprint == dataset.fingerprint:
         whole = method.state_dict()
         fitting = {n: w for n, w in saved.weights.items() if _shape(whole, n) == tuple(w.shape)}
         method.load_state_dict(fitting, strict=False)
@@ -58,8 +56,10 @@ def check_unseen(config: RunConfig, dataset: Dataset) -> None:
     dataset = config.train.view(dataset)
     # A question that this run's own train repeats is no fault of the checkpoint.
     learnt = np.setdiff1d(saved.trained_on.numpy(), train_hashes(dataset))
-    for split in (name for name in dataset.sizes if name != "train" and len(learnt)):
-        if seen := np.isin(question_hashes(dataset.questions(split)), learnt).sum():
+    if not len(learnt):
+        return
+    for split in dataset.sizes:
+        if split != "train" and (seen := are_among(dataset, split, learnt).sum()):
             raise InputError(
                 f"train.init_from: {path} was trained on {seen:,} of the {dataset.sizes[split]:,} "
                 f"questions of this dataset's {split} split, so its scores would be too high."
@@ -70,7 +70,7 @@ def _shape(weights: dict[str, Tensor], name: str) -> object:
     return tuple(weights[name].shape) if name in weights else "absent"
 
 
-def _by_name(
+def _with_known_rows(
     own: dict[str, Tensor], given: dict[str, Tensor], new: Vocabulary, old: Vocabulary
 ) -> dict[str, Tensor]:
     """Return the layers that have a row for each word or answer, with the known rows filled in."""
@@ -82,7 +82,7 @@ def _by_name(
     found = {}
     for name in lists.keys() & own.keys() & given.keys():
         if own[name].shape[1:] == given[name].shape[1:]:
-            ours, theirs = _shared(*lists[name])
+            ours, theirs = _shared_rows(*lists[name])
             found[name] = own[name].clone()
             found[name][ours] = given[name][theirs].to(own[name])
     if (matrix := found.get("classifier.2.weight")) is not None:
@@ -92,7 +92,7 @@ def _by_name(
     return found
 
 
-def _shared(new: Sequence[str], old: Sequence[str]) -> Tensor:
+def _shared_rows(new: Sequence[str], old: Sequence[str]) -> Tensor:
     """Return the rows (2, n) of the names that both lists have."""
     rows = positions(old)
     pairs = [(row, rows[name]) for row, name in enumerate(new) if name in rows]

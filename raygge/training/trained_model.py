@@ -13,7 +13,7 @@ from raygge.data.batch import Inputs
 from raygge.data.dataset import Dataset
 from raygge.data.splits import is_test
 from raygge.data.text import tokenize, type_among
-from raygge.data.views import HeldOut, Reencoded, Retyped, WholeTrain, held_out
+from raygge.data.views import HeldOut, Reencoded, Retyped, held_out
 from raygge.data.vocabulary import encode_names, encode_text
 from raygge.errors import InputError, unknown
 from raygge.results import layout
@@ -21,7 +21,7 @@ from raygge.training.checkpoint import Checkpoint, file_in
 from raygge.training.devices import move_for_scoring
 from raygge.training.evaluation import predict_split
 from raygge.training.metrics import Predictions
-from raygge.training.overlap import dev_share, question_hashes, train_hashes
+from raygge.training.overlap import are_among, dev_share, would_train_on
 
 if TYPE_CHECKING:
     from raygge.data.importing.images import GridEncoder
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Picture(NamedTuple):
+    """The regions of one image."""
+
     features: np.ndarray  # (K, D)
     boxes: np.ndarray | None = None  # (K, 4) as fractions of the image
     classes: list[str] | None = None
@@ -50,23 +52,18 @@ class TrainedModel:
             log.warning("ORACLE: this model was chosen with test scores, so they are not held out.")
         folders = (path.absolute(), *path.absolute().parents)
         own = next((f / layout.CODE for f in folders if layout.is_results_folder(f)), None)
-        self.data, self.fingerprint = saved.data, saved.fingerprint
-        self.settings, self._trained_on = saved.settings, saved.trained_on
-        self._spellings = saved.spellings
+        self.data, self.fingerprint, self.settings = saved.data, saved.fingerprint, saved.settings
+        self.is_oracle = saved.marks.oracle
         self.method = saved.method(code, copies or own)
         self._device = move_for_scoring(self.method)
         self.needs_images = self.method.needs_images
-        backbone = self.method.backbone
-        self._needs_boxes = self.needs_images and backbone.needs_boxes(backbone.config)
-        self._reads_text = TextSettings.of(backbone.config).model is not None
         self._encoders: dict[str, GridEncoder] = {}
 
     def view(self, dataset: Dataset) -> Dataset:
-        """`dataset` in this model's vocabularies."""
+        """Return `dataset` in this model's vocabularies."""
         images = dataset.images
-        self._check(
-            Picture(images.features, images.boxes) if images else None, str(dataset.path.parent)
-        )
+        regions = Picture(images.features, images.boxes) if images else None
+        self._check(regions, str(dataset.path.parent))
         if dataset.vocabulary != self.data.vocabulary:
             dataset = Reencoded(dataset, self.data.vocabulary)
         return Retyped(dataset, self.data.question_types)
@@ -86,20 +83,15 @@ class TrainedModel:
         )
         return HeldOut(view, share, seen)
 
-    @property
-    def is_oracle(self) -> bool:
-        return self._saved.marks.oracle
-
     def seen(self, view: Dataset, splits: Sequence[str]) -> dict[str, np.ndarray] | None:
         """Return which questions of each split this model trained on, or None if nothing tells."""
-        if self._trained_on is not None:
-            known = self._trained_on.numpy()
+        if self._saved.trained_on is not None:
+            known = self._saved.trained_on.numpy()
         elif view.fingerprint == self.fingerprint:
-            has_val = self.settings.get("train.include_val") and view.sizes["val"]
-            known = train_hashes(WholeTrain(view) if has_val else view)
+            known = would_train_on(self._saved, view)
         else:
             return None
-        return {name: np.isin(question_hashes(view.questions(name)), known) for name in splits}
+        return {name: are_among(view, name, known) for name in splits}
 
     def predict(self, view: Dataset, split: str) -> Predictions:
         if split not in view.sizes:
@@ -110,19 +102,21 @@ class TrainedModel:
 
     def answers(self, view: Dataset, split: str) -> list[str]:
         """Return the answer to each question, spelt as this data or the model's own spells it."""
-        names = view.spelt_answers(self._spellings)
+        names = view.spelt_answers(self._saved.spellings)
         return [names[answer] for answer in self.predict(view, split).answers]
 
     def look_at(self, path: Path, image_model: str | None = None) -> Picture:
-        """The features of an image file, made as those of the training data were."""
-        if (name := image_model or self.data.image_model) is None:
+        """Return the features of an image file, made as those of the training data were."""
+        name = image_model or self.data.image_model
+        if name is None:
             raise InputError(
                 f"this model was trained on ready-made features, so it cannot read {path}. Import "
                 "that image's features, and name their dataset with --data."
             )
         from raygge.data.importing.images import CELLS, GridEncoder, load_pixels
 
-        if isinstance(pixels := load_pixels(path), str):
+        pixels = load_pixels(path)
+        if isinstance(pixels, str):  # It is the reason why the file cannot be read.
             raise InputError(f"{path}: {pixels}.")
         if name not in self._encoders:
             self._encoders[name] = GridEncoder(name)
@@ -130,6 +124,7 @@ class TrainedModel:
 
     @torch.no_grad()
     def ask(self, question: str, picture: Picture | None, top: int = 5) -> Reply:
+        """Answer one question about one image."""
         vocabulary = self.data.vocabulary
         if not (words := tokenize(question)):
             raise InputError("the question is empty.")
@@ -157,13 +152,15 @@ class TrainedModel:
         # Stable, so that the first is the arg-max that a split's prediction takes.
         best = scores[0].argsort(descending=True, stable=True)[:top].tolist()
         found = [(vocabulary.answers[answer], float(scores[0, answer])) for answer in best]
+        has_own_tokenizer = TextSettings.of(self.method.backbone.config).model is not None
         return Reply(
-            [(self._spellings.get(answer, answer), score) for answer, score in found],
+            [(self._saved.spellings.get(answer, answer), score) for answer, score in found],
             None if attention is None else attention[0].cpu().numpy(),
-            [] if self._reads_text else sorted(set(words).difference(vocabulary.words)),
+            [] if has_own_tokenizer else sorted(set(words).difference(vocabulary.words)),
         )
 
     def _check(self, picture: Picture | None, source: str) -> None:
+        """Refuse regions that this model cannot read. `source` says where they come from."""
         if not self.needs_images:
             return
         size = self.data.feature_size
@@ -176,5 +173,6 @@ class TrainedModel:
             )
         if picture.classes and len(picture.classes) != len(picture.features):
             raise InputError(f"{source} has not one class for each of its regions.")
-        if self._needs_boxes and picture.boxes is None:
+        backbone = self.method.backbone
+        if backbone.needs_boxes(backbone.config) and picture.boxes is None:
             raise InputError(f"this model needs the regions' boxes, and {source} has none.")

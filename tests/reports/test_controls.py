@@ -18,7 +18,7 @@ from raygge.data.views import OtherImages, Reencoded, WholeTrain
 from raygge.data.vocabulary import Vocabulary
 from raygge.driver.rows import blind_controls
 from raygge.results.run import Run
-from raygge.training.controls import blind_answers, rarest
+from raygge.training.controls import rarest, table_answers
 from raygge.training.diagnostics import answer_shares, diagnose
 from raygge.training.loop import fit
 from raygge.training.metrics import contrary
@@ -91,7 +91,7 @@ def blind_test_answers(folder, train, test):
     answers = dict.fromkeys(answer for group in groups for answer in group[3:])
     splits = {"train": ask(train), "val": ask(train)[:1], "test": ask(test)}
     write_store(folder, splits, Vocabulary([*words], [*answers]))
-    found = blind_answers(Dataset(folder))["test"]
+    found = table_answers(Dataset(folder))["test"]
     return [[*answers][number] for number in found.inverted], found.is_closed.tolist()
 
 
