@@ -18,7 +18,7 @@ def rank() -> int:
 
 
 def shard(size: int) -> slice:
-    """This rank's part of `size` rows. Parts are unpadded, and differ by one row at most."""
+    """Return this rank's part of `size` rows. Parts are unpadded, and differ by one row at most."""
     return slice(size * rank() // world_size(), size * (rank() + 1) // world_size())
 
 
@@ -36,12 +36,12 @@ class _AllSum(torch.autograd.Function):
 
 
 def all_sum(x: Tensor) -> Tensor:
-    """The sum over ranks, differentiable."""
+    """Return the sum over ranks. It is differentiable."""
     return _AllSum.apply(x) if world_size() > 1 else x
 
 
 def gather(x: Tensor, size: int) -> Tensor:
-    """All `size` rows, given this rank's `shard(size)` of them. Differentiable."""
+    """Return all `size` rows, given this rank's `shard(size)` of them. It is differentiable."""
     if world_size() == 1:
         return x
     rows, rest = shard(size), x.shape[1:]
@@ -67,7 +67,10 @@ def from_first_rank(value: T) -> T:
 
 
 def moments(x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-    """The count, mean and biased variance of every rank's rows (N, D) in `mask`. Differentiable."""
+    """Return the count, mean and biased variance of every rank's rows (N, D) in `mask`.
+
+    They are differentiable.
+    """
 
     def total(rows: Tensor) -> Tensor:
         # A product, since indexing by a mask would make the host wait for a GPU.

@@ -46,7 +46,7 @@ class Counter(nn.Module):
         return f
 
     def forward(self, scores: Tensor, boxes: Tensor, visible: Tensor) -> Tensor:
-        """A soft one-hot count (B, 11), from attention logits (B, K) and boxes (B, K, 4)."""
+        """Return a soft one-hot count (B, 11), from attention logits (B, K) and their boxes."""
         f = self.maps()
         scores = scores.masked_fill(~visible, torch.finfo(scores.dtype).min)
         scores, kept = scores.topk(min(MAX_COUNT, scores.shape[1]))
@@ -65,9 +65,9 @@ class Counter(nn.Module):
         pairs = f(0, relevance) * f(1, distance) / (copies[:, :, None] * copies[:, None])
         loops = f(0, weights.square()) / copies
         count = (pairs.sum((1, 2)) + loops.sum(1) + 1e-20).sqrt().clamp(0, MAX_COUNT)
-        certainty = _mean((f(5, weights) - 0.5).abs(), real) + _mean(
-            (f(6, distance) - 0.5).abs(), real[:, :, None] & real[:, None]
-        )
+        sure_of_weights = _mean((f(5, weights) - 0.5).abs(), real)
+        sure_of_overlaps = _mean((f(6, distance) - 0.5).abs(), real[:, :, None] & real[:, None])
+        certainty = sure_of_weights + sure_of_overlaps
         levels = torch.arange(MAX_COUNT + 1, device=count.device)
         return (1 - (count[:, None] - levels).abs()).relu() * f(7, certainty)[:, None]
 
@@ -85,7 +85,7 @@ def _mean(x: Tensor, mask: Tensor) -> Tensor:
 
 
 def _overlap(boxes: Tensor) -> Tensor:
-    """Intersection over union (B, n, n)."""
+    """Return the intersection over union (B, n, n)."""
     low, high = boxes[..., :2], boxes[..., 2:]
     sides = high[:, :, None].minimum(high[:, None]) - low[:, :, None].maximum(low[:, None])
     shared, area = sides.relu().prod(-1), (high - low).relu().prod(-1)
@@ -147,12 +147,10 @@ class BAN(Backbone):
         if self.config.counter:
             # The counts read only `scores`, so one call serves every glimpse.
             assert inputs.boxes is not None
-            each = [
-                x.repeat_interleave(self.config.glimpses, 0) for x in (inputs.boxes, inputs.visible)
-            ]
-            counts = self.counter(scores.amax(3).flatten(0, 1), *each).unflatten(
-                0, scores.shape[:2]
-            )
+            boxes = inputs.boxes.repeat_interleave(self.config.glimpses, 0)
+            seen = inputs.visible.repeat_interleave(self.config.glimpses, 0)
+            counts = self.counter(scores.amax(3).flatten(0, 1), boxes, seen)
+            counts = counts.unflatten(0, scores.shape[:2])
         for g in range(self.config.glimpses):
             regions = self.glimpse_regions[g](drop(features))  # (B, K, d)
             found = (maps[:, g].mT @ regions * self.glimpse_words[g](drop(words))).sum(1)

@@ -13,7 +13,6 @@ from raygge.backbones.pinned import pin
 from raygge.backbones.pretrained_text import MeanPooled, load_config
 from raygge.backbones.text import (
     BUILT_IN,
-    PRETRAINED_RATE,
     QuestionEncoder,
     TextEncoder,
     TextSettings,
@@ -81,8 +80,9 @@ class Backbone(nn.Module):
         self._compiled: Callable[[Backbone, Inputs, Tensor], Output] | None = None
         width = config.hidden_size
         self.encoder = self._make_text_encoder(config, data)
-        for weight in self.encoder.pretrained() if TextSettings.of(config).freeze_text else ():
-            weight.requires_grad_(False)
+        if TextSettings.of(config).freeze_text:
+            for weight in self.encoder.pretrained():
+                weight.requires_grad_(False)
         self.classifier = nn.Sequential(
             fully_connected(width, 2 * width),
             nn.Dropout(config.classifier_dropout),
@@ -98,33 +98,17 @@ class Backbone(nn.Module):
         return kind(data, config.embedding_size, config.hidden_size)
 
     @classmethod
-    def _settled(cls, config: Config) -> Config:
+    def _resolved(cls, config: Config) -> Config:
         """Return `config` with whatever follows from the pretrained model that it names."""
-        pinned = cls._pinned(config)
-        if (source := TextSettings.of(pinned).model) and load_config(source).model_type == "lxmert":
-            raise InputError(f"{source.name} is a whole backbone. Set backbone.name=lxmert.")
-        return pinned
-
-    @classmethod
-    def _pinned(cls, config: Config) -> Config:
-        text = TextSettings.of(config)
-        if text.text_encoder != config.text_encoder:
-            return config
-        name, revision = text.text_encoder.strip().lower(), None
-        if name not in BUILT_IN:
-            try:
-                name, revision = pin(text.text_encoder, text.text_revision)
-            except InputError as error:
-                path = "backbone.text_encoder"
-                raise SettingError(f"{path} takes gru, vgqe or a model: {error}", path) from None
-        elif not text.text_revision:
-            revision = config.text_revision
-        return config.model_copy(update={"text_encoder": name, "text_revision": revision})
+        config = pin_text_encoder(config)
+        model = TextSettings.of(config).model
+        if model and load_config(model).model_type == "lxmert":
+            raise InputError(f"{model.name} is a whole backbone. Set backbone.name=lxmert.")
+        return config
 
     def _own_rates(self) -> dict[nn.Parameter, float]:
         """Return the weights that are trained at a rate of their own."""
-        text = TextSettings.of(self.config)
-        rate = text.text_learning_rate or (text.model and PRETRAINED_RATE)
+        rate = TextSettings.of(self.config).rate
         return dict.fromkeys(self.encoder.pretrained(), rate) if rate else {}
 
     @classmethod
@@ -148,7 +132,7 @@ class Backbone(nn.Module):
 
     @classmethod
     def uses_question(cls, settings: Settings) -> bool:
-        """False if, with these settings, the logits do not depend on the question."""
+        """Return False if, with these settings, the logits do not depend on the question."""
         return True
 
     @classmethod
@@ -156,7 +140,7 @@ class Backbone(nn.Module):
         return False
 
     def fuse(self, inputs: Inputs, words: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The joint feature (B, d) and the attention (B, K), from the words' states (B, T, d).
+        """Return the joint feature (B, d) and attention (B, K), from the words' states (B, T, d).
 
         Regions that `inputs.region_mask` hides must not affect either.
         """
@@ -168,9 +152,8 @@ class Backbone(nn.Module):
         # Neither faster way has a second derivative, which methods that probe their inputs need.
         probed = inputs.features.requires_grad or inputs.word_embeddings is not None
         if self._compiled and self.training and not probed:
-            return self._compiled(
-                self, replace(inputs, repeats=None, texts=None, host_lengths=None), words
-            )
+            tensors_only = replace(inputs, repeats=None, texts=None, host_lengths=None)
+            return self._compiled(self, tensors_only, words)
         if self._use_onednn and not probed:
             with ThroughOneDnn():
                 return self._answer(inputs, words)
@@ -204,12 +187,15 @@ class Backbone(nn.Module):
             return
         kept = self._loaded_layers(data)
         if kaiming:
+            # The weights of a Hugging Face model are those with a rate of their own.
             loaded = self._own_rates() if TextSettings.of(config).model else {}
             linear = (layer for layer in self.modules() if isinstance(layer, nn.Linear))
             kaiming_(self, kept | {layer for layer in linear if layer.weight in loaded})
-        if (gru := getattr(self.encoder, "gru", None)) is not None and gru not in kept:
-            for bias in (own for name, own in gru.named_parameters() if "bias_hh_l0" in name):
-                bias.chunk(3)[1].add_(config.update_gate_bias)
+        gru = getattr(self.encoder, "gru", None)
+        if gru is not None and gru not in kept:
+            for name, bias in gru.named_parameters():
+                if "bias_hh_l0" in name:
+                    bias.chunk(3)[1].add_(config.update_gate_bias)
         if len(self.classifier) and self.classifier[2] not in kept:
             self.get_parameter("classifier.2.bias").add_(config.output_bias)
         table = getattr(self.encoder, "embedding", None)
@@ -241,8 +227,25 @@ class Backbone(nn.Module):
         return set(fixed) if is_pretrained else set()
 
 
+def pin_text_encoder(config: Backbone.Config) -> Backbone.Config:
+    """Return `config` with a model's full name and revision, or a built-in encoder's plain name."""
+    text = TextSettings.of(config)
+    if text.text_encoder != config.text_encoder:  # A user's backbone has the setting for itself.
+        return config
+    name, revision = text.text_encoder.strip().lower(), None
+    if name not in BUILT_IN:
+        try:
+            name, revision = pin(text.text_encoder, text.text_revision)
+        except InputError as error:
+            path = "backbone.text_encoder"
+            raise SettingError(f"{path} takes gru, vgqe or a model: {error}", path) from None
+    elif not text.text_revision:  # It is null, or else a setting of the user's backbone.
+        revision = config.text_revision
+    return config.model_copy(update={"text_encoder": name, "text_revision": revision})
+
+
 def compile_backbones(model: nn.Module) -> None:
-    """All but their text encoders, which `torch.compile` cannot trace."""
+    """Compile each backbone but for its text encoder, which `torch.compile` cannot trace."""
     # A worker trains many models, and torch stops compiling a function after eight variants.
     torch.compiler.reset()
     for module in model.modules():

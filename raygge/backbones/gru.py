@@ -36,9 +36,9 @@ class _Tree(NamedTuple):
 def prefix_gru(
     batches: Sequence[Tensor], embedding: nn.Embedding, gru: nn.GRU, start: int = 0
 ) -> list[Tensor]:
-    """`gru(embedding(tokens))[0][:, start:]` for each batch, with the same first derivatives.
+    """Return `gru(embedding(tokens))[0][:, start:]` for each batch.
 
-    The batches may differ in length, and share one tree.
+    The first derivatives are the same too. The batches may differ in length, and share one tree.
     """
     width = max(tokens.shape[1] for tokens in batches)
     rows = torch.cat([F.pad(t, (0, width - t.shape[1]), value=_ENDED) for t in batches])
@@ -65,9 +65,14 @@ def _tree(content: bytes, width: int) -> _Tree:
     new &= rows != _ENDED
     nodes = new.cumsum().reshape(rows.shape)
     parents = np.vstack([np.zeros_like(nodes[:1]), nodes[:-1]])
-    arrays = nodes.T[order.argsort()], *np.unique(rows[new], return_inverse=True), parents[new]
-    found = [torch.from_numpy(array) for array in arrays]
-    return _Tree(found[0], found[1], found[2], found[3], new.sum(1).tolist())
+    words, last_tokens = np.unique(rows[new], return_inverse=True)
+    return _Tree(
+        nodes=torch.from_numpy(nodes.T[order.argsort()]),
+        words=torch.from_numpy(words),
+        tokens=torch.from_numpy(last_tokens),
+        parents=torch.from_numpy(parents[new]),
+        sizes=new.sum(1).tolist(),
+    )
 
 
 class _Recurrence(torch.autograd.Function):
@@ -131,7 +136,7 @@ def packed_gru(
     gru: nn.GRU,
     start: int,
 ) -> list[Tensor]:
-    """`gru(embedding(tokens))[0][:, start:]` for each of some batches of one width.
+    """Return `gru(embedding(tokens))[0][:, start:]` for each of some batches of one width.
 
     All but the last `lengths` tokens of a row must be the embedding's padding.
     """
@@ -161,7 +166,7 @@ def packed_gru(
 
 
 def _on_device(arrays: Sequence[np.ndarray], device: torch.device) -> Sequence[Tensor]:
-    """From pinned memory the one copy is queued, and the host need not wait for it."""
+    """Move the arrays in one copy. From pinned memory it is queued, and the host need not wait."""
     joined = torch.from_numpy(np.concatenate(arrays))
     if device.type == "cuda":
         joined = joined.pin_memory()

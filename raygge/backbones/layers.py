@@ -30,7 +30,7 @@ class NormedLinear(nn.Linear):
 
 
 def fully_connected(in_features: int, out_features: int) -> NormedLinear:
-    """The papers' FC: weight norm, then ReLU."""
+    """Return the papers' FC: weight norm, then ReLU."""
     return NormedLinear(in_features, out_features, relu=True)
 
 
@@ -49,7 +49,7 @@ def kaiming_(module: nn.Module, kept: Container[nn.Module] = ()) -> None:
 
 
 def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """Softmax over the last axis without the masked entries; all zero if none is left."""
+    """Return a softmax over the last axis without the masked entries, or zeros if none is left."""
     if mask is None:
         return scores.softmax(-1)
     return scores.masked_fill(~mask, torch.finfo(scores.dtype).min).softmax(-1) * mask
@@ -91,16 +91,16 @@ _FEWEST_WEIGHTS = 2**18
 
 
 class ThroughOneDnn(TorchFunctionMode):
-    """What is computed in this block has no second derivative."""
+    """Sends large linear layers through oneDNN. What is so computed has no second derivative."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, given: Any = (), named: Any = None
     ) -> Any:
-        if function is F.linear and not named and _gains(*given[:2]):
+        if function is F.linear and not named and _is_worth_it(*given[:2]):
             return F.linear(given[0].to_mkldnn(), *given[1:]).to_dense()
         return function(*given, **named or {})
 
 
-def _gains(x: Tensor, weight: Tensor) -> bool:
+def _is_worth_it(x: Tensor, weight: Tensor) -> bool:
     is_large = x.shape[:-1].numel() >= _FEWEST_ROWS and weight.numel() >= _FEWEST_WEIGHTS
     return is_large and x.is_cpu and x.dtype == torch.float32

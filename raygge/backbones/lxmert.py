@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from raygge.backbones.base import Backbone
+from raygge.backbones.base import Backbone, pin_text_encoder
 from raygge.backbones.pinned import Pinned
 from raygge.backbones.pretrained_text import PretrainedText, load_config, load_model
 from raygge.backbones.text import TextEncoder, TextSettings
@@ -41,14 +41,14 @@ class LXMERT(Backbone):
         return True
 
     @classmethod
-    def _settled(cls, config: Backbone.Config) -> Backbone.Config:
-        config = cls._pinned(config)
-        return config.model_copy(update={"hidden_size": _described(config).hidden_size})
+    def _resolved(cls, config: Backbone.Config) -> Backbone.Config:
+        config = pin_text_encoder(config)
+        return config.model_copy(update={"hidden_size": _model_config(config).hidden_size})
 
     @classmethod
     def check(cls, config: Backbone.Config, data: DataInfo) -> None:
         super().check(config, data)
-        if (size := _described(config).visual_feat_dim) != data.feature_size:
+        if (size := _model_config(config).visual_feat_dim) != data.feature_size:
             raise UnsuitedDataError(
                 f"{config.text_encoder} reads regions of {size} features, and this dataset's have "
                 f"{data.feature_size}. Import the kind of features that it was pretrained on."
@@ -122,11 +122,12 @@ def _bias(mask: Tensor, like: Tensor) -> Tensor:
     return (~mask).to(like.dtype)[:, None, None] * -1e9
 
 
-def _described(config: Backbone.Config) -> Any:
+def _model_config(config: Backbone.Config) -> Any:
+    """Return the `transformers` config of the LXMERT that these settings name."""
     source = TextSettings.of(config).model
-    if source is None or (found := load_config(source)).model_type != "lxmert":
+    if source is None or load_config(source).model_type != "lxmert":
         raise InputError(
             f"lxmert has a text encoder of its own, so backbone.text_encoder must name an LXMERT. "
             f"{config.text_encoder} is none."
         )
-    return found
+    return load_config(source)

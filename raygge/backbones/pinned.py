@@ -4,6 +4,7 @@ A run's settings give each one's revision, which is a commit on the Hugging Face
 what is on disk. Nothing else is ever loaded in its place.
 """
 
+import contextlib
 import functools
 import hashlib
 import re
@@ -80,21 +81,21 @@ def _on_disk(wanted: Pinned) -> Path | None:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    weights = next((found for pattern in _WEIGHTS if (found := [*path.glob(pattern)])), [])
-    return sorted([*weights, *(file for pattern in _ABOUT for file in path.glob(pattern))])
+    weights = next((pattern for pattern in _WEIGHTS if any(path.glob(pattern))), _WEIGHTS[0])
+    return sorted(file for pattern in (weights, *_ABOUT) for file in path.glob(pattern))
 
 
 def _hash(path: Path) -> str:
     try:
-        return digest(
-            [_file_hash(f, (s := f.stat()).st_size, s.st_mtime_ns) for f in _files(path)], 16
-        )
+        stats = {file: file.stat() for file in _files(path)}
+        return digest([_file_hash(file, s.st_size, s.st_mtime_ns) for file, s in stats.items()], 16)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 @functools.lru_cache(maxsize=256)
 def _file_hash(path: Path, size: int, changed: int) -> str:
+    """Return a file's hash. `size` and `changed` only keep the cache from giving an old one."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -118,11 +119,9 @@ def _snapshot(name: str, revision: str | None) -> Path:
 
 def _cached(name: str, revision: str | None) -> Path | None:
     for weights in _WEIGHTS:
-        try:
+        with contextlib.suppress(OSError, ValueError):
             if found := _download(name, revision, weights, offline=True):
                 return found
-        except (OSError, ValueError):
-            continue
     return None
 
 

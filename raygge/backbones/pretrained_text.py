@@ -10,7 +10,7 @@ import inspect
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,6 +27,11 @@ from raygge.data.text import tokenize
 from raygge.data.vocabulary import Vocabulary, positions
 from raygge.errors import InputError
 
+Load = Callable[[Pinned], Any]
+
+_LONGEST = 64  # pieces
+_ROWS = 8  # questions in each pass of a frozen model
+_REMEMBERED_BYTES = 2**28
 _CHUNK = re.compile(r"\S+")
 
 
@@ -51,6 +56,16 @@ def load_model(source: Pinned) -> Any:
         return _from_pretrained("AutoModel", source, dtype=torch.float32)
 
 
+def text_model(source: Pinned) -> Any:
+    """Return the part of a model that reads text."""
+    whole = load_model(source)
+    found = whole.get_encoder() if whole.config.is_encoder_decoder else whole
+    found = getattr(found, "text_model", found)
+    if "input_ids" not in inspect.signature(found.forward).parameters:
+        raise InputError(f"{source.name} does not read text, so it cannot be a text encoder.")
+    return found
+
+
 def _from_pretrained(kind: str, source: Pinned, **options: Any) -> Any:
     try:
         import transformers
@@ -71,12 +86,14 @@ def _from_pretrained(kind: str, source: Pinned, **options: Any) -> Any:
 
 
 class Reading(NamedTuple):
+    """One question as a model's tokenizer cuts it into pieces."""
+
     ids: tuple[int, ...]
     slots: tuple[tuple[int, ...], ...]
     """For each piece, its places in `inputs.tokens`. A special piece or a mark has none."""
 
 
-class Reader:
+class _Reader:
     """Reads each question as it was written, unless a method has edited its tokens."""
 
     def __init__(self, tokenizer: Any, vocabulary: Vocabulary, longest: int) -> None:
@@ -85,8 +102,8 @@ class Reader:
 
     def read(self, inputs: Inputs) -> list[Reading]:
         rows = inputs.tokens.tolist()
-        texts = [None] * len(rows) if inputs.texts is None else inputs.texts
-        if len(texts) != len(rows):  # A method has picked or repeated rows.
+        texts: Sequence[str | None] | None = inputs.texts
+        if texts is None or len(texts) != len(rows):  # A method may have picked or repeated rows.
             texts = [None] * len(rows)
         spelt = [self._spelt(tokens, text) for tokens, text in zip(rows, texts, strict=True)]
         cut = self._tokenizer(
@@ -95,13 +112,8 @@ class Reader:
             max_length=self._longest,
             return_offsets_mapping=True,
         )
-        return [
-            # A tokenizer with no special pieces gives nothing for an empty text.
-            Reading(tuple(ids) or (0,), tuple(_slots(text, slots, offsets)) or ((),))
-            for (text, slots), ids, offsets in zip(
-                spelt, cut["input_ids"], cut["offset_mapping"], strict=True
-            )
-        ]
+        pieces = zip(spelt, cut["input_ids"], cut["offset_mapping"], strict=True)
+        return [_reading(text, slots, ids, offsets) for (text, slots), ids, offsets in pieces]
 
     def _spelt(self, tokens: list[int], text: str | None) -> tuple[str, list[tuple[int, ...]]]:
         """Return what to read, and the places of each of its parts between spaces."""
@@ -109,25 +121,28 @@ class Reader:
         if text is not None:
             parts = [tokenize(chunk) for chunk in text.split()]
             ids = [self._ids.get(word, pad) for words in parts for word in words][:width]
-            if [pad] * (width - len(ids)) + ids == tokens:
-                ends = (
-                    (width - len(ids) + np.cumsum([0, *map(len, parts)])).clip(max=width).tolist()
-                )
+            padding = width - len(ids)
+            if [pad] * padding + ids == tokens:  # No method has edited them.
+                ends = (padding + np.cumsum([0, *map(len, parts)])).clip(max=width).tolist()
                 return text, [tuple(range(*pair)) for pair in itertools.pairwise(ends)]
         left = [place for place, token in enumerate(tokens) if token != pad]
         return " ".join(self._vocabulary.words[tokens[p]] for p in left), [(p,) for p in left]
 
 
-def _slots(
-    text: str, slots: list[tuple[int, ...]], offsets: list[tuple[int, int]]
-) -> Iterator[tuple[int, ...]]:
-    starts = [chunk.start() for chunk in _CHUNK.finditer(text)]
+def _reading(
+    text: str, slots: list[tuple[int, ...]], ids: list[int], offsets: list[tuple[int, int]]
+) -> Reading:
+    """Give each piece the `slots` of the part of `text`, between spaces, in which it ends."""
+    if not ids:  # A tokenizer with no special pieces gives nothing for an empty text.
+        return Reading((0,), ((),))
+    starts, found = [chunk.start() for chunk in _CHUNK.finditer(text)], []
     for start, end in offsets:
         is_word = any(character.isalnum() for character in text[start:end])
-        yield slots[bisect.bisect(starts, end - 1) - 1] if is_word else ()
+        found.append(slots[bisect.bisect(starts, end - 1) - 1] if is_word else ())
+    return Reading(tuple(ids), tuple(found))
 
 
-def alignment(readings: list[Reading], words: int) -> np.ndarray:
+def _alignment(readings: list[Reading], words: int) -> np.ndarray:
     """Return (B, pieces, T), which is 1 where a piece spells a part of a word."""
     found = np.zeros((len(readings), max(len(own.ids) for own in readings), words), np.float32)
     for row, reading in enumerate(readings):
@@ -136,25 +151,8 @@ def alignment(readings: list[Reading], words: int) -> np.ndarray:
     return found
 
 
-Load = Callable[[Pinned], Any]
-
-_LONGEST = 64  # pieces
-_ROWS = 8
-_REMEMBERED_BYTES = 2**28
-
-
-def text_model(source: Pinned) -> Any:
-    """Return the part of a model that reads text."""
-    whole = load_model(source)
-    found = whole.get_encoder() if whole.config.is_encoder_decoder else whole
-    found = getattr(found, "text_model", found)
-    if "input_ids" not in inspect.signature(found.forward).parameters:
-        raise InputError(f"{source.name} does not read text, so it cannot be a text encoder.")
-    return found
-
-
 class PretrainedText(TextEncoder):
-    """A frozen model is no part of this module, so it is neither saved nor copied."""
+    """A Hugging Face encoder. A frozen model is no part of it, and is neither saved nor copied."""
 
     def __init__(
         self, settings: TextSettings, data: DataInfo, load: Load, longest: int = _LONGEST
@@ -162,8 +160,9 @@ class PretrainedText(TextEncoder):
         super().__init__()
         assert settings.model
         self._settings, self._source, self._load = settings, settings.model, load
-        self._reader = Reader(_load_tokenizer(self._source), data.vocabulary, longest)
+        self._reader = _Reader(_load_tokenizer(self._source), data.vocabulary, longest)
         self.model = None if settings.freeze_text else load(self._source)
+        # This follows the module's device and type, which a frozen model must then take too.
         self.register_buffer("_like", torch.zeros(()), persistent=False)
         self.train()
 
@@ -194,7 +193,7 @@ class PretrainedText(TextEncoder):
 
     def by_word(self, pieces: Tensor, readings: list[Reading], inputs: Inputs) -> Tensor:
         """Return the mean of each word's pieces (B, T, H)."""
-        spells = pieces.new_tensor(alignment(readings, inputs.tokens.shape[1])).mT
+        spells = pieces.new_tensor(_alignment(readings, inputs.tokens.shape[1])).mT
         return spells @ pieces / spells.sum(2, keepdim=True).clamp(min=1)
 
     @property
@@ -220,17 +219,19 @@ class PretrainedText(TextEncoder):
     @torch.no_grad()
     def _word_vectors(self, readings: list[Reading], inputs: Inputs) -> Tensor:
         layer = self._first_layer
-        mode, pieces = layer.training, layer.eval()(self._padded(readings)[0])
+        mode = layer.training
+        pieces = layer.eval()(self._padded(readings)[0])
         layer.train(mode)
         return self.by_word(pieces, readings, inputs)
 
     @contextlib.contextmanager
     def _moved_words(self, readings: list[Reading], inputs: Inputs) -> Iterator[None]:
         """Move each piece as far as `inputs.word_embeddings` has moved its word."""
-        if (given := inputs.word_embeddings) is None:
+        given = inputs.word_embeddings
+        if given is None:
             yield
             return
-        spells = given.new_tensor(alignment(readings, given.shape[1]))
+        spells = given.new_tensor(_alignment(readings, given.shape[1]))
         moved = spells @ (given - self._word_vectors(readings, inputs))
         hook = self._first_layer.register_forward_hook(lambda layer, ids, pieces: pieces + moved)
         with hook, sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second derivative.

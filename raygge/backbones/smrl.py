@@ -45,10 +45,8 @@ class SMRL(Backbone):
 
     def __init__(self, config: Config, data: DataInfo) -> None:
         super().__init__(config, data)
-        width, shape = (
-            config.hidden_size,
-            (config.block_dim, config.block_chunks, config.block_rank),
-        )
+        width = config.hidden_size
+        shape = config.block_dim, config.block_chunks, config.block_rank
         self.attention = TopDownAttention(data.feature_size, width, config.attention_dropout)
         self.block_question = Chunks(width, *shape)
         self.block_image = Chunks(data.feature_size, *shape)
@@ -57,7 +55,6 @@ class SMRL(Backbone):
     def fuse(self, inputs: Inputs, words: Tensor) -> tuple[Tensor, Tensor]:
         question = words[:, -1]
         attention = self.attention(inputs, question)
-        fused = block(
-            self.block_question(question), self.block_image(pool(attention, inputs.features))
-        )
+        image = pool(attention, inputs.features)
+        fused = block(self.block_question(question), self.block_image(image))
         return self.block_out(fused), attention

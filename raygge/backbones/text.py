@@ -14,10 +14,12 @@ from raygge.data.batch import Inputs
 from raygge.data.info import DataInfo
 
 BUILT_IN = ("gru", "vgqe")
-PRETRAINED_RATE = 2e-5
+_PRETRAINED_RATE = 2e-5
 
 
 class TextSettings(NamedTuple):
+    """The settings of `Backbone.Config` that concern its text encoder."""
+
     text_encoder: str = "gru"
     text_revision: str | None = None
     text_learning_rate: float | None = None
@@ -26,7 +28,7 @@ class TextSettings(NamedTuple):
 
     @classmethod
     def of(cls, config: BaseModel) -> Self:
-        """A user's backbone that declares one of these names itself keeps it for its own use."""
+        """Read a backbone's config. A user's one that declares such a name keeps it for itself."""
         outside = (own for own in type(config).__mro__ if not own.__module__.startswith("raygge."))
         theirs = {name for own in outside for name in getattr(own, "__annotations__", ())}
         return cls(**{name: getattr(config, name) for name in TEXT_FIELDS - theirs})
@@ -36,6 +38,13 @@ class TextSettings(NamedTuple):
         """The Hugging Face model, if the encoder is one."""
         is_built_in = self.text_encoder in BUILT_IN
         return None if is_built_in else Pinned(self.text_encoder, self.text_revision)
+
+    @property
+    def rate(self) -> float | None:
+        """The learning rate of the pretrained weights, or None for the backbone's own."""
+        if self.text_learning_rate is None and self.model:
+            return _PRETRAINED_RATE
+        return self.text_learning_rate
 
 
 TEXT_FIELDS = frozenset(TextSettings._fields)
@@ -81,13 +90,13 @@ class QuestionEncoder(WordEncoder):
         self.gru = nn.GRU(embedding_size, hidden_size, batch_first=True)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """The state after each token (B, T, d)."""
+        """Return the state after each token (B, T, d)."""
         if inputs.word_embeddings is None:
             return self.read(inputs)
         return self.gru(inputs.word_embeddings)[0]
 
     def read(self, inputs: Inputs, last_only: bool = False) -> Tensor:
-        """The states after each token (B, T, d), or after the last (B, 1, d)."""
+        """Return the states after each token (B, T, d), or after the last (B, 1, d)."""
         return self.read_all([inputs.tokens], [inputs.known_lengths], self.gru, last_only)[0]
 
     def read_all(

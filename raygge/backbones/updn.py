@@ -24,15 +24,15 @@ class TopDownAttention(nn.Module):
         self.score = NormedLinear(hidden_size, 1)
 
     def forward(self, inputs: Inputs, question: Tensor) -> Tensor:
-        """Weights (B, K) over the regions."""
+        """Return weights (B, K) over the regions."""
         # out(dropout(r * q)) = dropout(r) . (q * w), which never builds the (B, K, d) product.
-        regions, scale = _relu_and_drop(self._project(inputs), self.dropout * self.training)
+        regions, scale = _relu_and_drop(self._project(inputs), self.dropout if self.training else 0)
         query = self.question(question) * (scale * self.score.matrix())  # (B, d)
         scores = _weighted_sum(regions.unflatten(0, inputs.features.shape[:2]), query, 2)
         return masked_softmax(scores + self.score.bias, inputs.region_mask)
 
     def _project(self, inputs: Inputs) -> Tensor:
-        """(B K, d) before the ReLU. An image that several questions share is projected once."""
+        """Return (B K, d) before the ReLU. An image that questions share is projected once."""
         features, repeats = inputs.features, inputs.repeats
         weight, bias = self.regions.matrix(), self.regions.bias
         if repeats is None or not repeats.describe(features):
@@ -43,7 +43,7 @@ class TopDownAttention(nn.Module):
 
 
 def _relu_and_drop(x: Tensor, rate: float) -> tuple[Tensor, float]:
-    """dropout(relu(x)), and the factor that it still lacks. `x` is overwritten."""
+    """Return dropout(relu(x)), and the factor that it still lacks. `x` is overwritten."""
     if not rate:
         return x.relu_(), 1
     if x.device.type != "cpu" or torch.compiler.is_compiling():
@@ -58,12 +58,12 @@ def _relu_and_drop(x: Tensor, rate: float) -> tuple[Tensor, float]:
 
 
 def uniform_attention(inputs: Inputs) -> Tensor:
-    """Equal weights (B, K) on the visible regions."""
+    """Return equal weights (B, K) on the visible regions."""
     return masked_softmax(inputs.features.new_zeros(inputs.features.shape[:2]), inputs.region_mask)
 
 
 def pool(attention: Tensor, features: Tensor) -> Tensor:
-    """(B, D). A matrix product never builds the weighted (B, K, D) array."""
+    """Return the weighted sum (B, D) of the regions, without building the (B, K, D) array."""
     return _weighted_sum(features, attention, 1)
 
 
@@ -91,11 +91,8 @@ class UpDn(Backbone):
     def _read(self, inputs: Inputs) -> Tensor:
         """Gather only the last state, unless a subclass might read the others."""
         encoder = self.encoder
-        if (
-            type(self) is UpDn
-            and type(encoder) is QuestionEncoder
-            and inputs.word_embeddings is None
-        ):
+        is_plain = type(self) is UpDn and inputs.word_embeddings is None
+        if is_plain and type(encoder) is QuestionEncoder:
             return encoder.read(inputs, last_only=True)
         return super()._read(inputs)
 

@@ -17,7 +17,7 @@ from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, UnsuitedDataError
 
-Optimizer = Literal["adamax", "adam", "adamw"]
+OptimizerName = Literal["adamax", "adam", "adamw"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Stage:
 
     name: str
     epochs: int | None = None
-    optimizer: Optimizer | None = None
+    optimizer: OptimizerName | None = None
     learning_rate: float | None = None
     batch_size: int | None = None
     hinted_only: bool = False
@@ -231,8 +231,8 @@ def checked_stages(config: Method.Config) -> list[Stage]:
             "name": (isinstance(stage.name, str), "text"),
             "epochs": (_fits(stage.epochs, Integral, fewest), f"a whole number from {fewest}"),
             "optimizer": (
-                stage.optimizer in (None, *get_args(Optimizer)),
-                " or ".join(get_args(Optimizer)),
+                stage.optimizer in (None, *get_args(OptimizerName)),
+                " or ".join(get_args(OptimizerName)),
             ),
             "learning_rate": (_fits(stage.learning_rate, Real, 0), "a finite number from 0"),
             "batch_size": (_fits(stage.batch_size, Integral, 1), "a whole number from 1"),

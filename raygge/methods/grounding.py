@@ -9,7 +9,7 @@ from torch import Tensor
 from raygge.config import Settings, Spec
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
-from raygge.methods.base import Method, Optimizer, Stage, Step
+from raygge.methods.base import Method, OptimizerName, Stage, Step
 from raygge.methods.losses import binary_cross_entropy
 
 
@@ -51,7 +51,7 @@ class FineTuning(Method):
     class Config(HintConfig, Method.Config):
         baseline_epochs: int = Field(20, ge=1)
         """Epochs of the baseline, which come before `train.epochs` of fine-tuning."""
-        baseline_optimizer: Optimizer = "adamax"
+        baseline_optimizer: OptimizerName = "adamax"
         """The baseline's optimiser."""
         baseline_learning_rate: float = Field(1e-3, gt=0)
         """The baseline's learning rate."""

@@ -26,14 +26,14 @@ from raygge.data.info import DataInfo
 from raygge.data.views import WholeTrain, held_out
 from raygge.errors import SettingError
 from raygge.methods import Method, Stage, method_class
-from raygge.methods.base import Optimizer, checked_stages, require_hints
+from raygge.methods.base import OptimizerName, checked_stages, require_hints
 
 MAX_SEED = 2**31 - 1
 BLIND_OBJECTIVE = "val/contrary"
 
 
 def default_objective(dataset: Dataset) -> str:
-    """What chooses among trials and epochs, unless the user names a metric."""
+    """Return the metric that chooses among trials and epochs, unless the user names one."""
     if "dev" in dataset.sizes:
         return "dev/accuracy"
     if dataset.is_shifted and not val_holds_out_groups(dataset):
@@ -42,7 +42,7 @@ def default_objective(dataset: Dataset) -> str:
 
 
 def val_holds_out_groups(dataset: Dataset) -> bool:
-    """Whether val was carved by (question type, answer), which shifts its priors too."""
+    """Return whether val was carved by (question type, answer), which shifts its priors too."""
     return dataset.source.get("val_by") == "groups" and not dataset.source.get("val")
 
 
@@ -53,7 +53,7 @@ class TrainConfig(Spec):
     """Questions in each step, over all workers together."""
     learning_rate: float = Field(1e-3, gt=0)
     """The base model's learning rate."""
-    optimizer: Optimizer = "adamax"
+    optimizer: OptimizerName = "adamax"
     """With PyTorch's default betas."""
     weight_decay: float = Field(0, ge=0)
     """`adamw` shrinks the weights by this times the learning rate at each update, and the others
@@ -112,7 +112,7 @@ class TrainConfig(Spec):
         return name
 
     def view(self, dataset: Dataset) -> Dataset:
-        """`dataset`, as a run with these settings sees it."""
+        """Return `dataset` as a run with these settings sees it."""
         dataset = held_out(dataset, self.dev_from_test)
         return WholeTrain(dataset) if self.include_val and dataset.sizes["val"] else dataset
 
@@ -120,8 +120,13 @@ class TrainConfig(Spec):
     def dtype(self) -> torch.dtype:
         return torch.float64 if self.precision == "float64" else torch.float32
 
+    @property
+    def start(self) -> Pinned | None:
+        """The checkpoint from whose weights the run starts, if any."""
+        return Pinned(self.init_from, self.init_revision) if self.init_from else None
+
     def during(self, stage: Stage) -> "TrainConfig":
-        """These settings, with the stage's own in their place."""
+        """Return these settings, with the stage's own in their place."""
         own = {name: getattr(stage, name, None) for name in type(self).model_fields}
         return self.model_copy(update={k: v for k, v in own.items() if v is not None})
 
@@ -137,7 +142,9 @@ class TrainConfig(Spec):
             "cosine": (1 - math.cos(math.pi * left)) / 2,
             "step": self.lr_step_factor ** sum(progress >= at - 1e-9 for at in self.lr_steps),
         }[self.lr_schedule]
-        return factor * min(1, (progress + step) / self.warmup) if self.warmup else factor
+        if self.warmup:
+            factor *= min(1, (progress + step) / self.warmup)
+        return factor
 
 
 class _Seed(Spec):
@@ -162,12 +169,10 @@ class RunConfig:
             "backbone": backbone_class(settings.get("backbone.name")).Config,
             "train": TrainConfig,
         }
-        if path := next((name for name in specs if name in settings), None):
-            raise SettingError(
-                f"{path} = {settings[path]!r}: write a setting under it, such as "
-                f"{_EXAMPLES[path]}.",
-                path,
-            )
+        for path, example in _EXAMPLES.items():
+            if path in settings:
+                cure = f"write a setting under it, such as {example}."
+                raise SettingError(f"{path} = {settings[path]!r}: {cure}", path)
         values = nest(specs, {path: v for path, v in settings.items() if path != "seed"})
         parts = {name: validate(spec, values[name], name) for name, spec in specs.items()}
         return cls(**parts, seed=validate(_Seed, {"seed": settings.get("seed", 0)}).seed)  # type: ignore[arg-type]
@@ -186,14 +191,14 @@ class RunConfig:
         return self.method.name, self.backbone.name
 
     def with_selection_metric(self, dataset: Dataset) -> "RunConfig":
-        """This config, with the default objective if `best_val` has no metric yet."""
+        """Return this config, with the default objective if `best_val` has no metric yet."""
         if self.train.checkpoint_selection == "last" or self.train.selection_metric:
             return self
         metric = default_objective(self.train.view(dataset))
         return replace(self, train=self.train.model_copy(update={"selection_metric": metric}))
 
     def sources(self) -> plugins.Sources:
-        """The user's own code behind this run. `plugins.provided` makes it importable elsewhere."""
+        """Return the user's code behind this run, which `plugins.provided` makes importable."""
         return plugins.sources(self.class_names)
 
     def settings(self) -> Settings:
@@ -207,9 +212,8 @@ class RunConfig:
 
     def outside_files(self) -> list[Pinned]:
         """Return the pretrained model and the checkpoint that this run starts from, if any."""
-        path, revision = self.train.init_from, self.train.init_revision
-        found = TextSettings.of(self.backbone).model, Pinned(path, revision) if path else None
-        return [*filter(None, found)]
+        files = TextSettings.of(self.backbone).model, self.train.start
+        return [file for file in files if file]
 
     def check(self, data: DataInfo) -> None:
         """Raise `InputError` if this run cannot train on `data`."""
@@ -222,7 +226,7 @@ class RunConfig:
                 require_hints(f"the stage {stage.name!r} of {self.method.name}", data)
 
     def build(self, data: DataInfo) -> Method:
-        """The method with its starting weights, which depend only on the seed."""
+        """Return the method with its starting weights, which depend only on the seed."""
         torch.manual_seed(self.seed)
         make_backbone = BackboneFactory(backbone_class(self.backbone.name), self.backbone, data)
         method = method_class(self.method.name)(self.method, make_backbone, data)

@@ -101,7 +101,9 @@ def run_config_text(
     `files` gives the path to write for each of the user's files. The default is its bare name.
     """
     settings, marks, versions = run.final_settings, experiment.marks_of(run), []
-    for path in (path for path in CLASS_PATHS if ".py:" in settings.get(path, "")):
+    for path in CLASS_PATHS:
+        if ".py:" not in settings.get(path, ""):
+            continue
         where, attribute = plugins.split(settings[path])
         settings[path] = f"{(files or {}).get(where, Path(where).name)}:{attribute}"
         if source := experiment.code.get(where):

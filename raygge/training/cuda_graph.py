@@ -47,11 +47,13 @@ def learning(method: Method, stepper: Stepper) -> Iterator[Callable[[Batch], Non
 
 @functools.cache
 def _own_stream(card: int) -> torch.cuda.Stream:
-    """There is one for all epochs, since each stream keeps memory of its own."""
+    """Return one stream for all epochs, since each stream keeps memory of its own."""
     return torch.cuda.Stream(card)
 
 
 class _Replayer:
+    """Takes the steps of one epoch: first ordinary ones, and then a graph's if it can."""
+
     def __init__(self, method: Method, stepper: Stepper, stream: torch.cuda.Stream) -> None:
         self._method, self._stepper, self._stream = method, stepper, stream
         self._graph: torch.cuda.CUDAGraph | None = None
@@ -62,10 +64,12 @@ class _Replayer:
     def learn(self, batch: Batch) -> None:
         # The lengths would give each batch shapes of its own.
         inputs = dataclasses.replace(batch.inputs, host_lengths=None)
-        batch, index = dataclasses.replace(batch, inputs=inputs), self._stepper.batch_index
+        batch = dataclasses.replace(batch, inputs=inputs)
+        index = self._stepper.batch_index
         if self._can_capture and 0 < index < _ORDINARY_STEPS:
             self._can_capture = _learn_watched(self._method, batch, self._stepper)
-            return self._stepper.log(captured=0)
+            self._stepper.log(captured=0)
+            return
         if self._can_capture and index == _ORDINARY_STEPS:
             try:
                 self._capture(batch)
@@ -76,7 +80,8 @@ class _Replayer:
         given = tensors_of(batch)
         if not self._graph or [x.shape for x in given] != [x.shape for x in self._inputs]:
             learn(self._method, batch, self._stepper)
-            return self._stepper.log(captured=0)
+            self._stepper.log(captured=0)
+            return
         for kept, new in zip(self._inputs, given, strict=True):
             kept.copy_(new)
         self._graph.replay()
@@ -117,7 +122,7 @@ def _learn_watched(method: Method, batch: Batch, stepper: Stepper) -> bool:
 
 
 def _attributes(method: Method) -> dict[tuple[str, str], object]:
-    """A graph repeats a change to a tensor in place, but not the assignment of a new value."""
+    """Return what each module holds. A graph repeats a change in place, but no assignment."""
     return {
         (path, name): value
         for path, module in method.named_modules()
@@ -134,7 +139,8 @@ def _host_draws(batch: Batch) -> bytes:
 @contextlib.contextmanager
 def _noting_waits() -> Iterator[list[object]]:
     """Yield a list that, after the block, has an entry for each time that the host waited."""
-    waits, mode = list[object](), torch.cuda.get_sync_debug_mode()
+    waits: list[object] = []
+    mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
@@ -158,6 +164,8 @@ class _Watched:
 
 
 class _WatchedTexts(Sequence[str]):
+    """Stands for a batch's texts, and notes whether any is read."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         self._texts, self.was_read = texts, False
 

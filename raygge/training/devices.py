@@ -45,7 +45,8 @@ def move_for_scoring(model: nn.Module) -> torch.device:
         return torch.device("cpu")
     if (problem := gpu_error()) is None:
         try:
-            model.to(device := torch.device("cuda"))
+            device = torch.device("cuda")
+            model.to(device)
             prepare(device)
             return device
         except torch.OutOfMemoryError as error:

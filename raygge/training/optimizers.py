@@ -1,6 +1,6 @@
 """The optimiser of one group of weights, some of which may have a rate of their own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +9,15 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.adamax import adamax
 
-from raygge.backbones import Backbone
 from raygge.training.config import TrainConfig
 
 _TORCH_DEFAULTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "maximize": False}
 
 
-def own_rates(method: nn.Module) -> dict[Tensor, float]:
-    """Return the weights that a backbone trains at another rate than the rest."""
-    backbones = (module for module in method.modules() if isinstance(module, Backbone))
-    return {weight: rate for own in backbones for weight, rate in own._own_rates().items()}
-
-
 @dataclass
 class Part:
+    """Weights with one learning rate and one decay, as in a torch optimiser's `param_groups`."""
+
     weights: list[Tensor]
     weight_decay: float
     full_rate: float
@@ -37,24 +32,22 @@ class Optimizer:
     """
 
     def __init__(
-        self,
-        train: TrainConfig,
-        weights: Sequence[Tensor],
-        rate: float | None = None,
-        rates: Mapping[Tensor, float] | None = None,
-        capturable: bool = False,
+        self, train: TrainConfig, rates: Mapping[nn.Parameter, float], capturable: bool
     ) -> None:
-        self._kind, self._capturable, device = train.optimizer, capturable, weights[0].device
+        """`rates` has each weight with its learning rate."""
+        self._kind, self._capturable = train.optimizer, capturable
+        device = next(iter(rates)).device
         self._is_fused = self._kind != "adamax" and device.type in ("cpu", "cuda")
         self._steps_at = device if self._is_fused or capturable else torch.device("cpu")
         self._moments = "exp_avg", "exp_inf" if self._kind == "adamax" else "exp_avg_sq"
         alike: dict[tuple[float, float], list[Tensor]] = {}
-        for weight in weights:
-            own = (rates or {}).get(weight, train.learning_rate if rate is None else rate)
-            alike.setdefault((own, train.weight_decay * (weight.ndim > 1)), []).append(weight)
-        self.parts = [Part(members, decay, own, own) for (own, decay), members in alike.items()]
-        for part in self.parts if capturable else ():
-            part.rate = torch.full((), part.full_rate, dtype=torch.float32, device=device)
+        for weight, rate in rates.items():
+            decay = train.weight_decay if weight.ndim > 1 else 0.0
+            alike.setdefault((rate, decay), []).append(weight)
+        self.parts = [Part(weights, decay, rate, rate) for (rate, decay), weights in alike.items()]
+        if capturable:
+            for part in self.parts:
+                part.rate = torch.full((), part.full_rate, dtype=torch.float32, device=device)
         self.weights = [weight for part in self.parts for weight in part.weights]
         """In the order by which checkpoints number them."""
         self.state: dict[Tensor, dict[str, Tensor]] = {}
@@ -76,7 +69,8 @@ class Optimizer:
     def step(self) -> None:
         """Move the weights that have a gradient."""
         for part in self.parts:
-            if not (weights := [weight for weight in part.weights if weight.grad is not None]):
+            weights = [weight for weight in part.weights if weight.grad is not None]
+            if not weights:
                 continue
             gradients: list[Any] = [weight.grad for weight in weights]
             states = [self.state.get(weight) or self._start(weight) for weight in weights]

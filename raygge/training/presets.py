@@ -35,7 +35,7 @@ Layer = Callable[[Settings, DataInfo], Settings]
 
 
 def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
-    """The presets asked for, or the one that suits the dataset's size.
+    """Return the presets asked for, or the one that suits the dataset's size.
 
     The papers' batches and epochs give a dataset of a few thousand questions about 100 steps.
     """
@@ -47,7 +47,7 @@ def choose_presets(given: Sequence[str], dataset: Dataset) -> list[str]:
 
 
 def resolve(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
-    """The checked config of a run, with `settings` laid over the presets."""
+    """Return the checked config of a run, with `settings` laid over the presets."""
     config = _pinned(layered(settings, presets, data))
     config.check(data)
     return config
@@ -62,9 +62,8 @@ def _pinned(config: RunConfig) -> RunConfig:
         except InputError as error:
             raise SettingError(f"train.init_from: {error}", "train.init_from") from None
     train = config.train.model_copy(update={"init_from": path, "init_revision": revision})
-    return replace(
-        config, train=train, backbone=backbone_class(config.backbone.name)._settled(config.backbone)
-    )
+    backbone = backbone_class(config.backbone.name)._resolved(config.backbone)
+    return replace(config, train=train, backbone=backbone)
 
 
 def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunConfig:
@@ -79,24 +78,27 @@ def layered(settings: Settings, presets: Sequence[str], data: DataInfo) -> RunCo
     paper = merged({"method.name": settings["method.name"], "backbone.name": "updn"}, method.paper)
     layers = _layers(presets, method)
 
-    def values(start: Settings) -> Settings:
-        found: Settings = {}
-        seen = AnyCase(start)
-        for layer in layers:
-            own = merged(layer(seen, data))
-            found = merged(found, own)
-            seen.update({path: own[path] for path in own if not is_among(path, settings)})
-        return found
-
     # A preset may choose the backbone, which decides what other settings exist.
     if "backbone.name" not in settings:
-        chosen = paper | values(_defaults(method, paper))
+        chosen = paper | _values(layers, _defaults(method, paper), settings, data)
         settings["backbone.name"] = chosen["backbone.name"]
     # Layers compute with the user's values, so those are read into their types first.
     plain = RunConfig.from_settings(merged(paper, settings))
     if not layers:
         return plain
-    return RunConfig.from_settings(merged(paper, values(plain.settings()), settings))
+    values = _values(layers, plain.settings(), settings, data)
+    return RunConfig.from_settings(merged(paper, values, settings))
+
+
+def _values(layers: Sequence[Layer], start: Settings, given: Settings, data: DataInfo) -> Settings:
+    """Return what the layers set. Each reads `start` under those before it, and `given` on top."""
+    found: Settings = {}
+    seen = AnyCase(start)
+    for layer in layers:
+        own = merged(layer(seen, data))
+        found = merged(found, own)
+        seen.update({path: value for path, value in own.items() if not is_among(path, given)})
+    return found
 
 
 def _layers(presets: Sequence[str], method: type[Method]) -> list[Layer]:
@@ -178,5 +180,5 @@ def _has_many(data: DataInfo) -> bool:
 
 
 def _is_wide(settings: Settings, data: DataInfo) -> bool:
-    """Whether the model needs a gentler and longer run. Any method of that width gets the same."""
+    """Return whether the model needs a gentler and longer run, whatever its method."""
     return _has_many(data) and settings.get("backbone.hidden_size", 0) >= 256

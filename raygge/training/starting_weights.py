@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raygge.backbones.pinned import Pinned, locate
+from raygge.backbones.pinned import locate
 from raygge.config import section
 from raygge.data.dataset import Dataset
 from raygge.data.vocabulary import Vocabulary, positions
@@ -21,9 +21,9 @@ _PRETRAINED = "encoder.model."
 
 def start_from(config: RunConfig, method: Method, dataset: Dataset) -> None:
     """Load the backbone. The same method, on the same data, also gets whatever else fits."""
-    if not (path := config.train.init_from):
+    if config.train.start is None:
         return
-    saved = Checkpoint.load(locate(Pinned(path, config.train.init_revision)))
+    path, saved = config.train.init_from, Checkpoint.load(locate(config.train.start))
     own, given = method.backbone.state_dict(), section(saved.weights, "backbone")
     # A text encoder that was frozen is not in its checkpoint, and may now be tuned from the start.
     given = {name: w for name, w in own.items() if name.startswith(_PRETRAINED)} | given
@@ -48,9 +48,9 @@ def start_from(config: RunConfig, method: Method, dataset: Dataset) -> None:
 
 def check_unseen(config: RunConfig, dataset: Dataset) -> None:
     """Refuse a checkpoint that has learnt the questions on which this run will be scored."""
-    if not (path := config.train.init_from):
+    if config.train.start is None:
         return
-    saved = Checkpoint.load(locate(Pinned(path, config.train.init_revision)))
+    path, saved = config.train.init_from, Checkpoint.load(locate(config.train.start))
     if saved.trained_on is None:
         return
     dataset = config.train.view(dataset)

@@ -18,13 +18,14 @@ import torch
 from torch import Tensor, nn
 
 from raygge import distributed
+from raygge.backbones import Backbone
 from raygge.config import section
 from raygge.errors import DivergedError, InputError, unknown
 from raygge.methods import Method
 from raygge.methods.base import checked_stages
 from raygge.training import devices
 from raygge.training.config import TrainConfig
-from raygge.training.optimizers import Optimizer, own_rates
+from raygge.training.optimizers import Optimizer
 
 
 class _Update(NamedTuple):
@@ -77,21 +78,27 @@ class Stepper:
         every = [weight for weights in self._weights.values() for weight in weights]
         if len(every) != len(set(every)):
             raise InputError(f"the groups of {type(method).__name__} share weights.")
-        rates = own_rates(method)
-        self._by_stage = {
-            stage.name: {
-                name: Optimizer(own, weights, group.learning_rate, rates, self.is_capturable)
-                for name, group in self._groups.items()
-                if (weights := self._weights[name])
-            }
-            for stage, own in stages
-        }
+        self._own_rates: dict[nn.Parameter, float] = {}
+        for module in method.modules():
+            if isinstance(module, Backbone):
+                self._own_rates |= module._own_rates()
+        self._by_stage = {stage.name: self._new_optimizers(own) for stage, own in stages}
         # Every stage's, by the names that checkpoints use: the last stage's are the groups' own.
         self.optimizers = {
             name if stage == stages[-1][0].name else f"{stage}/{name}": optimizer
             for stage, optimizers in self._by_stage.items()
             for name, optimizer in optimizers.items()
         }
+
+    def _new_optimizers(self, train: TrainConfig) -> dict[str, Optimizer]:
+        """Return one for each group that has weights to train."""
+        optimizers = {}
+        for name, group in self._groups.items():
+            rate = train.learning_rate if group.learning_rate is None else group.learning_rate
+            rates = {weight: self._own_rates.get(weight, rate) for weight in self._weights[name]}
+            if rates:
+                optimizers[name] = Optimizer(train, rates, self.is_capturable)
+        return optimizers
 
     def start_epoch(self, epoch: int) -> None:
         """Begin `epoch`, counted over all stages."""

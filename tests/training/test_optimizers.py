@@ -21,7 +21,7 @@ def test_weights_and_state_are_those_of_torchs_own_class(name, device, capturabl
     ours = [torch.randn(3, 2, dtype=torch.float64, device=device) for _ in range(2)]
     theirs = [weight.clone() for weight in ours]
     train = TrainConfig(optimizer=name.lower(), weight_decay=0.1)
-    optimizer = Optimizer(train, ours, 1, capturable=capturable)
+    optimizer = Optimizer(train, dict.fromkeys(ours, 1), capturable)
     reference = getattr(torch.optim, name)(theirs, weight_decay=0.1)
     for step in range(1, 6):
         optimizer.set_rates(0.2 / step)
