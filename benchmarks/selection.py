@@ -33,7 +33,7 @@ from raygge.data.views import held_out
 from raygge.errors import DivergedError
 from raygge.files import atomic, digest
 from raygge.installation import find
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.config import RunConfig
 from raygge.training.controls import rarest, runner_up
 from raygge.training.evaluation import predict_split
@@ -67,7 +67,7 @@ def pool_of(data: DataInfo) -> dict[str, Settings]:
     pool = {name: resolve(own, ["small"], data).settings() for name, own in DEFAULTS.items()}
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     for name, count in DRAWS.items():
-        space = Space(find("space", name), ["small"], {}, data)
+        space = SpaceFile(find("space", name), ["small"], {}, data)
         study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
         for number in range(count):
             trial = study.ask()

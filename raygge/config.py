@@ -249,6 +249,14 @@ def _holds_paths(path: str, value: Any) -> bool:
     return not _CLASS_SETTING.search(path) or all(str(key) == str(key).lower() for key in value)
 
 
+def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
+    """Return `mapping` with its keys in lower case, or refuse two that then are the same."""
+    lowered = {str(key).strip().lower(): value for key, value in mapping.items()}
+    if len(lowered) < len(mapping):
+        raise InputError(f"a key is repeated, in another letter case, among {list(mapping)}.")
+    return lowered
+
+
 def section(settings: Settings, name: str) -> Settings:
     """The settings under `name`, without that prefix."""
     prefix = name + "."

@@ -1,9 +1,10 @@
 """The errors and the checks that users see as one message, without a traceback."""
 
+import contextlib
 import copy
 import difflib
 import errno
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,10 +101,23 @@ def reworded(error: InputError, message: str) -> InputError:
     return other
 
 
-def blame(error: InputError, place: object, overrides: Container[str] = ()) -> InputError:
-    """Return `error` with its source in front: `--set` if that gave the setting, else `place`."""
-    from_flag = isinstance(error, SettingError) and error.path in overrides
-    return reworded(error, f"{'--set' if from_flag else place}: {error}")
+@contextlib.contextmanager
+def prefixed(text: str) -> Iterator[None]:
+    """Put `text` in front of the message of any `InputError` that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        raise reworded(error, f"{text}{error}") from error.__cause__
+
+
+@contextlib.contextmanager
+def blaming(place: object, overrides: Container[str] = ()) -> Iterator[None]:
+    """Name the source of the block's bad input: `--set` if that gave the setting, else `place`."""
+    try:
+        yield
+    except InputError as error:
+        from_flag = isinstance(error, SettingError) and error.path in overrides
+        raise reworded(error, f"{'--set' if from_flag else place}: {error}") from error.__cause__
 
 
 def unknown_setting(path: str, known: Iterable[str]) -> SettingError:

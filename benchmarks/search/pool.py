@@ -23,6 +23,7 @@ from raygge.installation import find
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import InferenceSearch
 from raygge.search.space import Params, Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.config import BLIND_OBJECTIVE
 from raygge.training.inference_search import choose_inference
 from raygge.training.loop import fit
@@ -35,7 +36,7 @@ Record = dict[str, Any]
 
 def open_space(name: str, dataset: Dataset) -> Space:
     """Return a shipped space as `raygge tune --preset small --dev-from-test 0.05` opens it."""
-    return Space(
+    return SpaceFile(
         find("space", name), ["small"], {"train.dev_from_test": DEV_SHARE}, DataInfo.of(dataset)
     )
 

@@ -7,7 +7,7 @@ import optuna
 
 from benchmarks.search.pool import Record
 from raygge.results.run import Epoch, Run
-from raygge.search.asha import Asha
+from raygge.search.study import Asha
 
 
 def with_optuna(pruner: optuna.pruners.BasePruner, curves: list[list[float]]) -> list[int]:

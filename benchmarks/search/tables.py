@@ -23,8 +23,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from raygge.search.ranges import Range
 from raygge.search.sampler import FreshSampler
-from raygge.search.space import Params
-from raygge.search.space_file import SearchConfig
+from raygge.search.space import Params, SearchConfig
 
 TRIALS, RANDOM_TRIALS, SHOWN = 40, 60, (12, 20, 40)
 Observed = Iterator[tuple[Params, float]]

@@ -173,7 +173,7 @@ def _sift(plan: Plan, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counte
 def _refitted(run: Run, plan: Plan, theirs: Experiment) -> Run | str:
     """Return the trial as the new search would have drawn it, or the reason why it would not."""
     ((name, space),) = plan.spaces.items()
-    experiment, requirements = plan.experiment, plan.experiment.rule.requirements
+    experiment = plan.experiment
     same = plugins.same_files(theirs.code, experiment.code)
     for path in CLASS_PATHS:
         where, _, attribute = run.settings[path].rpartition(":")
@@ -183,7 +183,7 @@ def _refitted(run: Run, plan: Plan, theirs: Experiment) -> Run | str:
         return "they failed" if run.state == "failed" else "they have not ended"
     try:
         params, outside = space.nearest(run.settings)
-        new = new_trial(name, run.number, space, params, experiment.objectives, requirements)
+        new = new_trial(experiment, name, space, run.number, params)
     except InputError:
         return "this space refuses their combination of settings"
     # The names come first, because validating settings imports the code that they name.
@@ -203,7 +203,7 @@ def _refitted(run: Run, plan: Plan, theirs: Experiment) -> Run | str:
     if changed := [path for path, value in new.settings.items() if before.get(path) != value]:
         return f"{some(changed, 2)} differs"
     if run.state == "pruned":
-        is_pruning = pruner_of(space, experiment.objectives, requirements) != "none"
+        is_pruning = pruner_of(experiment, space) != "none"
         if not is_pruning or theirs.objectives != experiment.objectives:
             return "they were pruned, by a rule that this search does not have"
     elif _inference(run) != _inference(new):

@@ -61,9 +61,8 @@ class CheckpointRetention(Callback):
 
     def _delete(self, spare: str | None = None) -> None:
         runs = self._runs.values()
-        experiment, kept = self._experiment, list[Run]()
-        for name in experiment.searches:
-            kept += experiment.rule.leaders(name, runs)[: max(1, experiment.finalists)]
+        experiment = self._experiment
+        kept = [run for name in experiment.searches for run in experiment.rule.may_win(name, runs)]
         spent = {run.key for run in runs if run.role in ("trial", "finalist") and run.has_ended}
         # A failed run that has scores was complete, and failed only on a test set added later.
         spent |= {run.key for run in runs if run.state == "failed" and not run.metrics}
@@ -84,12 +83,7 @@ class Snapshots(Callback):
     It also brings each tested run's predictions from the storage into the folder.
     """
 
-    def __init__(
-        self,
-        folder: ResultsFolder,
-        lease: Lease,
-        mlflow_store: Path | None,
-    ) -> None:
+    def __init__(self, folder: ResultsFolder, lease: Lease, mlflow_store: Path | None) -> None:
         self._folder, self._lease, self._mlflow_store = folder, lease, mlflow_store
         self._changed, self._stop = threading.Event(), threading.Event()
         self._saving = threading.Lock()
@@ -169,7 +163,11 @@ class StatusFile(Callback):
     def save(self, reason: str | None = None) -> None:
         """Save the status, with the reason if the driver is stopping before its end."""
         scheduler = self._scheduler
-        experiment, runs, silences = scheduler.experiment, scheduler.runs, scheduler.silences()
+        experiment, runs, silences = (
+            scheduler.experiment,
+            scheduler.runs,
+            scheduler.silences(),
+        )
         found = status.describe(experiment, scheduler.outline, runs, self._run_ids())
         if scheduler.outline.is_searching:
             rows = len(experiment.searches) + len(experiment.rows) + len(experiment.controls)
@@ -206,13 +204,15 @@ class SingleModel(Callback):
         self._folder = folder
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
-        folder, (run,) = self._folder, runs.values()
+        folder = self._folder
+        (run,) = runs.values()
         _write_config(folder, folder.config, run)
         if not run.has_ended and is_intact(folder.model):  # It only has a new test set to meet.
             folder.final_checkpoint(run.key).upload(folder.model)
 
     def on_experiment_end(self, findings: Findings) -> None:
-        folder, (run,) = self._folder, self._folder.seed_runs()
+        folder = self._folder
+        (run,) = folder.seed_runs()
         _write_config(folder, folder.config, run)
         if not findings.failure and not is_intact(folder.model):
             folder.final_checkpoint(run.key).download(folder.model)

@@ -41,12 +41,11 @@ class Neighbours:
             # Whatever is wrong with a neighbour, the run can still be trained here.
             with contextlib.suppress(InputError, OSError):
                 twin = other.seed_run(wanted.key)
-                has_our_marks = twin and theirs.marks_of(twin) == self._experiment.marks_of(wanted)
-                if twin and has_our_marks and self._copy(twin, other):
-                    own = {
-                        name: getattr(wanted, name) for name in ("name", "role", "parent", "row")
-                    }
-                    taken = replace(twin, source=twin.source or other.path.name, **own)
+                if twin is None or theirs.marks_of(twin) != self._experiment.marks_of(wanted):
+                    continue
+                if self._copy(twin, other):
+                    taken = replace(twin, name=wanted.name, role=wanted.role, parent=wanted.parent)
+                    taken = replace(taken, row=wanted.row, source=twin.source or other.path.name)
                     self._folder.take_predictions([taken])
                     return taken
         return None
@@ -55,20 +54,20 @@ class Neighbours:
     def others(self) -> list[tuple[ResultsFolder, Experiment]]:
         found = []
         for other in ResultsFolder.inside(self._folder.path.parent):
+            if other.path == self._folder.path:
+                continue
             with contextlib.suppress(InputError, OSError):
-                is_own = other.path == self._folder.path
-                theirs = None if is_own else other.experiment()
-                if theirs and theirs.fingerprint == self._experiment.fingerprint:
+                theirs = other.experiment()
+                if theirs.fingerprint == self._experiment.fingerprint:
                     found.append((other.with_recorded_storage(), theirs))
         return found
 
     def _copy(self, twin: Run, other: ResultsFolder) -> bool:
         if twin.state != "complete" or twin.training_code != training_code():
             return False
-        model = Location(str(other.model)) if twin.role == "single" else None
-        if not copy_model(
-            model or other.final_checkpoint(twin.key), self._folder.final_checkpoint(twin.key)
-        ):
+        is_single = twin.role == "single"
+        model = Location(str(other.model)) if is_single else other.final_checkpoint(twin.key)
+        if not copy_model(model, self._folder.final_checkpoint(twin.key)):
             return False
         if predictions := other.predictions(twin):
             self._folder.stored_predictions(twin.key).write(predictions.content)

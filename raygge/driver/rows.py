@@ -39,6 +39,8 @@ _FINALIST_SEEDS = 1000
 
 
 class RowPlanner:
+    """Makes the runs that are not drawn: those of the table, and the finalists' further seeds."""
+
     def __init__(self, plan: Plan, begun: Iterable[Run]) -> None:
         self._plan, self._experiment = plan, plan.experiment
         # A stored key stays, although a setting that was added since would give another.
@@ -50,7 +52,7 @@ class RowPlanner:
 
     def repeats(self, finalist: Run, used_seeds: set[int]) -> list[Run]:
         """Return the runs that repeat a finalist on further seeds, and are never tested."""
-        seeds = fresh_seeds(self._experiment.master_seed + _FINALIST_SEEDS, REPEATS, used_seeds)
+        seeds = _fresh_seeds(self._experiment.master_seed + _FINALIST_SEEDS, REPEATS, used_seeds)
         return [
             Run(
                 key=f"run-{digest([finalist.key, seed], 12)}",
@@ -76,7 +78,7 @@ class RowPlanner:
         if experiment.is_single_run:
             seeds = [experiment.master_seed]
         else:
-            seeds = fresh_seeds(experiment.master_seed, experiment.seeds, used_seeds)
+            seeds = _fresh_seeds(experiment.master_seed, experiment.seeds, used_seeds)
 
         def row(name: str, settings: Settings, search: str | None = None) -> PlannedRow:
             own = self._runs_of(name, settings, seeds)
@@ -97,12 +99,14 @@ class RowPlanner:
 
     def _runs_of(self, row: str, settings: Settings, seeds: list[int]) -> list[Run]:
         settings = _with_defaults(settings)  # A winner's settings are as its trial stored them.
-        code, runs = plugins.version(plugins.sources(settings[path] for path in CLASS_PATHS)), []
+        code = plugins.version(plugins.sources(settings[path] for path in CLASS_PATHS))
         alone = self._experiment.is_single_run
         role: Role = "single" if alone else "seed"
         parent = None if alone else f"row-{_identity(settings | {'seed': None}, code)}"
+        runs = []
         for seed in seeds:
-            identity = _identity(own := settings | {"seed": seed}, code)
+            own = settings | {"seed": seed}
+            identity = _identity(own, code)
             key = self._keys.get(identity, f"run-{identity}")
             name = row if alone else f"{row}, seed {seed}"
             runs.append(Run(key, name, own, "at_end", parent, role=role, row=row, code=code))
@@ -110,7 +114,7 @@ class RowPlanner:
 
     @functools.cached_property
     def _from_labels(self) -> dict[str, Any]:
-        """This reads the test labels, so it is needed only once no trial is left to draw."""
+        """The outline's fields that need test labels, which stay unread while trials are drawn."""
         dataset = self._plan.example.train.view(self._plan.dataset)
         splits = ("train", "test") if is_scorable(dataset, "test") else ()
         truth = {s: answer_shares(dataset, s, dataset.split(s).labels.top()) for s in splits}
@@ -123,7 +127,7 @@ def weights_run(winner: Run) -> Run:
     return Run(key, name, winner.settings, "never", winner.key, role="weights")
 
 
-def fresh_seeds(master: int, count: int, used: set[int]) -> list[int]:
+def _fresh_seeds(master: int, count: int, used: set[int]) -> list[int]:
     """Return the first `count` seeds after `master` that are not `used`."""
     following = ((master + n) % (MAX_SEED + 1) for n in range(1, count + len(used) + 1))
     return [seed for seed in following if seed not in used][:count]
@@ -142,13 +146,16 @@ def _with_defaults(settings: Settings) -> Settings:
 
 
 class Rescoring:
-    """The worker of a complete run finds the finished model if there is one, and only scores it."""
+    """Decides which complete runs go to a worker again, for a new test set or lost predictions.
+
+    That worker finds the finished model if there is one, and only scores it.
+    """
 
     def __init__(self, plan: Plan, folder: ResultsFolder) -> None:
         self._dataset, self._folder = plan.dataset, folder
         self._looked_for: set[str] = set()
         self.settled: set[str] = set()
-        """The keys of the complete runs whose predictions need no more thought at this start."""
+        """The keys of the runs that this driver has seen end, or has checked for predictions."""
 
     def needs_a_worker(self, run: Run) -> bool:
         if run.state == "failed":  # Whoever repeats `train` may have found more memory.

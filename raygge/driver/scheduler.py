@@ -1,6 +1,7 @@
 """Decides which run starts next, and whether a running one continues, pauses or stops."""
 
 import contextlib
+import itertools
 import logging
 import time
 from collections import Counter
@@ -23,20 +24,23 @@ from raygge.driver.run_results import (
     WorkerLost,
     WorkerUnfit,
 )
-from raygge.driver.timing import Pace, TimeBudget, Watchdog, common_failure
+from raygge.driver.timing import Pace, TimeBudget, Watchdog
 from raygge.errors import RESUME_ADVICE, DatasetError, RunError
 from raygge.experiments.plan import Plan
 from raygge.installation import training_code
 from raygge.results.experiment import Outline
 from raygge.results.folder import ResultsFolder
 from raygge.results.run import Run
-from raygge.search.study import Search
+from raygge.results.status import causes
+from raygge.search.study import Searcher
 
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 5
 """A run gets this many attempts with no new epoch between them."""
 _LONGEST_PAUSE = 30
+_ALIKE, _ALIKE_BY_CHANCE = 5, 10
+"""A search stops after so many failures. It takes more where the draws may be to blame."""
 _TABLE = "the table"
 """This stands in place of a run's key for the driver's own reading of the dataset."""
 
@@ -65,7 +69,7 @@ class Scheduler:
             earlier: The trials of other sweeps that count as done in this one.
             patience: How many further seconds to wait for a storage that keeps failing.
         """
-        self.plan, self.experiment = plan, (experiment := plan.experiment)
+        self.experiment = experiment = plan.experiment
         self._folder, self._clock = folder, clock
         before = (folder.status() or {}).get("seconds") or 0
         self._origin = (clock() if started is None else started) - before
@@ -75,9 +79,9 @@ class Scheduler:
         """Every run that has begun or is queued, by key."""
         self._open = [run.key for run in self._runs.values() if run.search and not run.has_ended]
         """The keys of the runs that are wanted and have not ended, in the order of their turns."""
-        self._deaths: Counter[str] = Counter()
-        self._faults: Counter[str] = Counter()
-        """This counts each run's storage errors since its last epoch, and `_deaths` its workers."""
+        self._lost_workers: Counter[str] = Counter()
+        self._storage_errors: Counter[str] = Counter()
+        """Both count by a run's key, since its last epoch."""
         self.patience = patience
         self._retry_at = 0.0
         self._drawn: list[str] = []
@@ -89,38 +93,32 @@ class Scheduler:
         for run in list(self._runs.values()):
             if run.state in ("running", "queued"):  # Its driver has stopped.
                 self._save(replace(run, state="paused"))
-        self._searches = {
-            name: Search(
-                folder.studies,
-                name,
-                space,
-                experiment.objectives,
-                requirements=experiment.rule.requirements,
-                trials=experiment.trials,
-                begun=self._trials(name),
-            )
+        self._searchers = {
+            name: Searcher(folder.studies, experiment, name, space, self.runs)
             for name, space in plan.spaces.items()
         }
-        self._adopt(earlier)
-        for search in self._searches.values():
-            if (waiting := search.untried - search.draws_left) > 0:
+        for name, searcher in self._searchers.items():
+            if earlier:
+                self._adopt(name, earlier)
+            if (waiting := searcher.sampler.untried() - searcher.draws_left) > 0:
                 log.info(f"Note: --trials leaves no room for {waiting} of the enqueued settings.")
         self._neighbours = Neighbours(folder, experiment)
         self._planner = RowPlanner(plan, self._runs.values())
         self._planned_for: object = None
+        """All that the table depended on when it was last planned."""
         self.outline = Outline(is_searching=True)
         """The table, as far as it is known."""
         self._settle()
 
     @property
     def is_finished(self) -> bool:
-        return not (self._open or self._drawing or self._faults[_TABLE])
+        return not (self._open or self._drawing or self._storage_errors[_TABLE])
 
     @property
     def _drawing(self) -> list[str]:
         """The searches that have trials left to draw, and the time for them."""
         closed = self._budget.closed
-        return [name for name, s in self._searches.items() if s.has_more and name not in closed]
+        return [name for name, s in self._searchers.items() if s.draws_left and name not in closed]
 
     def elapsed(self) -> float:
         """Return the seconds for which this driver and the earlier ones have been at work."""
@@ -128,9 +126,11 @@ class Scheduler:
 
     def seconds_left(self) -> float | None:
         """Return an estimate that supposes no pruning, or None before any epoch has ended."""
-        draws = {name: self._searches[name].draws_left for name in self._drawing}
+        draws = {name: self._searchers[name].draws_left for name in self._drawing}
         left = self.pace.left([self._runs[key] for key in self._open], draws)
-        return left and (min(left, max(0, self._budget.left)) if draws else left)
+        if left and draws:  # The budget ends the searches.
+            return min(left, max(0, self._budget.left))
+        return left
 
     def silences(self) -> dict[str, float]:
         """Return the seconds since each training run was last heard of, by its key."""
@@ -146,17 +146,21 @@ class Scheduler:
         """Return a run to start, or None if there is none for now."""
         if self._clock() < self._retry_at:  # A new run would meet the same failing storage.
             return None
-        if self._faults[_TABLE]:
+        if self._storage_errors[_TABLE]:
             self._settle()
-        if [name for name in self._drawing if self._budget.close_if_due(name)]:
+        out_of_time = [name for name in self._drawing if self._budget.close_if_due(name)]
+        if out_of_time:
             self._settle()
         if ready := self._ready():
             return self._take(ready[0])
-        if not (drawing := self._drawing):
-            return None
         # Searches take turns, so that an interrupted comparison has been fair so far.
-        turns = {n: (self._budget.used_by(n), self._searches[n].count) for n in drawing}
-        return self._take(self._ask(min(drawing, key=turns.__getitem__)))
+        turns = {n: (self._budget.used_by(n), self._searchers[n].count) for n in self._drawing}
+        if not turns:
+            return None
+        trial = self._searchers[min(turns, key=turns.__getitem__)].ask()
+        self._open.append(trial.key)
+        self._drawn.append(trial.key)
+        return self._take(trial)
 
     def _take(self, run: Run) -> Run:
         """Start a run that is waiting."""
@@ -164,14 +168,15 @@ class Scheduler:
             run = replace(run, training_code=training_code())
         elif not run.metrics and run.training_code != training_code():
             run = replace(run, training_code="mixed")
-        self._save(run := replace(run, state="running"))
+        run = replace(run, state="running")
+        self._save(run)
         self.pace.on_suggest(run)
         self._settle()
         return run
 
     def on_result(self, key: str, result: RunResult) -> Decision:
         """Record what a running run's worker has sent, and return what the worker should do."""
-        before = run = self._runs[key]
+        run = self._runs[key]
         if isinstance(result, Started):
             self.pace.on_start(run)
             self._watchdog.on_result(run)
@@ -184,12 +189,12 @@ class Scheduler:
         if isinstance(result, Progress | Completed) and len(result.history) > len(run.history):
             # A run that fell back to an older checkpoint repeats epochs. Each is recorded once.
             run = replace(run, history=run.history + result.history[len(run.history) :])
-            del self._faults[key], self._deaths[key]
+            del self._storage_errors[key], self._lost_workers[key]
             if run.search:
-                self._searches[run.search].report(run)
+                self._searchers[run.search].report(run)
+                if isinstance(result, Progress):
+                    run = self._judged(run, run.search)
         match result:
-            case Progress():
-                run = self._judged(run, is_new_epoch=run is not before)
             case Completed():
                 run = self._completed(run, result)
             case Failed():
@@ -228,26 +233,35 @@ class Scheduler:
         return list(hung)
 
     def _stop_if_hopeless(self) -> None:
+        """Raise `RunError` if this driver's first trials have all failed for one cause."""
         if not self._drawing or any(run.state == "complete" for run in self._runs.values()):
             return
         trials = [self._runs[key] for key in self._drawn]
-        if reason := common_failure(trials, self.plan.spaces):
-            raise RunError(reason)
+        first = list(itertools.takewhile(lambda run: run.has_ended, trials))
+        if not first or any(run.state not in ("running", "queued", "failed") for run in trials):
+            return
+        cause, *others = causes(first)
+        by_chance = "diverged" in cause.text or "out of memory" in cause.text
+        if others or len(first) < (_ALIKE_BY_CHANCE if by_chance else _ALIKE):
+            return
+        if any(searcher.has_held_a_choice(first) for searcher in self._searchers.values()):
+            return  # That choice alone may be at fault.
+        raise RunError(
+            f"the first {len(first)} trials all failed alike, so no more were started. The same "
+            f"command would go on with new ones. {first[0].name}: {first[0].error}"
+        )
 
-    def _adopt(self, earlier: Sequence[EarlierTrial]) -> None:
-        """Add trials of other sweeps to the searches, with the weights of any that may win."""
-        experiment = self.experiment
-        for name, search in self._searches.items() if earlier else ():
-            for trial in (trial for trial in earlier if trial.search == name):
-                if run := search.adopt(trial.run, self._placed):
-                    self._runs[run.key] = run
-            leaders = experiment.rule.leaders(name, self._runs.values())
-            for run in leaders[: max(1, experiment.finalists)]:
-                target = self._folder.final_checkpoint(run.key)
-                for trial in (t for t in earlier if t.run.settings == run.settings):
-                    with contextlib.suppress(OSError):  # The sweep's end says if they are missed.
-                        if target.size() is None:
-                            copy_model(trial.weights, target)
+    def _adopt(self, search: str, earlier: Sequence[EarlierTrial]) -> None:
+        """Add trials of other sweeps to a search, with the weights of any that may win."""
+        for trial in earlier:
+            if trial.search == search and (run := self._searchers[search].adopt(trial.run)):
+                self._runs[run.key] = run
+        for run in self.experiment.rule.may_win(search, self._runs.values()):
+            target = self._folder.final_checkpoint(run.key)
+            for trial in earlier:
+                with contextlib.suppress(OSError):  # The sweep's end says if they are missed.
+                    if trial.run.settings == run.settings and target.size() is None:
+                        copy_model(trial.weights, target)
 
     def _save(self, run: Run) -> None:
         self._folder.save(run)
@@ -256,28 +270,13 @@ class Scheduler:
             self._open.remove(run.key)
             self._rescoring.settled.add(run.key)
             if run.search:
-                self._searches[run.search].tell(run)
+                self._searchers[run.search].tell(run)
         for callback in self._callbacks:
             callback.on_run_update(run)
 
-    def _trials(self, search: str) -> list[Run]:
-        return [run for run in self._runs.values() if run.search == search]
-
-    def _ask(self, search: str) -> Run:
-        run = self._searches[search].ask()
-        self._open.append(run.key)
-        self._drawn.append(run.key)
-        return self._placed(run)
-
-    def _placed(self, trial: Run) -> Run:
-        """Return a new trial with its name and its parent."""
-        name = f"{trial.search}, trial {trial.number}" if len(self._searches) > 1 else trial.name
-        return replace(trial, name=name, parent=self.experiment.searches[str(trial.search)].parent)
-
     def _ready(self) -> list[Run]:
         """Return the runs that could start now. A paused trial may have to wait at its rung."""
-        searches = self._searches.items()
-        held = {key for name, s in searches if s.asha for key in s.asha.held(self._trials(name))}
+        held = {key for searcher in self._searchers.values() for key in searcher.held()}
         return [
             run
             for run in (self._runs[key] for key in self._open)
@@ -289,17 +288,12 @@ class Scheduler:
         """Return whether a run has had its last epoch, so that only scoring is left."""
         return len(run.history) >= self.pace.length(run)
 
-    def _judged(self, run: Run, is_new_epoch: bool) -> Run:
-        """Return the run, pruned or paused if its search has seen enough of it."""
-        if not run.search or not is_new_epoch or self._has_trained(run):
-            return run
-        search = self._searches[run.search]
-        if self._is_too_late(run.search):
-            return replace(run, state="pruned")
-        if search.asha:
-            trials = [run if other.key == run.key else other for other in self._trials(run.search)]
-            return replace(run, state="paused") if run.key in search.asha.held(trials) else run
-        return replace(run, state="pruned") if search.should_prune(run) else run
+    def _judged(self, trial: Run, search: str) -> Run:
+        """Return a trial after a new epoch, pruned or paused if its search has seen enough."""
+        if self._has_trained(trial):
+            return trial
+        state = "pruned" if self._is_too_late(search) else self._searchers[search].judge(trial)
+        return replace(trial, state=state)
 
     def _is_too_late(self, search: str) -> bool:
         """Return whether a search that has a winner must give up its unfinished trials."""
@@ -328,8 +322,9 @@ class Scheduler:
         )
 
     def _after_lost_worker(self, run: Run, result: WorkerLost) -> Run:
-        self._deaths[run.key] += not result.was_preempted
-        if self._deaths[run.key] >= ATTEMPTS:
+        if not result.was_preempted:
+            self._lost_workers[run.key] += 1
+        if self._lost_workers[run.key] >= ATTEMPTS:
             error = f"its worker was lost {ATTEMPTS} times in the same epoch: {result.cause}"
             return replace(run, state="failed", error=error)
         log.info(f"{run.key} lost a worker, and goes on from its last epoch.")
@@ -337,28 +332,34 @@ class Scheduler:
 
     def _retry_later(self, key: str, result: StorageFailed) -> None:
         """Start nothing for a while, or raise `RunError` if that cannot help or has not."""
-        self._faults[key] += 1
+        self._storage_errors[key] += 1
         cause = result.cause.rstrip(".")
         attempts = ATTEMPTS + self.patience / _LONGEST_PAUSE
-        if not result.is_retryable or self._faults[key] >= attempts:
+        if not result.is_retryable or self._storage_errors[key] >= attempts:
             raise RunError(f"{key} cannot go on: {cause}. {RESUME_ADVICE}")
         log.info(f"{key} met a storage error, and will retry: {cause}")
-        pause = min(2 ** self._faults[key], _LONGEST_PAUSE)
+        pause = min(2 ** self._storage_errors[key], _LONGEST_PAUSE)
         self._retry_at = max(self._retry_at, self._clock() + pause)
 
     def _settle(self) -> None:
-        """End the searches that can go no further, and queue the rows that are now known."""
+        """End the searches that can go no further, and queue the rows that are now known.
+
+        A search is `busy` until its trials and its finalists have all ended.
+        """
         drawing = self._drawing
-        for name in (name for name in self._searches if name not in drawing):
-            self._end_paused_trials(name)
+        for name in self._searchers:
+            if name not in drawing:
+                self._end_paused_trials(name)
         if drawing:
             self._plan_rows(None, busy=set(drawing))
             return
-        if self._faults[_TABLE] and self._clock() < self._retry_at:
+        if self._storage_errors[_TABLE] and self._clock() < self._retry_at:
             return
         busy = {search for key in self._open if (search := self._runs[key].search)}
-        busy |= {name for name in self._searches if name not in busy and self._has_finals(name)}
-        leaders = {name: self.experiment.rule.winner(name, self._runs) for name in self._searches}
+        for name in self._searchers:
+            if name not in busy and self._queue_finalists(name):
+                busy.add(name)
+        leaders = {name: self.experiment.rule.winner(name, self._runs) for name in self._searchers}
         # Fixed rows do not wait for the winners, so they fill the slots that the last trials leave.
         has_rows = self.experiment.seeds > 0 and (not leaders or any(leaders.values()))
         winners = {name: best for name, best in leaders.items() if best and name not in busy}
@@ -366,17 +367,18 @@ class Scheduler:
             self._ensure_weights(name, winner)
         try:
             self._plan_rows(winners if has_rows else None, busy)
-            del self._faults[_TABLE]
+            del self._storage_errors[_TABLE]
         except DatasetError as error:  # The controls are scored here, on the driver.
             self._retry_later(_TABLE, StorageFailed.of(error))
 
     def _end_paused_trials(self, search: str) -> None:
         """Once no paused trial can earn a promotion, prune them all, unless none has completed."""
-        trials, asha = self._trials(search), self._searches[search].asha
+        trials, asha = self._searchers[search].trials, self._searchers[search].asha
         waiting = [run for run in trials if run.state in ("paused", "queued")]
         if waiting and self._is_too_late(search):
-            for run in (run for run in waiting if not self._has_trained(run)):
-                self._save(replace(run, state="pruned"))
+            for run in waiting:
+                if not self._has_trained(run):
+                    self._save(replace(run, state="pruned"))
             return
         is_stuck = {run.state for run in trials if not run.has_ended} == {"paused"}
         if not asha or not is_stuck or any(run.search == search for run in self._ready()):
@@ -387,12 +389,12 @@ class Scheduler:
         else:
             self._save(replace(asha.leader(waiting), state="queued"))
 
-    def _has_finals(self, search: str) -> bool:
+    def _queue_finalists(self, search: str) -> bool:
         """Queue the further seeds of an ended search's finalists, and return if any is left."""
         finalists = self.experiment.rule.contenders(search, self._runs.values())
         used = {run.settings["seed"] for run in self._runs.values() if run.search}
         wanted = [run for trial in finalists for run in self._planner.repeats(trial, used)]
-        left = [run for new in wanted if not (run := self._runs.get(new.key, new)).has_ended]
+        left = [run for run in map(self._as_it_stands, wanted) if not run.has_ended]
         for run in left:
             self._queue(run)
         return bool(left)
@@ -401,7 +403,7 @@ class Scheduler:
         """Queue the run that makes a winner's model, if it came from a folder that had none."""
         if not (winner.source and self.experiment.searches[search].keeps_weights):
             return
-        run = self._runs.get((new := weights_run(winner)).key, new)
+        run = self._as_it_stands(weights_run(winner))
         with contextlib.suppress(OSError):  # The sweep's end says if they are missed.
             is_wanted = not run.has_ended and run.key not in self._open
             if is_wanted and self._folder.final_checkpoint(winner.key).size() is None:
@@ -411,7 +413,8 @@ class Scheduler:
     def _plan_rows(self, winners: dict[str, Run] | None, busy: set[str]) -> None:
         """Queue the table's runs and save its outline. Without `winners` it has no rows yet."""
         closed = [*self._budget.closed]
-        if self._planned_for == (situation := (bool(busy), winners and [*winners], closed)):
+        situation = bool(busy), None if winners is None else list(winners), closed
+        if situation == self._planned_for:
             return
         outline, wanted = Outline(is_searching=bool(busy)), list[Run]()
         if winners is not None:
@@ -422,14 +425,19 @@ class Scheduler:
         if not self.experiment.is_single_run:
             self._folder.save_outline(self.outline)
             self._reuse([run for run in wanted if run.key not in self._runs])
-        self._rescoring.warn_of_lost_models(self._runs.get(new.key, new) for new in wanted)
-        for run in (self._runs.get(new.key, new) for new in wanted):
+        wanted = [self._as_it_stands(run) for run in wanted]
+        self._rescoring.warn_of_lost_models(wanted)
+        for run in wanted:
             if run.key not in self._open and self._rescoring.needs_a_worker(run):
                 self._queue(run)
-        for run in [] if busy else list(self._runs.values()):
-            if run.state == "paused" and run.key not in self._open:
+        for run in list(self._runs.values()):
+            if not busy and run.state == "paused" and run.key not in self._open:
                 self._save(replace(run, state="abandoned"))
         self._planned_for = situation
+
+    def _as_it_stands(self, planned: Run) -> Run:
+        """Return the newest version of a planned run, which may have begun already."""
+        return self._runs.get(planned.key, planned)
 
     def _queue(self, run: Run) -> None:
         if run.key not in self._open:
@@ -437,6 +445,7 @@ class Scheduler:
             self._open.append(run.key)
 
     def _reuse(self, wanted: Sequence[Run]) -> None:
+        """Save those of the wanted runs that a neighbouring folder has trained, as complete."""
         taken = [twin for run in wanted if (twin := self._neighbours.take(run))]
         for source, count in Counter(run.source for run in taken).items():
             log.info(f"Reusing {count} of the table's runs, which {source} has trained already.")

@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import statistics
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from raygge.errors import DamagedFileError
@@ -14,8 +15,6 @@ from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.results.ranking import REPEATS
 from raygge.results.run import Run
-from raygge.results.status import causes
-from raygge.search.space import Space
 from raygge.training.config import RunConfig
 
 log = logging.getLogger(__name__)
@@ -24,6 +23,8 @@ _RECENT = 20  # runs
 
 
 class Pace:
+    """Estimates how long runs and the whole work will take, from the runs so far."""
+
     def __init__(self, plan: Plan, runs: Mapping[str, Run], clock: Callable[[], float]) -> None:
         self._plan, self._runs, self._clock = plan, runs, clock
         self.concurrency = 1
@@ -32,23 +33,26 @@ class Pace:
         self._began: dict[str, tuple[float, float]] = {}
         """For each run that has a worker: when that began, and its seconds of training before."""
         self._most_at_once = 0
-        self._overheads: list[float] = []
         self._handed_out: dict[str, float] = {}
-        self._waits: list[float] = []
+        self._waits = deque[float](maxlen=_RECENT + 1)
+        """The seconds from each recent run's suggestion to its start."""
+        self._overheads = deque[float](maxlen=_RECENT + 1)
 
     def on_suggest(self, run: Run) -> None:
         self._handed_out[run.key] = self._clock()
 
     def on_start(self, run: Run) -> None:
-        if (since := self._handed_out.pop(run.key, None)) is not None:
-            self._waits = [*self._waits[-_RECENT:], self._clock() - since]
+        if run.key in self._handed_out:
+            self._waits.append(self._clock() - self._handed_out.pop(run.key))
         self._began[run.key] = self._clock(), run.seconds
         self._most_at_once = max(self._most_at_once, len(self._began))
 
     def on_stop(self, run: Run) -> None:
-        if (began := self._began.pop(run.key, None)) and run.state == "complete":
-            spent = self._clock() - began[0] - (run.seconds - began[1])
-            self._overheads = [*self._overheads[-_RECENT:], max(0, spent)]
+        if run.key not in self._began:
+            return
+        since, trained_before = self._began.pop(run.key)
+        if run.state == "complete":
+            self._overheads.append(max(0, self._clock() - since - (run.seconds - trained_before)))
 
     @property
     def slots(self) -> int:
@@ -124,7 +128,7 @@ _CLOSING_SECONDS = 15
 
 
 class TimeBudget:
-    """Without a budget it allows everything."""
+    """Ends the searches early enough for the table to fit in `--time-budget`, if there is one."""
 
     def __init__(
         self,
@@ -178,6 +182,7 @@ class TimeBudget:
         return True
 
     def _for_trials(self) -> float:
+        """Return the seconds that are left once all that follows the searches has had its own."""
         if self._seconds == math.inf:
             return math.inf
         return self.left - _MARGIN * self._pace.after_the_search() - _CLOSING_SECONDS
@@ -193,24 +198,20 @@ _HUNG_SECONDS, _HUNG_EPOCHS = 600, 20
 """Without a timeout, a run is hung once its silence is longer than both of these."""
 _UNTIMED_SECONDS = 3600
 """This takes their place until any run has given a time."""
-_ALIKE, _ALIKE_BY_CHANCE = 5, 10
-"""A search stops after so many failures. It takes more where the draws may be to blame."""
 
 
 class Watchdog:
-    """Waiting for a node, or for its copy of the dataset, is no silence."""
+    """Finds the runs that have hung. It times each from its start, and not while it waits."""
 
     def __init__(
-        self,
-        runs: Mapping[str, Run],
-        timeout: float | None,
-        clock: Callable[[], float],
+        self, runs: Mapping[str, Run], timeout: float | None, clock: Callable[[], float]
     ) -> None:
         self._runs, self._timeout, self._clock = runs, timeout, clock
         self._heard: dict[str, float] = {}
         self._warned: dict[str, float] = {}
         self._expected: dict[str, float] = {}
-        self._longest = max((e["seconds"] for r in runs.values() for e in r.history), default=0)
+        epochs = (epoch for run in runs.values() for epoch in run.history)
+        self._longest = max((epoch["seconds"] for epoch in epochs), default=0)
 
     def on_result(self, run: Run) -> None:
         """Hear that a run's worker has sent something."""
@@ -248,24 +249,3 @@ class Watchdog:
                     f"{duration(seconds)}, and may be hung."
                 )
         return errors
-
-
-def common_failure(trials: Sequence[Run], searches: Mapping[str, Space]) -> str | None:
-    """Return why the work should stop, if its first `trials` have all failed for one cause."""
-    first = list(itertools.takewhile(lambda run: run.has_ended, trials))
-    if not first or any(run.state not in ("running", "queued", "failed") for run in trials):
-        return None
-    cause, *others = causes(first)
-    by_chance = "diverged" in cause.text or "out of memory" in cause.text
-    if others or len(first) < (_ALIKE_BY_CHANCE if by_chance else _ALIKE):
-        return None
-    # A grid keeps one choice for many trials, and that choice alone may be at fault.
-    for name, space in searches.items():
-        for path, found in space.ranges.items() if space.search.sampler == "grid" else ():
-            tried = {repr(run.params.get(path)) for run in first if run.search == name}
-            if len(tried) == 1 and len(found.values or ()) > 1:
-                return None
-    return (
-        f"the first {len(first)} trials all failed alike, so no more were started. The same "
-        f"command would go on with new ones. {first[0].name}: {first[0].error}"
-    )

@@ -1,6 +1,5 @@
 """`raygge ablate`: a study's file, and its rows, which are each trained on the same seeds."""
 
-import contextlib
 import itertools
 import json
 import logging
@@ -13,9 +12,18 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from raygge import plugins
-from raygge.config import CLASS_PATHS, Settings, Spec, flatten, identify_classes, merged, validate
+from raygge.config import (
+    CLASS_PATHS,
+    Settings,
+    Spec,
+    flatten,
+    identify_classes,
+    lower_keys,
+    merged,
+    validate,
+)
 from raygge.data.dataset import Dataset
-from raygge.errors import InputError, UnsuitedDataError, blame, some, unknown
+from raygge.errors import InputError, UnsuitedDataError, blaming, some, unknown
 from raygge.experiments.request import Request
 from raygge.experiments.shared_settings import (
     applicable,
@@ -31,7 +39,6 @@ from raygge.files import check_format, digest, read_text
 from raygge.installation import find
 from raygge.options import AblateOptions, check_count
 from raygge.results.experiment import Experiment
-from raygge.search.space_file import lower_keys
 from raygge.training.config import RunConfig
 from raygge.training.config_file import read_config
 from raygge.yaml_files import parse_yaml, read_yaml
@@ -97,7 +104,7 @@ class Ablation:
 
 def read_ablation(path: Path) -> Ablation:
     content = read_yaml(path)
-    try:
+    with blaming(path):
         content = {key: value for key, value in lower_keys(content).items() if value is not None}
         check_format("the study", content.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
         if "params" in content:
@@ -108,8 +115,6 @@ def read_ablation(path: Path) -> Ablation:
         _check(rows, published)
         rows = {name: identify_classes(row, path.parent) for name, row in rows.items()}
         return Ablation(path, identify_classes(flatten(file.base), path.parent), rows, published)
-    except InputError as error:
-        raise blame(error, path) from None
 
 
 def rows_in(text: str) -> dict[str, Settings]:
@@ -240,7 +245,7 @@ def resolve_rows(
     }
     mixes_methods = len(set(map(str, methods.values()))) > 1
     for name, changes in study.rows.items():
-        with _blaming(f"{study.path}, row {name!r}", request.overrides):
+        with blaming(f"{study.path}, row {name!r}", request.overrides):
             base = merged(study.base, _inherited(study, from_file, methods[name], request))
             given = base | changes | request.overrides
             try:
@@ -269,7 +274,7 @@ def resolve_rows(
         )
     if rows.keys() <= set(skip):
         raise InputError("--skip leaves no row.")
-    with _blaming(f"{study.path}, under base", request.overrides):
+    with blaming(f"{study.path}, under base", request.overrides):
         check_used(study.base | request.overrides, rows.values())
     rows = {name: config for name, config in rows.items() if name not in skip}
     if len({config.train.include_val for config in rows.values()}) > 1:
@@ -296,7 +301,7 @@ def _read_winner(config: Path, code: Sequence[str], study: Ablation) -> Settings
                 "Give a config of that method, or another study."
             )
     if all(path in settings for path in CLASS_PATHS):
-        with _blaming(str(config), {}):
+        with blaming(config):
             RunConfig.from_settings(settings)
     return settings
 
@@ -365,11 +370,3 @@ def _same_rows(rows: dict[str, RunConfig]) -> Iterator[str]:
     for name, config in rows.items():
         if (twin := first.setdefault(digest(config.settings(), 16), name)) != name:
             yield f"{name} has the same settings as {twin} here, so they share their runs."
-
-
-@contextlib.contextmanager
-def _blaming(place: str, overrides: Settings) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise blame(error, place, overrides) from error.__cause__

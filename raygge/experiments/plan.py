@@ -11,17 +11,16 @@ from raygge.results.experiment import Experiment
 from raygge.results.ranking import REPEATS
 from raygge.results.run import Run
 from raygge.search.space import Space
-from raygge.search.stored_space import StoredSpace
 from raygge.training.config import RunConfig
 
 
 class Plan:
-    """It is made in the same way for new work and for stored work, while their code is provided."""
+    """New work and stored work get their plan alike, inside `plugins.provided` for their code."""
 
     def __init__(self, experiment: Experiment, dataset: Dataset, info: DataInfo) -> None:
         self.experiment, self.dataset = experiment, dataset
         self.spaces = {
-            name: StoredSpace(search, experiment.presets, info)
+            name: Space.from_record(search, experiment.presets, info)
             for name, search in experiment.searches.items()
         }
         fixed = [*experiment.rows.values(), *experiment.controls.values()]
@@ -32,11 +31,11 @@ class Plan:
     def example(self) -> RunConfig:
         """A typical run: the first trial of the last search, or else the first row."""
         if self.spaces:
-            return first_trial([*self.spaces.values()][-1])
+            return list(self.spaces.values())[-1].first_trial()
         return next(iter(self._rows.values()))
 
     def workload(self, begun: Sequence[Run] = ()) -> list[tuple[RunConfig, int]]:
-        """Return typical runs, each with the most that are left of its kind."""
+        """Return a typical run of each search and of each row, with the most runs it has left."""
         experiment, found = self.experiment, []
         ended = {run.key: run for run in begun if run.has_ended}
         seeds = Counter(_without_seed(run.settings) for run in ended.values() if run.is_in_a_row)
@@ -47,7 +46,7 @@ class Plan:
                 repeats -= sum(run.parent in trials for run in ended.values())
                 retrained -= seeds[_without_seed(winner.final_settings)]
             left = (experiment.trials - len(trials), repeats, retrained)
-            found.append((first_trial(space), sum(max(0, count) for count in left)))
+            found.append((space.first_trial(), sum(max(0, count) for count in left)))
         rows = self._rows.items()
         return found + [(config, max(0, experiment.seeds - seeds[key])) for key, config in rows]
 
@@ -58,8 +57,8 @@ class Plan:
     @property
     def kept_models(self) -> int:
         """How many final models stay on disk. A winner is there twice."""
-        spent = self.experiment.trials - 2 + (REPEATS - 1) * self.finalists
-        return self.most_runs - len(self.spaces) * spent
+        deleted_per_search = self.experiment.trials - 2 + (REPEATS - 1) * self.finalists
+        return self.most_runs - len(self.spaces) * deleted_per_search
 
     @property
     def finalists(self) -> int:
@@ -70,10 +69,6 @@ class Plan:
         """Return runs among which is the one that needs the most memory."""
         extremes = (config for space in self.spaces.values() for config in space.extremes())
         return [*extremes, *self._rows.values()]
-
-
-def first_trial(space: Space) -> RunConfig:
-    return space.config(space.defaults()[0])
 
 
 def _without_seed(settings: dict[str, object]) -> str:

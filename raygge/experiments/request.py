@@ -23,8 +23,8 @@ from raygge.plugins import Sources
 from raygge.results import layout
 from raygge.results.experiment import NO_MARKS, Experiment, Kind, Marks
 from raygge.results.folder import ResultsFolder
-from raygge.search.objectives import check_selection_metric
-from raygge.search.space import Space
+from raygge.search.objectives import check_metrics
+from raygge.search.space_file import SpaceFile
 from raygge.storage import Location
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config import RunConfig
@@ -89,8 +89,8 @@ class Request:
     def resolve(self, settings: Settings) -> RunConfig:
         return resolve(settings, self.presets, self.info).with_selection_metric(self.dataset)
 
-    def space(self, path: Path, overrides: Settings) -> Space:
-        return Space(path, self.presets, overrides, self.info)
+    def space(self, path: Path, overrides: Settings) -> SpaceFile:
+        return SpaceFile(path, self.presets, overrides, self.info)
 
     def typed(self, **more: Any) -> dict[str, Any]:
         """Return the parts of a request that the commands with a table share, and `more`."""
@@ -139,9 +139,8 @@ class Request:
                     "train.checkpoint_selection is best_val, but train.include_val leaves no val "
                     "split. Set train.checkpoint_selection=last."
                 )
-            check_selection_metric(
-                metric, dataset, own_metric_names([method_class(config.method.name)])
-            )
+            own = own_metric_names([method_class(config.method.name)])
+            check_metrics("train.selection_metric", [metric], dataset, own)
         batches = epoch_batches(dataset.sizes["train"], train.batch_size, 0, 0)
         if (smallest := min(map(len, batches))) < workers:
             raise InputError(

@@ -8,8 +8,7 @@ from raygge.analysis.validation import support
 from raygge.config import CLASS_PATHS, Settings
 from raygge.data.splits import Metric
 from raygge.data.views import held_out
-from raygge.errors import InputError, blame
-from raygge.experiments.plan import first_trial
+from raygge.errors import InputError, blaming
 from raygge.experiments.request import Request, code_part
 from raygge.experiments.shared_settings import (
     applicable,
@@ -25,11 +24,10 @@ from raygge.files import digest, read_text
 from raygge.installation import find, shipped
 from raygge.methods import method_class
 from raygge.options import CompareOptions, SearchOptions, TuneOptions, check_count
-from raygge.results.experiment import Experiment, Kind, Marks, Search, row_name
+from raygge.results.experiment import Experiment, Kind, Marks, row_name
 from raygge.results.ranking import Requirement
-from raygge.search.objectives import check_requirements, choose_objectives, default_reason
-from raygge.search.space import Space
-from raygge.search.stored_space import resolved
+from raygge.search.objectives import check_metrics, default_reason
+from raygge.search.space_file import SpaceFile
 from raygge.storage import Location
 from raygge.training.config import RunConfig, default_objective
 from raygge.training.evaluation import own_metric_names
@@ -39,12 +37,13 @@ def tune(request: Request, options: TuneOptions) -> Experiment:
     check_count("--seeds", options.seeds, 0)
     check_count("--finalists", options.finalists, 0)
     requirements = sorted(set(map(Requirement.parse, options.require)))
-    path = find("space", options.space)
-    space = request.space(path, request.overrides)
+    space = request.space(find("space", options.space), request.overrides)
     objectives, remarks = _objectives(request, [space], options.objective, options.oracle)
-    first = first_trial(space)
+    first = space.first_trial()
     dataset = held_out(request.dataset, first.train.dev_from_test)
-    check_requirements(requirements, dataset, _added_metrics([first]))
+    required = [requirement.metric for requirement in requirements]
+    # Not even an oracle's requirement may be on test.
+    check_metrics("requirement", required, dataset, _added_metrics([first]))
     if options.finalists > 1 and Metric.parse(objectives[0]).is_test:
         raise InputError("--finalists chooses on validation only, so it cannot serve an oracle.")
     if requirements and space.search.pruner != "none":
@@ -56,13 +55,14 @@ def tune(request: Request, options: TuneOptions) -> Experiment:
         "baseline": baseline_for(request, first, space.base | space.overrides).settings(),
         row_name(untuned.settings(), "defaults"): untuned.settings(),
     }
-    outputs = {"parent": "sweep", "best_config": "best.yaml", "keeps_weights": True}
+    search = space.to_record(parent="sweep", best_config="best.yaml", keeps_weights=True)
     return _experiment(
         request,
         options,
         "tune",
-        f"{space.name}-oracle" if options.oracle else space.name,
-        {"search": (path, space, outputs)},
+        f"{search.space}-oracle" if options.oracle else search.space,
+        {"search": space},
+        searches={"search": search},
         oracle=options.oracle,
         requirements=[*map(str, requirements)],
         objectives=objectives,
@@ -83,7 +83,7 @@ def compare(request: Request, options: CompareOptions) -> Experiment:
         raise InputError("--set method.name would give every space one method. Leave it out.")
     spaces, baseline = _spaces(paths, request)
     objectives, remarks = _objectives(request, [*spaces.values()], options.objective, oracle=None)
-    firsts = {name: first_trial(space) for name, space in spaces.items()}
+    firsts = {name: space.first_trial() for name, space in spaces.items()}
 
     controls = {}
     has_blind = any(first.method.name == "question_only" for first in firsts.values())
@@ -91,16 +91,17 @@ def compare(request: Request, options: CompareOptions) -> Experiment:
         given = spaces[baseline].base | spaces[baseline].overrides
         blind = baseline_for(request, firsts[baseline], given, "question_only")
         controls["question_only"] = blind.settings()
-    searches = {}
-    for name, space in spaces.items():
-        outputs = {"parent": f"search-{name}", "row": name, "best_config": f"best/{name}.yaml"}
-        searches[name] = paths.get(name, shipped()["baseline"]), space, outputs
+    searches = {
+        name: space.to_record(parent=f"search-{name}", row=name, best_config=f"best/{name}.yaml")
+        for name, space in spaces.items()
+    }
     return _experiment(
         request,
         options,
         "compare",
         "compare",
-        searches,
+        spaces,
+        searches=searches,
         objectives=objectives,
         remarks=remarks,
         controls=controls,
@@ -115,20 +116,19 @@ def _experiment(
     options: SearchOptions,
     kind: Kind,
     stem: str,
-    searches: dict[str, tuple[Path, Space, dict[str, Any]]],
+    spaces: dict[str, SpaceFile],
     oracle: bool = False,
     requirements: Sequence[str] = (),
     **fields: Any,
 ) -> Experiment:
-    """Return the experiment with these searches: each a file, its space and its outputs."""
+    """Return the experiment that searches these spaces, and has the other `fields`."""
     check_count("--trials", options.trials, 1)
-    spaces = [space for _, space, _ in searches.values()]
-    configs = [config for space in spaces for config in space.one_of_each_class()]
-    code, first = request.own_code(configs), spaces[0].config({})
+    configs = [config for space in spaces.values() for config in space.one_of_each_class()]
+    code, first = request.own_code(configs), next(iter(spaces.values())).config({})
     typed = request.typed(
         objectives=options.objective,
         require=requirements,
-        spaces={name: _typed_space(path) for name, (path, _, _) in searches.items()},
+        spaces={name: _typed_space(space.file) for name, space in spaces.items()},
         revisions=sorted({str(file.revision) for c in configs for file in c.outside_files()}),
     )
     return request.experiment(
@@ -136,12 +136,8 @@ def _experiment(
         stem,
         typed | code_part(code),
         marks=request.marks(configs) | Marks(oracle=oracle),
-        searches={
-            name: Search(text=read_text(path), **resolved(space), **outputs)
-            for name, (path, space, outputs) in searches.items()
-        },
         requirements=requirements,
-        trials=options.trials or min(space.search.trials for space in spaces),
+        trials=options.trials or min(space.search.trials for space in spaces.values()),
         seeds=options.seeds,
         master_seed=first.seed,
         dev_from_test=first.train.dev_from_test,
@@ -152,24 +148,26 @@ def _experiment(
 
 
 def _typed_space(path: Path) -> str:
-    """A shipped space is asked for by its name, whatever a later release makes of it."""
+    """Return a shipped space's name, whose text a release may change, or else the text's hash."""
     return path.stem if path == shipped().get(path.stem) else digest(read_text(path))
 
 
 def _objectives(
-    request: Request, spaces: Sequence[Space], given: Sequence[str], oracle: bool | None
+    request: Request, spaces: Sequence[SpaceFile], given: Sequence[str], oracle: bool | None
 ) -> tuple[list[str], list[str]]:
     """Return the searches' objectives and what to say about them, and make `best_val` follow."""
-    firsts = [first_trial(space) for space in spaces]
+    firsts = [space.first_trial() for space in spaces]
     check_same_test(firsts)
     dataset = held_out(request.dataset, firsts[0].train.dev_from_test)
-    objectives = choose_objectives(given, dataset, oracle, _added_metrics(firsts))
+    objectives = list(dict.fromkeys(given)) or [default_objective(dataset)]
+    check_metrics("objective", objectives, dataset, _added_metrics(firsts), oracle)
     on_dev = all(Metric.parse(name).split == "dev" for name in objectives)
     # Not even an oracle's epoch is chosen on test.
     is_oracle = Metric.parse(objectives[0]).is_test
     for space in spaces:
         space.select_epochs_by(default_objective(dataset) if is_oracle else objectives[0])
-        request.check(first := first_trial(space))
+        first = space.first_trial()
+        request.check(first)
         if first.train.include_val and not on_dev:
             raise InputError(
                 "train.include_val leaves a search no validation questions. Tune without it, then "
@@ -195,7 +193,7 @@ def _paths(names: Sequence[str]) -> dict[str, Path]:
     return paths
 
 
-def _spaces(paths: dict[str, Path], request: Request) -> tuple[dict[str, Space], str]:
+def _spaces(paths: dict[str, Path], request: Request) -> tuple[dict[str, SpaceFile], str]:
     """Return the spaces and the baseline's name. Its space comes first, and is added if absent."""
     spaces = {name: _space(path, request, {}) for name, path in paths.items()}
     plain = (
@@ -204,30 +202,30 @@ def _spaces(paths: dict[str, Path], request: Request) -> tuple[dict[str, Space],
         if all(is_plain(request, config) for config in space.one_of_each_class())
         and "method.inverse_supervision" not in space.ranges
     )
-    if (baseline := next(plain, None)) is None:
-        if (baseline := plain_method(request)) in map(str.lower, spaces):
+    baseline = next(plain, None)
+    if baseline is None:
+        baseline = plain_method(request)
+        if baseline in map(str.lower, spaces):
             raise InputError(f"the space {baseline} is not a plain {baseline}. Rename its file.")
         # The added baseline takes the backbone and the schedule that the first space fixes.
         model = next(iter(spaces.values()))
         pinned = {p: v for p, v in model.base.items() if p.startswith(("train.", "backbone."))}
-        pinned |= {"method.name": baseline, "backbone.name": first_trial(model).backbone.name}
+        pinned |= {"method.name": baseline, "backbone.name": model.first_trial().backbone.name}
         spaces[baseline] = _space(shipped()["baseline"], request, pinned)
     if len(spaces) < 2:
         raise InputError("there is only the baseline to compare. Add another --space.")
-    try:
+    with blaming("--set"):
         configs = (c for space in spaces.values() for c in space.one_of_each_class())
         check_used(request.overrides, configs)
-    except InputError as error:
-        raise blame(error, "--set") from None
     return {baseline: spaces[baseline]} | spaces, baseline
 
 
-def _space(path: Path, request: Request, pinned: Settings) -> Space:
-    """A `--set` of one method's setting reaches only the spaces whose method has it."""
+def _space(path: Path, request: Request, pinned: Settings) -> SpaceFile:
+    """Return one space of a comparison, with only those `--set` values that its classes have."""
     overrides = pinned | request.overrides
     general = {p: value for p, value in overrides.items() if not is_class_setting(p)}
     space = request.space(path, general)
-    first = first_trial(space)
+    first = space.first_trial()
     own = applicable(overrides, set(first.settings()))
     if "backbone.hidden_size" not in space.base | space.ranges:
         own = shared_width(first.method.name, request) | own

@@ -1,7 +1,7 @@
 """`raygge train`: one run."""
 
 from raygge.config import identify_classes, merged
-from raygge.errors import SettingError, blame
+from raygge.errors import SettingError, reworded
 from raygge.experiments.request import Request, code_part
 from raygge.options import TrainOptions
 from raygge.results.experiment import Experiment
@@ -18,7 +18,7 @@ def build(request: Request, options: TrainOptions) -> Experiment:
         run = request.resolve(given)
     except SettingError as error:
         if error.path in from_file.keys() - from_flags.keys():
-            raise blame(error, config) from error.__cause__
+            raise reworded(error, f"{config}: {error}") from error.__cause__
         raise
     request.check(run)
     code = request.own_code([run])

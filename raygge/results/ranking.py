@@ -61,6 +61,8 @@ class Finalist(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
+    """The best trial that meets the requirements wins, by its mean over seeds if a finalist."""
+
     objective: str
     requirements: Sequence[Requirement] = ()
     finalists: int = 0
@@ -72,16 +74,20 @@ class Rule:
         return [r for r in self.requirements if is_complete and r.shortfall(run.metrics) > 0]
 
     def leaders(self, search: str, runs: Iterable[Run]) -> list[Run]:
-        """Return the trials that may win, by their own score, and the earlier one on a tie."""
+        """Return the complete trials that meet the requirements, best first, then earliest."""
         trials = (run for run in runs if run.search == search and run.state == "complete")
         return sorted(
             (run for run in trials if self.objective in run.metrics and not self.unmet(run)),
             key=lambda run: (-sign(self.objective) * run.metrics[self.objective], run.number),
         )
 
+    def may_win(self, search: str, runs: Iterable[Run]) -> list[Run]:
+        """Return the leaders among which the winner will be, whose models must be kept."""
+        return self.leaders(search, runs)[: max(1, self.finalists)]
+
     def contenders(self, search: str, runs: Iterable[Run]) -> list[Run]:
         """Return the leaders that need further seeds. A lone one has nobody to beat."""
-        chosen = self.leaders(search, runs)[: self.finalists] if self.finalists else []
+        chosen = self.may_win(search, runs)
         return chosen if len(chosen) > 1 else []
 
     def standings(self, search: str, runs: Mapping[str, Run]) -> list[Finalist]:
@@ -106,7 +112,7 @@ class Rule:
         return sorted(found, key=cost)
 
     def ranked(self, search: str, runs: Mapping[str, Run]) -> list[Run]:
-        """Return the trials that may win, with the winner first."""
+        """Return the leaders with the winner first, once the finalists' seeds are counted."""
         finalists = [finalist.trial for finalist in self.standings(search, runs)]
         return finalists + self.leaders(search, runs.values())[len(finalists) :]
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from raygge.data.dataset import Dataset
 from raygge.data.splits import Metric
 from raygge.errors import InputError, unknown
-from raygge.results.ranking import Requirement
 from raygge.training.config import default_objective, val_holds_out_groups
 from raygge.training.metrics import metric_names
 
@@ -28,35 +27,20 @@ def default_reason(dataset: Dataset) -> str:
     return f"The objective is {default_objective(dataset)}, because {reason}."
 
 
-def choose_objectives(
-    given: Sequence[str],
+def check_metrics(
+    role: str,
+    names: Sequence[str],
     dataset: Dataset,
-    oracle: bool | None,
-    own: Collection[str] = (),
-) -> list[str]:
-    """Check the objectives. `oracle` is None for a command that never allows a test objective.
+    own: Collection[str],
+    oracle: bool | None = None,
+) -> None:
+    """Refuse metrics that runs will lack, and those on test unless an oracle asks for them.
 
-    `own` names the metrics that the searched methods add.
+    Args:
+        role: What the metrics are for, such as "objective".
+        own: The metrics that the methods add.
+        oracle: Whether `--oracle` was given, or None where not even that allows a test metric.
     """
-    objectives = list(dict.fromkeys(given)) or [default_objective(dataset)]
-    _check(objectives, dataset, oracle, "objective", own)
-    return objectives
-
-
-def check_requirements(
-    requirements: Sequence[Requirement], dataset: Dataset, own: Collection[str] = ()
-) -> None:
-    """Refuse a requirement on a metric that trials lack. Not even an oracle's may be on test."""
-    _check([requirement.metric for requirement in requirements], dataset, None, "requirement", own)
-
-
-def check_selection_metric(name: str, dataset: Dataset, own: Collection[str] = ()) -> None:
-    _check([name], dataset, None, "train.selection_metric", own)
-
-
-def _check(
-    names: Sequence[str], dataset: Dataset, oracle: bool | None, role: str, own: Collection[str]
-) -> None:
     for name in names:
         metric = Metric.parse(name)
         if metric.is_test and not oracle:
@@ -73,6 +57,7 @@ def _check(
         allowed = [split for split, size in dataset.sizes.items() if size and split != "train"]
         # A misspelt name is compared with those of validation, so that test is not even read.
         splits = [s for s in allowed if s == metric.split] or [s for s in allowed if s in _CURES]
-        known = [n for split in splits for n in metric_names(dataset, split)]
-        if name not in (known := known + [n for n in own if Metric.parse(n).split in splits]):
+        known = [other for split in splits for other in metric_names(dataset, split)]
+        known += [other for other in own if Metric.parse(other).split in splits]
+        if name not in known:
             raise unknown(role, name, known)

@@ -16,12 +16,14 @@ from pydantic import (
     model_validator,
 )
 
-from raygge.config import Spec, flatten
+from raygge.config import Spec, flatten, same_value
 
 _BOUNDS = TypeAdapter(tuple[FiniteFloat, FiniteFloat])
 
 
 class Range(Spec):
+    """One entry under `params`. It has exactly one of `log`, `uniform`, `int` and `choice`."""
+
     log: tuple[float, float] | bool | None = None
     """The bounds, or beside `int`, whether its whole numbers are uniform in the logarithm."""
     uniform: tuple[float, float] | None = None
@@ -77,7 +79,10 @@ class Range(Spec):
         """Every value, or None if there is no end to them."""
         if self.integers:
             return range(self.integers[0], self.integers[1] + 1)
-        return self.choice or (self.bounds[:1] if self.bounds[0] == self.bounds[1] else None)
+        if self.choice:
+            return self.choice
+        low, high = self.bounds
+        return [low] if low == high else None
 
     @property
     def probes(self) -> list[Any]:
@@ -87,6 +92,12 @@ class Range(Spec):
         low, high = self.bounds
         # The fraction exposes a continuous range on a whole-number setting.
         return [low, high] if self.integers else [low, high, low + (high - low) / math.pi]
+
+    def among(self, wanted: list[Any]) -> list[Any]:
+        """Return the range's values that are among those that a condition lists."""
+        if self.choice:
+            return [x for x in self.choice if any(same_value(x, value) for value in wanted)]
+        return [value for value in wanted if value in (self.values or ())]
 
     def nearest(self, value: Any) -> Any:
         if self.choice:

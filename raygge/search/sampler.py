@@ -80,7 +80,7 @@ def _gap(distribution: BaseDistribution, one: Any, other: Any) -> float:
     return abs(one - other) / (distribution.high - distribution.low)
 
 
-_ATTEMPTS = {"guided": 3, "random": 200}
+_GUIDED_ATTEMPTS, _RANDOM_ATTEMPTS = 3, 200
 _CAUTIOUS_ATTEMPTS, _SAFE = 8, 3
 """TPE draws up to this often, for a point that has this `safety`."""
 _MOST_FOR_GP = 200
@@ -97,8 +97,8 @@ class FreshSampler(optuna.samplers.BaseSampler):
         self._space, self._seed = space, seed
         self._seen: set[str] = set()
         self._grid = space.grid()
-        self._next_in_grid: Params | None = None
-        self._endless = False
+        self._next_in_grid = next(self._grid)
+        """The first combination that may be untried, or None if there is no end to them."""
         self._first = [*space.enqueued, space.defaults()[0]]
 
     def remember(self, settings: Settings) -> None:
@@ -112,15 +112,12 @@ class FreshSampler(optuna.samplers.BaseSampler):
         return sum(map(self._is_fresh, self._space.enqueued))
 
     def exhausted(self) -> bool:
-        """Whether every valid combination has been tried."""
-        while not self._endless and not (
-            self._next_in_grid is not None and self._is_fresh(self._next_in_grid)
-        ):
+        """Return whether every valid combination has been tried."""
+        while self._next_in_grid is not None and not self._is_fresh(self._next_in_grid):
             try:
                 self._next_in_grid = next(self._grid)
             except StopIteration:
                 return True
-            self._endless = self._next_in_grid is None
         return False
 
     def infer_relative_search_space(
@@ -148,6 +145,7 @@ class FreshSampler(optuna.samplers.BaseSampler):
         raise AssertionError(f"{param_name} was not proposed with the rest of its trial")
 
     def _candidates(self, study: optuna.Study, trial: FrozenTrial) -> Iterator[Params]:
+        """Yield the given settings, then guided draws, then random ones, and last the grid."""
         search = self._space.search
         self._first = [*filter(self._is_fresh, self._first)]
         yield from self._first
@@ -155,23 +153,21 @@ class FreshSampler(optuna.samplers.BaseSampler):
             # Seeded by trial number, so that a resumed sweep does not replay its first draws.
             seed = int(np.random.SeedSequence([self._seed, trial.number]).generate_state(1)[0])
             if search.sampler != "random":
-                yield from self._guided(self._guide(seed, trial.number), study, trial)
-            uniform = optuna.samplers.RandomSampler(seed + 1 & 0xFFFFFFFF)
-            yield from (
-                self._draw(uniform, study, trial, trial.params) for _ in range(_ATTEMPTS["random"])
-            )
+                yield from self._guided(seed, study, trial)
+            uniform = optuna.samplers.RandomSampler((seed + 1) % 2**32)
+            for _ in range(_RANDOM_ATTEMPTS):
+                yield self._draw(uniform, study, trial, trial.params)
         if not self.exhausted() and self._next_in_grid is not None:
             yield self._next_in_grid
             yield from (params for params in self._space.grid() if params is not None)
 
-    def _guided(
-        self, guide: optuna.samplers.BaseSampler, study: optuna.Study, trial: FrozenTrial
-    ) -> Iterator[Params]:
+    def _guided(self, seed: int, study: optuna.Study, trial: FrozenTrial) -> Iterator[Params]:
+        guide = self._guide(seed, trial.number)
         is_gp = isinstance(guide, optuna.samplers.GPSampler)
         unscored = [TrialState.FAIL, TrialState.PRUNED] if is_gp else [TrialState.FAIL]
         taught, in_taught = with_failures_scored(study, trial, unscored)
         is_blind = trial.number < self._space.search.startup_trials
-        for _ in range(_ATTEMPTS["guided"]):
+        for _ in range(_GUIDED_ATTEMPTS):
             if is_gp or is_blind or taught is study:
                 yield self._draw(guide, taught, in_taught, trial.params)
                 continue
@@ -205,6 +201,7 @@ class FreshSampler(optuna.samplers.BaseSampler):
         trial: FrozenTrial,
         kept: dict[str, Any],
     ) -> Params:
+        """Return one draw of `sampler`, which has the values that the trial has `kept`."""
         joint = sampler.infer_relative_search_space(study, trial)
         drawn = sampler.sample_relative(study, trial, joint) | kept
 

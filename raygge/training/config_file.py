@@ -13,7 +13,7 @@ from raygge import plugins
 from raygge.config import CLASS_PATHS, Settings, Spec, flatten, identify_classes, section, validate
 from raygge.data.dataset import Dataset
 from raygge.data.views import held_out
-from raygge.errors import InputError, blame
+from raygge.errors import InputError, blaming
 from raygge.files import check_format, read_text
 from raygge.migrations import files as migrations
 from raygge.results import layout
@@ -42,13 +42,11 @@ class _Origin(Spec):
 def read_config(path: Path, code: Sequence[str] = ()) -> Settings:
     """Return a file's settings. `code` lists the files and modules that the user vouches for."""
     settings, origin = _read(path)
-    try:
+    with blaming(path):
         for key in CLASS_PATHS:
             if plugins.is_outside(name := settings.get(key, "")):
                 settings[key] = plugins.vouched(name, code) or _trusted(name, path, origin)
         return identify_classes(settings)
-    except InputError as error:
-        raise blame(error, path) from None
 
 
 def read_origin(path: Path, dataset: Dataset) -> tuple[Marks, list[str] | None]:
@@ -65,7 +63,7 @@ def read_origin(path: Path, dataset: Dataset) -> tuple[Marks, list[str] | None]:
 
 def _read(path: Path) -> tuple[Settings, _Origin]:
     content = read_yaml(path, _MOST_CHARACTERS)
-    try:
+    with blaming(path):
         settings = flatten(content)
         version = settings.pop("format_version", FORMAT_VERSION)
         check_format("the config", version, FORMAT_VERSION)
@@ -73,8 +71,6 @@ def _read(path: Path) -> tuple[Settings, _Origin]:
         origin = migrations.config_origin(read_text(path)) | section(settings, "origin")
         own = {key: value for key, value in settings.items() if not key.startswith("origin.")}
         return own, validate(_Origin, origin, "origin")
-    except InputError as error:
-        raise blame(error, path) from None
 
 
 def _trusted(name: str, config: Path, origin: _Origin) -> str:

@@ -10,7 +10,7 @@ from raygge.cluster.packing import GpuUse, blind_trials, share_for, worth_packin
 from raygge.cluster.resources import Machines, allocate
 from raygge.data.loading import fits_in
 from raygge.options import Options
-from raygge.search.space_file import SearchConfig
+from raygge.search.space import SearchConfig
 
 FOUR_GPUS = [Machines(cpus=0, gpus=0), Machines(cpus=16, gpus=1, count=4)]
 

@@ -14,7 +14,7 @@ from raygge import plugins, testing
 from raygge.cli import run
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.loop import fit
 from raygge.training.presets import resolve
@@ -136,7 +136,7 @@ def test_a_wrong_name_or_setting_is_refused(tiny, folder, name, settings, messag
 
 
 def test_a_space_finds_the_file_beside_it_and_searches_its_settings(tiny, folder):
-    space = Space(ROOT / "examples" / "reweight.yaml", ["small"], {}, DataInfo.of(tiny))
+    space = SpaceFile(ROOT / "examples" / "reweight.yaml", ["small"], {}, DataInfo.of(tiny))
     assert space.defaults() == ({"method.power": 1}, [])
     assert plugins.as_tree(space.config({}).sources()) == {"reweight.py": EXAMPLE}
 

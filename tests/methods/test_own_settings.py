@@ -10,7 +10,7 @@ from raygge.cli import run
 from raygge.config import differences, flatten
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.config import RunConfig
 from raygge.training.config_file import config_text, read_config
 from raygge.training.loop import fit
@@ -166,7 +166,7 @@ params:
   method.extra: {{choice: [{{floor: 1}}, null]}}
 inference: {{method.T: [1, 4]}}
 """)
-    space = Space(path, ["small"], {}, DataInfo.of(tiny))
+    space = SpaceFile(path, ["small"], {}, DataInfo.of(tiny))
     params, moved = space.defaults()
     assert (space.config(params), moved) == (space.config({}), [])
     runs = [space.config(params) for params in space.grid()]

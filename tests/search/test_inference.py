@@ -14,7 +14,7 @@ from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.installation import shipped
 from raygge.methods import METHODS, method_class
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.checkpoint import Checkpoint
 from raygge.training.config_file import read_config
 from raygge.training.evaluation import evaluate
@@ -87,11 +87,11 @@ def test_the_runs_own_values_win_a_tie(tiny):
 def test_mistakes_are_named(tiny, tmp_path, text, message):
     (path := tmp_path / "space.yaml").write_text("base: {method.name: rmlvqa}\n" + text)
     with pytest.raises(InputError, match=re.escape(message)):
-        Space(path, ["small"], {}, DataInfo.of(tiny))
+        SpaceFile(path, ["small"], {}, DataInfo.of(tiny))
 
 
 def test_set_pins_one(tiny):
-    space = Space(shipped()["hqd_em"], ["small"], {ALPHA: 0.3}, DataInfo.of(tiny))
+    space = SpaceFile(shipped()["hqd_em"], ["small"], {ALPHA: 0.3}, DataInfo.of(tiny))
     assert list(space.inference_for(space.config({}).settings())) == [TEMPERATURE]
 
 

@@ -6,8 +6,9 @@ import pytest
 
 from raygge.data.views import held_out
 from raygge.installation import shipped
-from raygge.search.objectives import choose_objectives, default_reason
+from raygge.search.objectives import default_reason
 from raygge.search.space_file import parse_space
+from raygge.training.config import default_objective
 from raygge.training.presets import PRESETS, choose_presets
 from raygge.yaml_files import read_yaml
 from tests.commands import raygge_here, result_here
@@ -43,7 +44,7 @@ def test_the_default_preset_follows_the_size(tiny, size, preset):
 )
 def test_the_default_objective_follows_the_data(tiny, source, dev, objective, reason):
     dataset = held_out(imported(tiny, **source), dev)
-    assert choose_objectives([], dataset, oracle=False) == [objective]
+    assert default_objective(dataset) == objective
     assert reason in default_reason(dataset)
 
 

@@ -5,7 +5,7 @@ import pytest
 from raygge.data.info import DataInfo
 from raygge.errors import InputError
 from raygge.installation import shipped
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.presets import resolve
 
 GGE = "base: {method: {name: gge}}\n"
@@ -15,7 +15,7 @@ GGE = "base: {method: {name: gge}}\n"
 def load(tiny, tmp_path):
     def load(text, presets=("small",), overrides=None):
         (path := tmp_path / "my space.yaml").write_text(text)
-        return Space(path, presets, overrides or {}, DataInfo.of(tiny))
+        return SpaceFile(path, presets, overrides or {}, DataInfo.of(tiny))
 
     return load
 
@@ -24,7 +24,7 @@ def load(tiny, tmp_path):
 @pytest.mark.parametrize("name", ["hqd_em", "gge", "baseline"])
 def test_trial_zero_of_a_shipped_space_is_the_presets_defaults(tiny, name, presets):
     info = DataInfo.of(tiny)
-    space = Space(shipped()[name], presets, {}, info)
+    space = SpaceFile(shipped()[name], presets, {}, info)
     params, moved = space.defaults()
     if "released" not in presets:  # its ce_weight depends on the data, and may lie anywhere
         assert moved == []

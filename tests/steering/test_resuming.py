@@ -70,7 +70,7 @@ def test_a_search_keeps_its_defaults_and_says_which_are_newer(monkeypatch, fitte
     command = ["tune", "--space=gge", *FAST, "--json"]
     first = json.loads(raygge_here(*command, "--trials=1", "--seeds=0").stdout)
     change_a_default(monkeypatch)
-    monkeypatch.setattr("raygge.search.objectives.default_objective", lambda _: "val/balanced")
+    monkeypatch.setattr("raygge.experiments.sweep.default_objective", lambda _: "val/balanced")
 
     done = raygge_here(*command, "--trials=2", "--seeds=1")
 

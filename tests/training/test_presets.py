@@ -11,7 +11,7 @@ from raygge.errors import InputError
 from raygge.installation import find
 from raygge.methods import METHODS
 from raygge.methods.inverse_supervision import learn
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.training.presets import PRESETS, choose_presets, resolve
 from raygge.training.step import Stepper
 
@@ -190,19 +190,21 @@ def test_under_small_the_rate_and_the_length_follow_the_width(data):
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "gge"])
 def test_on_real_data_small_keeps_the_papers_method_and_its_ranges(data, name):
     real = dataclasses.replace(data, generated=False)
-    paper, small = (Space(find("space", name), [preset], {}, real) for preset in ("paper", "small"))
+    paper, small = (
+        SpaceFile(find("space", name), [preset], {}, real) for preset in ("paper", "small")
+    )
     assert maths(small.config({}).settings()) == maths(paper.config({}).settings())
     assert maths(small.ranges) == maths(paper.ranges)
     assert small.inference == paper.inference
     assert small.config({}).backbone.hidden_size <= 128
     for size in (2_000, 400_000):
         sized = dataclasses.replace(real, train_size=size)
-        assert Space(find("space", name), ["small"], {}, sized).defaults()[1] == []
+        assert SpaceFile(find("space", name), ["small"], {}, sized).defaults()[1] == []
 
 
 def test_the_hqd_em_space_reaches_the_released_margin(data):
     real = dataclasses.replace(data, generated=False)
-    space = Space(find("space", "hqd_em"), ["small"], {}, real)
+    space = SpaceFile(find("space", "hqd_em"), ["small"], {}, real)
     released = resolve(named("hqd_em"), ["released"], real).settings()
     found = space.config(space.draw(lambda path, own: own.nearest(released[path]))).settings()
     margin = [p for p in released if "margin" in p or "beta" in p or p.endswith("angular_scale")]

@@ -4,7 +4,7 @@ import pytest
 
 from raygge.cli import run
 from raygge.data.info import DataInfo
-from raygge.search.space import Space
+from raygge.search.space_file import SpaceFile
 from raygge.yaml_files import read_yaml
 
 SWEEP = """
@@ -48,7 +48,7 @@ def test_it_is_named_and_printed_as_a_space_that_loads(message, tiny, tmp_path):
     }
     search = {"sampler": "random", "trials": 7}
     assert read_yaml(file) == {"base": {"method.name": "gge"}, "params": params, "search": search}
-    assert Space(file, ["small"], {}, DataInfo.of(tiny)).ranges.keys() == params.keys()
+    assert SpaceFile(file, ["small"], {}, DataInfo.of(tiny)).ranges.keys() == params.keys()
 
 
 def test_what_a_space_cannot_hold_is_said(message):
