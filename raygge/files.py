@@ -1,32 +1,22 @@
-"""These functions read text as editors save it, and write files that are whole or absent."""
+"""Reading text, writing files that are whole or absent, and checks that all stored files share."""
 
 import contextlib
 import errno
 import hashlib
-import io
 import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from raygge.errors import InputError
 
 
-def open_text(
-    stream: IO[bytes], encoding: str | None = None, errors: str = "strict"
-) -> io.TextIOWrapper:
-    """Read a stream as UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
-    encoding = encoding or json.detect_encoding(stream.read(4))
-    stream.seek(0)
-    return io.TextIOWrapper(stream, encoding, errors, newline="")
-
-
 def decode(content: bytes, source: object) -> str:
-    """Return the text of `content`, or raise an error that names `source` and the line."""
+    """Return the text of UTF-8, UTF-16 or UTF-32. An error names `source` and the line."""
     try:
-        return open_text(io.BytesIO(content)).read()
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise not_text(f"{source}, line {line}", error) from None
@@ -103,7 +93,7 @@ def named_output(flag: str, output: Path, inputs: Iterable[Path]) -> Path:
 
 
 def digest(value: Any, length: int = 8) -> str:
-    """A short hash of a JSON value that ignores the order of keys."""
+    """Return a short hash of a JSON value, which ignores the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
 
 
@@ -121,7 +111,7 @@ def check_format(source: object, found: object, supported: int) -> None:
 
 
 def cache_directory() -> Path:
-    """Where this machine keeps the built-in dataset and its copies of remote ones."""
+    """Return where this machine keeps the built-in dataset and its copies of remote ones."""
     if chosen := os.environ.get("RAYGGE_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raygge"

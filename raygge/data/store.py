@@ -56,7 +56,6 @@ def write_unsealed(
     path: Path,
     splits: Mapping[str, Sequence[Question]],
     vocabulary: Vocabulary,
-    *,
     images: ImageStream | None = None,
     embeddings: np.ndarray | None = None,
     hints: Mapping[str, np.ndarray] | None = None,

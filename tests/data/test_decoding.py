@@ -6,7 +6,7 @@ import pytest
 
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.extras import read_glove
-from raygge.data.importing.input_files import File, is_mapping, read_values
+from raygge.data.importing.input_files import File, is_json_or_pickle, read_values
 from raygge.data.importing.splitting import read_ids
 from raygge.data.importing.values import as_text, id_key, image_key
 from raygge.errors import InputError
@@ -40,10 +40,9 @@ def test_every_reader_takes_every_unicode_encoding(tmp_path, encoding):
     text = '{"é":\r\n"猫"}\n'
     (path := tmp_path / "file").write_bytes(text.encode(encoding))
     assert read_text(path) == File(path).read_text() == text
-    assert is_mapping(File(path))
+    assert is_json_or_pickle(File(path))
     assert read_values(File(path)) == [{"é": "猫"}]
-    with File(path).lines() as lines:
-        assert [line.decode().strip() for line in lines] == text.split()
+    assert [line.decode().strip() for line in File(path).lines()] == text.split()
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
@@ -52,5 +51,5 @@ def test_a_cut_file_is_reported_in_its_own_encoding(tmp_path, encoding):
     cause = f"this is not {encoding.upper()}.*truncated"
     with pytest.raises(InputError, match=f"file, line 3: {cause}"):
         read_text(path)
-    with pytest.raises(InputError, match=f"file: {cause}"), File(path).lines() as lines:
-        list(lines)
+    with pytest.raises(InputError, match=f"file: {cause}"):
+        list(File(path).lines())

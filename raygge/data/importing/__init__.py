@@ -1,6 +1,6 @@
-"""From the files that researchers have to a store.
+"""Makes a store from the files that researchers have.
 
-    file -> `tables.parse` -> `detect` -> a Description -> `questions` -> `build` -> `draft`
+    file -> `tables` -> `detect` -> a Description -> `rows` -> `questions` -> `build` -> `draft`
 
 `detect` makes every guess about a file of questions, and `layouts.yaml` holds what it knows of
 public datasets. Reading only follows the description. Every image of every layout of features

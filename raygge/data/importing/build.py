@@ -32,6 +32,8 @@ _NORMALIZE = "--normalize-annotator-answers"
 
 @dataclass(frozen=True)
 class Contents:
+    """What goes into a new dataset, whether from files or from another dataset."""
+
     splits: Splits
     """The questions of `train` and `test`, and of any other split. A missing `val` is carved."""
     images: Mapping[str, Entry]
@@ -48,6 +50,8 @@ class Contents:
 
 
 def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
+    """Carve val, choose the vocabularies, and write the store."""
+    hints = contents.hints
     everything = [question for questions in contents.splits.values() for question in questions]
     # In order of first mention, so that the layout of the features leaves no trace.
     images = {q.image: contents.images[q.image] for q in everything} if contents.images else {}
@@ -57,7 +61,7 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
         if 0 < len(lacking) < len(images):
             logger.info(f"No {kind} are stored, because these images have none: {some(lacking)}.")
     layout = image_layout(images, (), not boxless, options.dtype) if images else None
-    size = _BYTES_PER_QUESTION * len(everything) + sum(h.nbytes for h in contents.hints.values())
+    size = _BYTES_PER_QUESTION * len(everything) + sum(hint.nbytes for hint in hints.values())
     draft.check_space(size + (layout.size if layout else 0))
 
     with step("Building vocabularies"):
@@ -73,13 +77,13 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
         follows_papers = has_votes and contents.names_the_best
         vocabulary = _vocabulary(words, splits["train"], follows_papers, options)
     _note_poor_fit(splits, vocabulary)
-    embeddings, nouns = contents.embed(words) if contents.embed else None, None
+    embeddings = contents.embed(words) if contents.embed else None
+    nouns = None
     if mark := contents.mark_nouns:
         with step("Marking nouns"):
             nouns = {name: mark(part, options.max_question_length) for name, part in splits.items()}
     with step("Encoding questions"):
-        extras: dict[str, Any] = {"embeddings": embeddings, "hints": contents.hints, "nouns": nouns}
-        store.write_unsealed(draft.outline, splits, vocabulary, images=layout, **extras)
+        store.write_unsealed(draft.outline, splits, vocabulary, layout, embeddings, hints, nouns)
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
     source = {"raygge": __version__, **recorded(options), **contents.origin}
     draft.finish(images, source, contents.written and contents.written.about(everything))
@@ -166,7 +170,8 @@ def _note_poor_fit(splits: Splits, vocabulary: Vocabulary) -> None:
         logger.warning(f"A model can give only one answer, {vocabulary.answers[0]!r}.")
     for name, least in _POOR_COVERAGE.items():
         labelled = [question for question in samples[name] if question.answers]
-        if (covered := sum(bool(labeller.scores(q)) for q in labelled)) < least * len(labelled):
+        covered = sum(bool(labeller.scores(question)) for question in labelled)
+        if covered < least * len(labelled):
             logger.warning(
                 f"Answer coverage is poor. Only {covered / len(labelled):.0%} of the {name} "
                 "questions have an answer that a model can give. A lower --min-answer-count keeps "

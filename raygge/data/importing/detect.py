@@ -57,7 +57,8 @@ def detect(content: Content, flags: Corrections) -> Description:
         found = replace(found, image_column=_image_column(content.schema, found.fields))
     if found.fields.keys() & NESTING:
         inner = (key for _, record in _sample(content, found) for key in record)
-        found = replace(found, fields=fields_among((*dict.fromkeys([*found.keys, *inner]),), given))
+        keys = tuple(dict.fromkeys([*found.keys, *inner]))
+        found = replace(found, fields=fields_among(keys, given))
     if plain_name(found.fields.get("answer", [""])[0]) == "label" and "answer" not in given:
         found = replace(found, fields=_with_label(content, found))
     return found
@@ -81,7 +82,8 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
     for place, record in _sample(content, description):
         value = description.values(record).get(kind)
         with contextlib.suppress(InputError):  # Reading reports a malformed list.
-            if isinstance(value, str) and isinstance(text := from_text(value, kind), str):
+            text = from_text(value, kind) if isinstance(value, str) else None
+            if isinstance(text, str):
                 texts.append((place, text))
     if doubtful := [(place, text) for place, text in texts if could_be_a_list(text, kind)]:
         (place, text), key = doubtful[0], description.fields[kind][0]
@@ -143,13 +145,13 @@ def fields_among(keys: Keys, given: Mapping[str, str]) -> dict[str, Keys]:
             alike = [key for key in keys if plain_name(key) == plain_name(name)]
             found[kind] = tuple(sorted(alike, key=lambda key: key != root)) or (name,)
             free = [key for key in free if plain_name(key) != plain_name(root)]
-    for table in (KNOWN["usual_keys"], KNOWN["spare_keys"]):
-        for kind, known in table.items():
+    for table in ("usual_keys", "spare_keys"):
+        for kind, known in KNOWN[table].items():
             usual = [key for name in known for key in free if plain_name(key) == plain_name(name)]
             if kind == "question_id" and OWN_KEY in keys:
                 usual.append(OWN_KEY)
-            is_spare = table is KNOWN["spare_keys"]
-            if usual and given.get(kind) != "" and not (is_spare and found.keys() & ANSWERS):
+            is_needless = table == "spare_keys" and found.keys() & ANSWERS
+            if usual and given.get(kind) != "" and not is_needless:
                 found[kind] = (*found.get(kind, ()), *usual)
     return found
 
@@ -213,7 +215,9 @@ def _image_column(schema: Any, fields: Fields) -> str:
         return is_binary and column.name in (named, *_IMAGE_COLUMNS)
 
     columns = [column.name for column in schema if holds_images(column)]
-    return named if named in columns else columns[0] if len(columns) == 1 else ""
+    if named in columns:
+        return named
+    return columns[0] if len(columns) == 1 else ""
 
 
 def _outline(content: Content, flags: Corrections) -> Description:
@@ -221,8 +225,7 @@ def _outline(content: Content, flags: Corrections) -> Description:
     if content.schema is not None:
         return Description("Arrow", keys=(*content.schema.names, *tables.outer_columns(content)))
     if content.json is not None:
-        shape: Any = "list" if isinstance(content.json, list) else "one"
-        places = list(_places(content.json, (), flags)) or [Place((), shape)]
+        places = list(_places(content.json, (), flags)) or [Place((), "one")]
         found = (record for place in places for record in json_records(content.json, place))
         forms = dict.fromkeys(tuple(record) for record in found if isinstance(record, dict))
         return Description("JSON", places, keys=tuple(dict.fromkeys(itertools.chain(*forms))))

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 def read_hints(
     paths: Sequence[Path], questions: Sequence[Question], images: Mapping[str, Entry]
 ) -> dict[str, np.ndarray]:
-    """The hints of these questions. Those of other questions are passed over."""
+    """Return the hints of these questions by id. Those of other questions are passed over."""
     regions = {question.id: images[question.image].regions for question in questions}
     hints: dict[str, np.ndarray] = {}
     for file in (file for path in paths for file in files_at(path)):
@@ -90,8 +90,8 @@ def read_glove(path: Path, words: Sequence[str]) -> np.ndarray:
     exact: dict[int, np.ndarray] = {}
     other_case: dict[int, np.ndarray] = {}
     size = 0
-    with step("Reading word vectors", file.size()) as advance, file.lines() as lines:
-        for number, line in enumerate(lines, start=1):
+    with step("Reading word vectors", file.size()) as advance:
+        for number, line in enumerate(file.lines(), start=1):
             advance(len(line))
             if not line.strip():
                 continue

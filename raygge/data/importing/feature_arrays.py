@@ -52,47 +52,47 @@ class Hdf5Source(Source):
         """Maps image ids to rows. Without one, the file's `ids` or a file beside it does."""
 
     def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        with self._open() as layout:
-            rows = [(key, row) for key, row in self._rows(layout) if is_wanted(key)]
-            has_boxes, is_guessed = layout.boxes is not None, False
+        with self._open() as arrays:
+            rows = [(key, row) for key, row in self._rows(arrays) if is_wanted(key)]
+            has_boxes, is_guessed = arrays.boxes is not None, False
             with step(f"Scanning {self.path.name}", len(rows)) as advance:
                 for key, row in rows:
                     advance(1)
-                    count, boxes = layout.regions(row)
+                    count, boxes = arrays.regions(row)
                     if count < 1:
                         yield Entry(self, key, self.path, row, damage=f"row {row} has no regions")
                         continue
-                    is_guessed |= boxes is not None and _lacks_size(boxes, layout.size(row))
-                    yield Entry(self, key, self.path, row, count, layout.feature_size, has_boxes)
+                    is_guessed |= boxes is not None and _lacks_size(boxes, arrays.size(row))
+                    yield Entry(self, key, self.path, row, count, arrays.feature_size, has_boxes)
         if is_guessed:
             logger.info(_SIZE_IS_UNKNOWN.format(self.path))
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
-        with self._open() as layout:
+        with self._open() as arrays:
             for entry in entries:
-                count, boxes = layout.regions(entry.position)
-                features = layout.image(layout.features, entry.position)
+                count, boxes = arrays.regions(entry.position)
+                features = arrays.image(arrays.features, entry.position)
                 if features[count:].any():
                     yield f"row {entry.position} has features for regions whose boxes are empty"
                 elif boxes is None:
                     yield Regions(features, None)
                 else:
-                    size = layout.size(entry.position)
+                    size = arrays.size(entry.position)
                     yield Regions(features[:count], as_fractions(boxes, size))
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator["_Layout"]:
+    def _open(self) -> Iterator["_Hdf5Arrays"]:
         try:
             with h5py.File(self.path, "r", locking=False) as file:
-                yield _Layout(file)
+                yield _Hdf5Arrays(file)
         except (OSError, KeyError, RuntimeError) as error:
             raise InputError(
                 f"{self.path} is damaged or cut short ({error}). Copy it again."
             ) from None
 
-    def _rows(self, layout: "_Layout") -> list[tuple[str, int]]:
-        if self.index is None and layout.ids is not None:
-            return [(image_name(name), row) for row, name in enumerate(layout.ids[:].tolist())]
+    def _rows(self, arrays: "_Hdf5Arrays") -> list[tuple[str, int]]:
+        if self.index is None and arrays.ids is not None:
+            return [(image_name(name), row) for row, name in enumerate(arrays.ids[:].tolist())]
         index = self.index or self._index_beside()
         values = read_values(index)
         if len(values) == 1 and isinstance(values[0], list):
@@ -101,12 +101,12 @@ class Hdf5Source(Source):
             raise InputError(f'{index} should map image ids to rows, as in {{"9": 0}}.')
         rows = [(image_name(key), id_key(row)) for value in values for key, row in value.items()]
         uses = Counter(row for _, row in rows)
-        if wrong := [
-            k for k, r in rows if not r.isdecimal() or int(r) >= len(layout) or uses[r] > 1
-        ]:
+        count = len(arrays)
+        valid = {row for row, n in uses.items() if n == 1 and row.isdecimal() and int(row) < count}
+        if wrong := [key for key, row in rows if row not in valid]:
             raise InputError(
                 f"{index} does not give images {some(wrong)} a row of their own among the "
-                f"{len(layout):,} of {self.path}. Pass the index that was made with that file."
+                f"{count:,} of {self.path}. Pass the index that was made with that file."
             )
         return [(key, int(row)) for key, row in rows]
 
@@ -121,7 +121,9 @@ class Hdf5Source(Source):
         )
 
 
-class _Layout:
+class _Hdf5Arrays:
+    """The arrays of an open file, which gives one image's regions in any of the layouts."""
+
     def __init__(self, file: h5py.File) -> None:
         def first(*names: str) -> h5py.Dataset | None:
             return next((file[n] for n in names if isinstance(file.get(n), h5py.Dataset)), None)
@@ -141,9 +143,9 @@ class _Layout:
             len(shape) == 3 and box_shape == (shape[0], 4, shape[2]) and shape[1] != 4
         )
         if not self._is_consistent(box_shape):
-            arrays = (f"{name} {getattr(item, 'shape', '')}" for name, item in file.items())
+            shapes = (f"{name} {getattr(item, 'shape', '')}" for name, item in file.items())
             raise InputError(
-                f"the arrays of {file.filename} fit no known layout: {some(arrays, 10)}. Features "
+                f"the arrays of {file.filename} fit no known layout: {some(shapes, 10)}. Features "
                 "should be (images, regions, size), or (regions, size) with pos_boxes."
             )
         self.feature_size: int = shape[1] if self._is_transposed else shape[-1]
@@ -152,14 +154,14 @@ class _Layout:
         return len(self.features if self._spans is None else self._spans)
 
     def image(self, array: h5py.Dataset, row: int) -> np.ndarray:
-        """One image's part of the features or the boxes, with a row for each region."""
+        """Return one image's part of the features or the boxes, with a row for each region."""
         if self._spans is None:
             return array[row].T if self._is_transposed else array[row]
         start, end = map(int, self._spans[row])
         return array[start:end] if 0 <= start < end <= len(array) else array[:0]
 
     def regions(self, row: int) -> tuple[int, np.ndarray | None]:
-        """How many regions an image has, less padding, and their boxes."""
+        """Return how many regions an image has, less padding, and their boxes."""
         if self.boxes is None:
             fixed = self._spans is None
             return self.features.shape[1] if fixed else len(self.image(self.features, row)), None
@@ -176,16 +178,12 @@ class _Layout:
         shape, spans = self.features.shape, self._spans
         numbers = [a for a in (self.features, self.boxes, spans, *self._sizes) if a is not None]
         lists = [array for array in (self.ids, *self._sizes) if array is not None]
-        return (
-            all(array.dtype.kind in "fiu" for array in numbers)
-            and (len(shape) == 3 if spans is None else len(shape) == 2 and spans.shape[1:] == (2,))
-            and (
-                self.boxes is None
-                or self._is_transposed
-                or (box_shape[:-1] == shape[:-1] and box_shape[-1] >= 4)
-            )
-            and all(array.shape == (len(self),) for array in lists)
-        )
+        if any(array.dtype.kind not in "fiu" for array in numbers):
+            return False
+        fits = len(shape) == 3 if spans is None else len(shape) == 2 and spans.shape[1:] == (2,)
+        if fits and self.boxes is not None and not self._is_transposed:
+            fits = box_shape[:-1] == shape[:-1] and box_shape[-1] >= 4
+        return fits and all(array.shape == (len(self),) for array in lists)
 
 
 class _Image(NamedTuple):
@@ -195,7 +193,7 @@ class _Image(NamedTuple):
 
 
 class ArrayFileSource(Source):
-    """All such files together, since an image's boxes may lie in another folder."""
+    """Every file that holds one image. They form one source, as boxes may lie apart."""
 
     def __init__(self) -> None:
         self._files: list[tuple[str, Path]] = []
@@ -243,7 +241,7 @@ class ArrayFileSource(Source):
 
 
 def _npy_shape(path: Path) -> tuple[int, ...] | None:
-    """Empty for a file of another kind, and None for a damaged one."""
+    """Return a .npy file's shape, () for a file of another kind, or None for a damaged one."""
     try:
         return np.load(path, mmap_mode="r").shape if path.suffix.lower() == ".npy" else ()
     except (OSError, ValueError, TypeError, AttributeError, *_DAMAGE):
@@ -251,7 +249,7 @@ def _npy_shape(path: Path) -> tuple[int, ...] | None:
 
 
 def _load(path: Path, box_path: Path | None) -> _Image | str:
-    """The arrays of one image, or why they are unusable."""
+    """Return the arrays of one image, or why they are unusable."""
     if box_path and _npy_shape(box_path) is None:
         return f"its boxes in {box_path} are damaged"
     try:
@@ -314,7 +312,7 @@ def _matrix(arrays: dict[str, Any], name: str) -> np.ndarray:
 
 
 def as_fractions(boxes: np.ndarray, size: Size | None) -> np.ndarray:
-    """(K, 4) from (K, 4 or more), in float32 throughout, as the usual converters compute them."""
+    """Return boxes (K, 4) as fractions of the image, in float32 as the usual converters do."""
     corners = boxes[:, :4].astype(np.float32)
     if not _in_pixels(boxes):
         return corners

@@ -2,6 +2,7 @@
 
 import binascii
 import functools
+import itertools
 import math
 import re
 import zlib
@@ -14,10 +15,15 @@ import numpy as np
 
 from raygge.data.importing.feature_arrays import ArrayFileSource, Hdf5Source, as_fractions
 from raygge.data.importing.features import Entry, Regions, Source
-from raygge.data.importing.input_files import File, files_at, files_under, is_mapping, parse_json
+from raygge.data.importing.input_files import (
+    File,
+    files_at,
+    files_under,
+    is_json_or_pickle,
+    parse_json,
+)
 from raygge.data.importing.values import ARRAY_SUFFIXES, as_text, id_key, image_key, image_name
 from raygge.errors import InputError
-from raygge.files import open_text
 from raygge.progress import step
 
 # In a folder, names only choose the files to look at, as it may hold anything else too.
@@ -53,14 +59,15 @@ def open_sources(paths: Sequence[Path]) -> list[Source]:
             elif file.name.endswith(_CLASS_NAMES):
                 # A line may give several names for its class, as in "stop sign,stopsign".
                 lines = file.read_text().strip().splitlines()
-                if not (class_names := [line.partition(",")[0].strip() for line in lines]):
+                class_names = [line.partition(",")[0].strip() for line in lines]
+                if not class_names:
                     raise InputError(f"{file} is empty.")
-            elif is_mapping(file) and is_coco(file):
-                sources.append(CocoSource(file))
-            elif is_mapping(file):
-                _owner(file, sources).index = file
-            else:
+            elif not is_json_or_pickle(file):
                 sources.append(TsvSource(file))
+            elif _COCO_LISTS.search(file.text_head(1 << 16)):
+                sources.append(CocoSource(file))
+            else:
+                _owner(file, sources).index = file
     tables = [source for source in sources if isinstance(source, TsvSource)]
     if class_names and not tables:
         raise InputError(f"{_CLASS_NAMES} names the classes of LXMERT's TSV files. Give those too.")
@@ -70,7 +77,7 @@ def open_sources(paths: Sequence[Path]) -> list[Source]:
 
 
 def _expand(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
-    """Each file, and the folder from which its name counts."""
+    """Yield each file, and the folder to which its image's name is relative."""
     for path in paths:
         if not path.is_dir():
             yield path, path.parent
@@ -90,7 +97,7 @@ def _expand(paths: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
 
 
 def _owner(index: File, sources: Sequence[Source]) -> Hdf5Source:
-    """The HDF5 file that the index is named after, or else the only one that still lacks one."""
+    """Return the HDF5 file that the index is named after, or the only one that lacks one."""
     waiting = [s for s in sources if isinstance(s, Hdf5Source) and s.index is None]
     named = [source for source in waiting if index.name.startswith(source.path.stem + "_")]
     if len(named or waiting) != 1:
@@ -101,7 +108,7 @@ def _owner(index: File, sources: Sequence[Source]) -> Hdf5Source:
     return (named or waiting)[0]
 
 
-class _Row(NamedTuple):
+class _TsvRow(NamedTuple):
     width: float
     height: float
     regions: int
@@ -113,6 +120,8 @@ class _Row(NamedTuple):
 
 
 class TsvSource(Source):
+    """The rows of bottom-up-attention or of LXMERT, whose arrays are in base64."""
+
     def __init__(self, file: File) -> None:
         self.class_names: Sequence[str] = ()
         self._file = file
@@ -121,11 +130,8 @@ class TsvSource(Source):
 
     def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         path = self._file.path
-        with (
-            step(f"Scanning {self._file.name}", self._file.size()) as advance,
-            self._file.lines() as lines,
-        ):
-            for number, line in enumerate(lines, start=1):
+        with step(f"Scanning {self._file.name}", self._file.size()) as advance:
+            for number, line in enumerate(self._file.lines(), start=1):
                 advance(len(line))
                 if number < self._first_line:
                     continue
@@ -140,19 +146,18 @@ class TsvSource(Source):
                     yield Entry(self, key, path, number, damage=f"line {number}: {error}")
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
-        with self._file.lines() as lines:
-            numbered = enumerate(lines, start=1)
-            for entry in entries:
-                line = next((line for number, line in numbered if number == entry.position), b"")
-                try:
-                    row = _parse(line, self._separator)
-                    boxes = _decode(row.boxes).reshape(entry.regions, 4)
-                    features = _decode(row.features).reshape(entry.regions, entry.feature_size)
-                    yield Regions(features, as_fractions(boxes, (row.width, row.height)))
-                except ValueError as error:
-                    yield f"line {entry.position}: {error}"
+        numbered = enumerate(self._file.lines(), start=1)
+        for entry in entries:
+            line = next((line for number, line in numbered if number == entry.position), b"")
+            try:
+                row = _parse(line, self._separator)
+                boxes = _decode(row.boxes).reshape(entry.regions, 4)
+                features = _decode(row.features).reshape(entry.regions, entry.feature_size)
+                yield Regions(features, as_fractions(boxes, (row.width, row.height)))
+            except ValueError as error:
+                yield f"line {entry.position}: {error}"
 
-    def _classes(self, row: _Row) -> tuple[str, ...]:
+    def _classes(self, row: _TsvRow) -> tuple[str, ...]:
         if not (self.class_names and row.class_numbers):
             return ()
         numbers = _decode(row.class_numbers, "<i8").tolist()
@@ -162,22 +167,19 @@ class TsvSource(Source):
 
 
 def _first_row(file: File) -> tuple[bytes, int]:
-    """The separator, and the number of the first line that is not a title or a header."""
-    with file.lines() as lines:
-        for number, line in zip(range(1, _TITLE_LINES + 1), lines, strict=False):
-            for separator in _SEPARATORS:
-                cells = line.split(separator, 4)
-                if len(cells) == 5 and all(
-                    _bare(c).replace(b".", b"").isdigit() for c in cells[1:3]
-                ):
-                    return separator, number
+    """Return the separator, and the number of the first line that is no title or header."""
+    for number, line in enumerate(itertools.islice(file.lines(), _TITLE_LINES), start=1):
+        for separator in _SEPARATORS:
+            cells = line.split(separator, 4)
+            if len(cells) == 5 and all(_bare(c).replace(b".", b"").isdigit() for c in cells[1:3]):
+                return separator, number
     raise InputError(
         f"{file} holds no features that raygge knows: expected bottom-up TSV rows, HDF5, or a "
         "folder of .pth, .npz or .npy files."
     )
 
 
-def _parse(line: bytes, separator: bytes) -> _Row:
+def _parse(line: bytes, separator: bytes) -> _TsvRow:
     cells = line.split(separator, 10)
     while cells and not cells[-1].strip(separator + b" \r\n"):
         cells.pop()
@@ -198,11 +200,11 @@ def _parse(line: bytes, separator: bytes) -> _Row:
     if extra or len(features) % 4 or not feature_size:
         raise ValueError("the row is truncated")
     classes = _bare(cells[3]) if len(cells) == 10 else b""
-    return _Row(*size, regions, feature_size, boxes, features, classes)
+    return _TsvRow(*size, regions, feature_size, boxes, features, classes)
 
 
 def _bare(cell: bytes) -> bytes:
-    """Without spaces, quotes, or the b'...' that Python 3 writes around bytes."""
+    """Return a cell without spaces, quotes, or the b'...' that Python 3 writes around bytes."""
     cell = cell.strip(b' "\r\n')
     return cell[2:].rstrip(b"'") if cell.startswith(b"b'") else cell
 
@@ -233,11 +235,6 @@ class _Region(NamedTuple):
 
 
 _NOTHING = _Region("", 0, (0, 0, 1, 1))
-
-
-def is_coco(file: File) -> bool:
-    with file.open() as stream:
-        return bool(_COCO_LISTS.search(open_text(stream, errors="backslashreplace").read(1 << 16)))
 
 
 class CocoSource(Source):
@@ -271,13 +268,14 @@ class CocoSource(Source):
                 except ValueError as error:
                     yield Entry(self, name, path, row, damage=str(error))
                     continue
-                self._regions[row], classes = regions, tuple(region.name for region in regions)
+                self._regions[row] = regions
+                classes = tuple(region.name for region in regions)
                 yield Entry(self, name, path, row, len(classes), _WIDTH, True, classes=classes)
 
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions]:
         for entry in entries:
             regions = self._regions[entry.position]
-            features = np.array([_start(own.name, own.objects) for own in regions])
+            features = np.array([_class_features(own.name, own.objects) for own in regions])
             boxes = [own.box for own in regions]
             if regions[0].objects:
                 features[:, -6:] = [(x + w / 2, y + h / 2, w, h, w * h, 1) for x, y, w, h in boxes]
@@ -334,7 +332,7 @@ def _regions(image: dict[str, Any], objects: list[_Object], names: dict[str, str
 
 
 @functools.cache
-def _start(name: str, objects: int) -> np.ndarray:
+def _class_features(name: str, objects: int) -> np.ndarray:
     """Return a region's features without its box. The code is the same in every dataset."""
     # NumPy promises the same raw bits in every release, but not the same draws from a Generator.
     seed = zlib.crc32((name or "nothing").encode(errors="surrogatepass"))

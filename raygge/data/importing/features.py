@@ -20,7 +20,7 @@ _DROP = "pass --drop-missing to leave their questions out"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One image in one source."""
+    """Where a source holds one image's features, and what shape they have."""
 
     source: "Source"
     key: str
@@ -50,11 +50,11 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def scan(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        """An entry for every image whose key is wanted."""
+        """Yield an entry for every image whose key is wanted."""
 
     @abc.abstractmethod
     def read(self, entries: Sequence[Entry]) -> Iterator[Regions | str]:
-        """For each entry, its arrays or why they are unusable. Entries come sorted by position."""
+        """Yield each entry's arrays, or why they are unusable. Entries come by position."""
 
 
 class DamagedImagesError(InputError):
@@ -71,7 +71,7 @@ class DamagedImagesError(InputError):
 def locate(
     images: Iterable[str], aliases: Mapping[str, str], sources: Sequence[Source], drop_missing: bool
 ) -> dict[str, Entry]:
-    """The first sound entry of each image. With `drop_missing`, images with none are left out."""
+    """Return each image's first sound entry. `drop_missing` leaves out those with none."""
     names = {image: [image, aliases.get(image, image)] for image in images}
     wanted = ImageIndex((name, None) for both in names.values() for name in both)
     offered: deque[str] = deque(maxlen=3)

@@ -85,7 +85,7 @@ class GridEncoder:
 
     @torch.inference_mode()
     def encode(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """(B, 36, D) from B arrays (224, 224, 3) of bytes."""
+        """Return the features (B, 36, D) of B arrays (224, 224, 3) of bytes."""
         batch = torch.from_numpy(np.stack(pixels)).to(self._device).permute(0, 3, 1, 2) / 255
         states = self._model(pixel_values=(batch - self._mean) / self._std).last_hidden_state
         if states.ndim == 3:
@@ -147,7 +147,8 @@ def images_at(place: Path | None, inside: Mapping[str, Inside]) -> list[tuple[st
 
 def _images_in(file: File) -> dict[str, Inside]:
     """Return the images of a table that has no questions, in which `id` is the image's."""
-    description, images = detect(content := parse(file), Corrections.parse()), ImageNames()
+    content, images = parse(file), ImageNames()
+    description = detect(content, Corrections.parse())
     for found in records(content, description, images=True):
         values = description.values(found.record)
         number = as_text(values.get("image_id", values.get("question_id")))
@@ -158,14 +159,15 @@ def _images_in(file: File) -> dict[str, Inside]:
 
 
 def load_pixels(path: Path | IO[bytes]) -> np.ndarray | str:
-    """(224, 224, 3) bytes, or why the file is unusable."""
-    if isinstance(image := open_rgb(path), str):
+    """Return an image as (224, 224, 3) bytes, or why the file is unusable."""
+    image = open_rgb(path)
+    if isinstance(image, str):
         return image
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
 def open_rgb(path: Path | IO[bytes]) -> Image.Image | str:
-    """The image, or why the file is unusable."""
+    """Return the upright image, or why the file is unusable."""
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)

@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 
 from raygge.data.importing.pickles import UnreadableError, load_pickle
 from raygge.errors import InputError, some
-from raygge.files import decode, not_text, open_text
+from raygge.files import decode, not_text
 
 SIZE_LIMIT = 3 * 10**9
 """The most bytes that a file may unpack to if it is read whole. VQA's largest has 0.4 billion."""
@@ -30,6 +30,8 @@ _PICKLE_STARTS = (b"\x80", b"(d", b"(l", b"}q", b"]q", b"ccollections\n", b"c__b
 
 @dataclass(frozen=True)
 class File:
+    """An input file, which may be gzipped or inside a zip. Its faults raise `InputError`."""
+
     path: Path
     member: str | None = None
     """If `path` is a zip, this is the name of the file inside it."""
@@ -60,6 +62,11 @@ class File:
         with self.open() as stream:
             return stream.read(size)
 
+    def text_head(self, length: int) -> str:
+        """Return the first characters, by which a format is told. The file may be binary."""
+        head = self.head(4 * length)
+        return head.decode(json.detect_encoding(head), "replace")[:length]
+
     def read(self) -> bytes:
         """Return the whole content. One that is too large is refused before any of it is held."""
         with self.open() as stream:
@@ -78,17 +85,22 @@ class File:
         except MemoryError:
             raise too_large(self) from None
 
-    @contextlib.contextmanager
-    def lines(self) -> Iterator[Iterator[bytes]]:
+    def lines(self) -> Iterator[bytes]:
         """Yield the lines as UTF-8, with their ends. A large file is never held whole."""
+        head = self.head(1 << 16)
+        encoding = json.detect_encoding(head)
+        # Features run to tens of gigabytes, and reading them as text would take twice as long.
+        is_ready = encoding == "utf-8" and (b"\n" in head or b"\r" not in head)
         with self.open() as stream:
-            head, text = self.head(1 << 16), open_text(stream)
-            # Such a file is already in the wanted form, and features run to tens of gigabytes.
-            if text.encoding == "utf-8" and (b"\n" in head or b"\r" not in head):
-                yield self._bounded(stream.readline)
-                return
+            reader = stream if is_ready else io.TextIOWrapper(stream, encoding, newline="")
             try:
-                yield self._bounded(lambda size: text.readline(size).encode())
+                while line := reader.readline(_LONGEST_LINE):
+                    if len(line) >= _LONGEST_LINE:
+                        raise InputError(
+                            f"{self} has a line of over {_LONGEST_LINE / 1e6:g} MB, which is no "
+                            "row of features or of word vectors. Check that it is the right file."
+                        )
+                    yield line if isinstance(line, bytes) else line.encode()
             except UnicodeDecodeError as error:
                 raise not_text(self, error) from None
 
@@ -108,15 +120,6 @@ class File:
                 f"{self} unpacks to over {_TIGHTEST_PACKING} times its size, which no real data "
                 f"does. If it is the right file and has under {SIZE_LIMIT / 1e9:g} GB, unpack it."
             )
-
-    def _bounded(self, read_line: Callable[[int], bytes]) -> Iterator[bytes]:
-        while line := read_line(_LONGEST_LINE):
-            if len(line) >= _LONGEST_LINE:
-                raise InputError(
-                    f"{self} has a line of over {_LONGEST_LINE / 1e6:g} MB, which is no row of "
-                    "features or of word vectors. Check that it is the right file."
-                )
-            yield line
 
     def _unzip(self, stream: IO[bytes], member: str) -> IO[bytes]:
         try:
@@ -214,12 +217,8 @@ def parse_json(text: str, source: object, build: Callable[[Any], Any] | None = N
     return values
 
 
-def is_mapping(file: File) -> bool:
-    """Return whether the file starts like a pickle or like JSON."""
-    with file.open() as stream:
-        # The file may be binary. `read_values` reports bytes that are not text.
-        start = open_text(stream, errors="backslashreplace").read(256)
-    return file.head(16).startswith(_PICKLE_STARTS) or is_json(start.lstrip("\ufeff"))
+def is_json_or_pickle(file: File) -> bool:
+    return file.head(16).startswith(_PICKLE_STARTS) or is_json(file.text_head(256).lstrip("\ufeff"))
 
 
 def read_values(file: File) -> list[Any]:
@@ -227,7 +226,7 @@ def read_values(file: File) -> list[Any]:
     content = file.read()
     if not content.strip():
         raise InputError(f"{file} is empty.")
-    if is_mapping(file) and not content.startswith(_PICKLE_STARTS):
+    if is_json_or_pickle(file) and not content.startswith(_PICKLE_STARTS):
         return parse_json(decode(content, file), file)
     try:
         return [load_pickle(content)]

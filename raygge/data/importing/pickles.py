@@ -28,7 +28,7 @@ class UnreadableError(ValueError):
 
 
 def load_pickle(content: bytes) -> Any:
-    """A pickle or a .pth file. A tensor, bare or in a dictionary, becomes an array."""
+    """Load a pickle or a .pth file. A tensor, bare or in a dictionary, becomes an array."""
     try:
         if content.startswith(b"PK"):
             return _load_torch_zip(zipfile.ZipFile(io.BytesIO(content)))
@@ -48,10 +48,10 @@ class _Dtype:
             raise UnreadableError(f"it holds an array of {self.dtype}, which is not loaded")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        code = f"{self.dtype.kind}{state[5] // (4 if self.dtype.kind == 'U' else 1)}"
-        self.dtype = (np.dtype(code) if self.dtype.kind in "SU" else self.dtype).newbyteorder(
-            state[1]
-        )
+        kind, byte_order, size = self.dtype.kind, state[1], state[5]
+        if kind in "SU":
+            self.dtype = np.dtype(f"{kind}{size // 4 if kind == 'U' else size}")
+        self.dtype = self.dtype.newbyteorder(byte_order)
 
 
 class _Array(np.ndarray):
@@ -137,7 +137,7 @@ def _load_torch_zip(archive: zipfile.ZipFile) -> Any:
 
 
 def _load_torch_stream(stream: IO[bytes]) -> Any:
-    """The format before torch 1.6: more pickles, then each storage after its length."""
+    """Load the format before torch 1.6: more pickles, then each storage after its length."""
     for _ in ("version", "system"):
         _Unpickler(stream).load()
     unpickler = _Unpickler(stream)

@@ -13,7 +13,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -72,7 +72,8 @@ def _import_to_bucket(options: ImportOptions, place: Location) -> dict[str, Any]
     try:
         if (place / store.FILE_NAME).size() is not None and not options.overwrite:
             raise InputError(f"{place} already holds a dataset. Replace it with --overwrite.")
-        (probe := place / f".probe-{uuid.uuid4().hex}").write(b"probe")
+        probe = place / f".probe-{uuid.uuid4().hex}"
+        probe.write(b"probe")
         probe.delete()
     except OSError as error:
         raise InputError(f"cannot write to {place}: {error}") from None
@@ -90,24 +91,24 @@ def _import_to_bucket(options: ImportOptions, place: Location) -> dict[str, Any]
 
 def _import(options: ImportOptions) -> None:
     """Make the dataset, unless there is no --train, and then add the further test sets to it."""
-    out, (asking, listing) = Path(options.out), _parse_test_sets(options)
+    question_sets, id_sets = _parse_test_sets(options)
     sources = open_sources(options.features)
     if options.train:
-        with open_draft(out, options.overwrite, _inputs(options)) as draft:
-            read = read_questions(options, asking)
+        with open_draft(Path(options.out), options.overwrite, _inputs(options)) as draft:
+            read = read_questions(options, question_sets)
             main = {name: own for name, own in read.splits.items() if "/" not in name}
             splits = with_question_types(kept_apart(main, options.allow_overlap))
-            sets = _test_sets_of(read, listing, splits["test"], read.text_ids["test"], options)
+            test_sets = _test_sets(read, id_sets, splits["test"], options)
             sources = sources or _image_sources(options, read)
             _make(options, read, splits, sources, draft)
     else:
-        dataset = Dataset(out)
-        read = read_questions(options, asking, dataset.source.get("description", {}).get("answers"))
-        text_ids = (dataset.written("test") or Written()).text_ids
-        sets = _test_sets_of(read, listing, dataset.questions("test"), text_ids, options)
+        dataset = Dataset(Path(options.out))
+        list_meaning = dataset.source.get("description", {}).get("answers")
+        read = read_questions(options, question_sets, list_meaning)
+        test_sets = _test_sets(read, id_sets, dataset.questions("test"), options)
         sources = sources or _image_sources(options, read)
-    for test_set in sets:
-        _add_test_set(test_set, read, sources, options)
+    for name, questions in test_sets.items():
+        _add_test_set(name, questions, read, sources, options)
 
 
 def _check(options: ImportOptions) -> None:
@@ -143,7 +144,8 @@ def _inputs(options: ImportOptions) -> Iterator[Path]:
 def _make(
     options: ImportOptions, read: Read, splits: Splits, sources: Sequence[Source], draft: Draft
 ) -> None:
-    mark_nouns, images = noun_marker() if options.nouns else None, {}
+    mark_nouns = noun_marker() if options.nouns else None
+    images = {}
     if sources:
         wanted = dict.fromkeys(q.image for questions in splits.values() for q in questions)
         images = locate(wanted, read.images.aliases, sources, options.drop_missing)
@@ -197,12 +199,6 @@ def _with_images(splits: Splits, images: Container[str]) -> Splits:
     return kept
 
 
-class _FurtherSet(NamedTuple):
-    name: str
-    questions: list[Question]
-    text_ids: bool
-
-
 def _parse_test_sets(options: ImportOptions) -> tuple[Files, Files]:
     """Return the files of each `NAME=FILE`: the sets that give questions, then those of ids."""
     found, flags = defaultdict(list), Corrections.parse(options.field)
@@ -212,11 +208,16 @@ def _parse_test_sets(options: ImportOptions) -> tuple[Files, Files]:
             raise InputError(f"--test-set {flag!r}: write NAME=FILE, as in tail=tail.json.")
         check_test_set_name(name)
         found[name].append(Path(file).expanduser())
-    asking = {name: own for name, own in found.items() if any(_asks(path, flags) for path in own)}
-    return asking, {name: own for name, own in found.items() if name not in asking}
+    question_sets, id_sets = {}, {}
+    for name, paths in found.items():
+        if any(_holds_questions(path, flags) for path in paths):
+            question_sets[name] = paths
+        else:
+            id_sets[name] = paths
+    return question_sets, id_sets
 
 
-def _asks(path: Path, flags: Corrections) -> bool:
+def _holds_questions(path: Path, flags: Corrections) -> bool:
     files = question_files(path)
     try:
         return any("question" in detect(parse(file), flags).fields for file in files)
@@ -224,29 +225,26 @@ def _asks(path: Path, flags: Corrections) -> bool:
         return False  # A bare list of ids has no records.
 
 
-def _test_sets_of(
-    read: Read, listing: Files, test: Sequence[Question], text_ids: bool, options: ImportOptions
-) -> list[_FurtherSet]:
-    """Return the sets that were `read`, and the parts of `test` whose ids are in `listing`."""
-    sets = []
+def _test_sets(
+    read: Read, id_sets: Files, test: Sequence[Question], options: ImportOptions
+) -> Splits:
+    """Return the sets that were `read`, and the parts of `test` whose ids `id_sets` list."""
+    sets = {}
     for split, questions in read.splits.items():
         if name := split.partition("/")[2]:
-            sets.append(_FurtherSet(name, _with_twins(questions, test), read.text_ids[split]))
-    for name, paths in listing.items():
-        _, found = split_by_ids(test, paths, options, "test question")
+            sets[name] = _with_twins(questions, test)
+    for name, paths in id_sets.items():
+        _, sets[name] = split_by_ids(test, paths, options, "test question")
         logger.info(
-            f"{some(paths)}: read as the ids of {len(found):,} test questions. If it holds "
+            f"{some(paths)}: read as the ids of {len(sets[name]):,} test questions. If it holds "
             "questions of its own, name their key with --field question=NAME."
         )
-        sets.append(_FurtherSet(name, found, text_ids))
     cure = "Give their annotations in another --test-set of the same name."
-    return [
-        own._replace(questions=labelled(own.questions, own.name, cure, options)) for own in sets
-    ]
+    return {name: labelled(questions, name, cure, options) for name, questions in sets.items()}
 
 
 def _with_twins(questions: Sequence[Question], test: Sequence[Question]) -> list[Question]:
-    """A question that test has too takes its answers and its type from there."""
+    """Give each question that test has too its answers and its type from there."""
     by_text = {(question.image, question.text): question for question in test}
     by_id = {(question.id, question.image, question.text): question for question in test}
     found = []
@@ -259,10 +257,10 @@ def _with_twins(questions: Sequence[Question], test: Sequence[Question]) -> list
 
 
 def _add_test_set(
-    test_set: _FurtherSet, read: Read, sources: Sequence[Source], options: ImportOptions
+    name: str, given: list[Question], read: Read, sources: Sequence[Source], options: ImportOptions
 ) -> None:
     """Store the split `test/NAME`, with features only for the images that the dataset lacks."""
-    dataset, name = Dataset(Path(options.out)), test_set.name
+    dataset = Dataset(Path(options.out))
     old = next((own for own in dataset.test_sets if own.lower() == name.lower()), None)
     if old and (old != name or not options.overwrite):
         raise InputError(
@@ -275,7 +273,7 @@ def _add_test_set(
         raise InputError(f"{directory} holds a dataset of its own. Choose another name.")
     with open_draft(directory, True, chain([dataset.path], _inputs(options))) as draft:
         train = dataset.questions("train")
-        questions = _with_known_names(dataset, train, test_set.questions, read.images.aliases)
+        questions = _with_known_names(dataset, train, given, read.images.aliases)
         if not options.allow_overlap:
             check_unseen(questions, train, f"test/{name}")
         known, layout, new = set(dataset.image_ids), None, {}
@@ -302,17 +300,21 @@ def _add_test_set(
             questions = _with_images({name: questions}, known | new.keys())[name]
         store.write_unsealed(draft.outline, {"test": questions}, dataset.vocabulary, images=layout)
         source = {flag: value for flag, value in recorded(options).items() if flag in _SET_FLAGS}
-        given = (flag.partition("=") for flag in options.test_set)
-        source["files"] = [Path(file).name for own, _, file in given if own == name]
+        named_files = (flag.partition("=") for flag in options.test_set)
+        source["files"] = [Path(file).name for own, _, file in named_files if own == name]
         source |= {"raygge": __version__, "extends": dataset.fingerprint}
-        written = Written(read.images.written, test_set.text_ids).about(questions)
+        # A set that is given by its ids has them as test does.
+        text_ids = read.text_ids.get(
+            f"test/{name}", (dataset.written("test") or Written()).text_ids
+        )
+        written = Written(read.images.written, text_ids).about(questions)
         draft.finish(new, source | {"description": read.description}, written)
 
 
 def _with_known_names(
     dataset: Dataset, train: list[Question], questions: list[Question], aliases: Mapping[str, str]
 ) -> list[Question]:
-    """Images take the dataset's names for them, and each question a type that has a prior."""
+    """Give each question the dataset's name for its image, and a type that has a prior."""
     known, stored = set(dataset.question_types), set(dataset.image_ids)
     index = ImageIndex((image, image) for image in dataset.image_ids)
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from raygge.data.importing.description import KNOWN, Corrections, Description
 from raygge.data.importing.detect import (
@@ -63,13 +63,6 @@ class Read:
     description: dict[str, Any]
 
 
-class _Sheet(NamedTuple):
-    description: Description
-    rows: list[Row]
-    found_flags: set[str]
-    """The fields for which the file has the key that `--field` names."""
-
-
 def question_files(path: Path) -> list[File]:
     """Return the file itself, the useful files of a zip, or the tables in a folder."""
     if path.is_dir():
@@ -104,7 +97,7 @@ def read_questions(
         if not splits["train"]:
             raise InputError(f"{path} lists every question, which leaves none for train.")
         text_ids["test"] = text_ids["train"]
-    descriptions = [sheet.description for sheet in files.sheets.values()]
+    descriptions = files.descriptions.values()
     keys = shown_keys(*descriptions)
     for name, own in splits.items():
         if name == "test" and not any(question.answers for question in own):
@@ -122,7 +115,7 @@ def read_questions(
     names_the_best = any(row.answers.names_the_best for own in rows.values() for row in own)
     order = sorted(splits, key=lambda name: name not in ("train", "test"))
     splits = {name: _with_distinct_ids(splits[name], name) for name in order}
-    described = [{"file": f.name, **own.description.summary()} for f, own in files.sheets.items()]
+    described = [{"file": f.name, **own.summary()} for f, own in files.descriptions.items()]
     description = {"files": described, "answers": meaning}
     return Read(splits, text_ids, files.images, names_the_best and meaning == "votes", description)
 
@@ -132,7 +125,10 @@ class _Files:
 
     def __init__(self, options: ImportOptions) -> None:
         self.flags = Corrections.parse(options.field, options.keep)
-        self.images, self.sheets = ImageNames(), dict[File, _Sheet]()
+        self.images = ImageNames()
+        self.descriptions: dict[File, Description] = {}
+        self._rows: dict[File, list[Row]] = {}
+        self._found_fields: set[str] = set()  # those for which a file has the key of `--field`
         self._options, self._numbers = options, itertools.count(1)
         given = (options.train, options.val, options.dev, options.test or options.train)
         uses = Counter(path for paths in given for path in set(paths))
@@ -153,13 +149,18 @@ class _Files:
             found = {"train": rows([*options.train, *options.test], None)}
         else:
             found = {"train": rows(options.train, "train")}
-            if not (test := options.test or [p for p in options.train if "test" in offered[p]]):
+            test = options.test or [path for path in options.train if "test" in offered[path]]
+            if not test:
                 raise InputError("name the test questions with --test, or list them in --test-ids.")
             found["test"] = rows(test, "test")
         # A path that gives both train and test gives val too, unless --dev has taken that part.
         whole = [p for p in options.train if p in (options.test or [p]) and p not in options.dev]
         val = options.val or [path for path in whole if offered[path] >= {"val", "test"}]
-        return found | {n: rows(own, n) for n, own in (("val", val), ("dev", options.dev)) if own}
+        if val:
+            found["val"] = rows(val, "val")
+        if options.dev:
+            found["dev"] = rows(options.dev, "dev")
+        return found
 
     def take(self, path: Path, role: str | None) -> tuple[list[Row], set[str]]:
         """Return the rows for `role`, or all rows, and the splits of a path that holds several."""
@@ -169,7 +170,7 @@ class _Files:
             names = [_OTHER_PARTITION.sub("", name) for name in names]
             files, offered = _part(path, files, names, role)
         for file in files:
-            own = self._sheet(file).rows
+            own = self._rows_of(file)
             if role:
                 own, more = _part(path, own, self._part_names(path, own, role), role)
                 offered |= more
@@ -190,8 +191,8 @@ class _Files:
             )
         return [row.part for row in rows]
 
-    def _sheet(self, file: File) -> _Sheet:
-        if file not in self.sheets:
+    def _rows_of(self, file: File) -> list[Row]:
+        if file not in self._rows:
             flags = self.flags
             names = (*flags.fields.values(), *flags.keep)
             is_inside = any(name.lower().startswith("answers.") for name in names)
@@ -200,34 +201,35 @@ class _Files:
                 description = detect(content, flags)
                 check(content, description, flags)
                 rows = read_rows(content, description, self.images, self._options.drop_missing)
-            if description not in [sheet.description for sheet in self.sheets.values()]:
+            if description not in self.descriptions.values():
                 parts = (f"{name}: {value!r}" for name, value in description.summary().items())
                 logger.info(f"Read {file.name} with {', '.join(parts)}.")
-            found = {own[0] for own in flags.fields.items() if has_key(content, description, *own)}
-            self.sheets[file] = _Sheet(description, rows, found)
-        return self.sheets[file]
+            for kind, name in flags.fields.items():
+                if has_key(content, description, kind, name):
+                    self._found_fields.add(kind)
+            self.descriptions[file], self._rows[file] = description, rows
+        return self._rows[file]
 
     def check_flags(self) -> None:
         """Refuse a name that no record has, which is likely to be mistyped."""
-        sheets, options = self.sheets.values(), self._options
-        found = {kind for sheet in sheets for kind in sheet.found_flags}
-        if options.test_ids or options.test_set:
+        found = self._found_fields
+        if self._options.test_ids or self._options.test_set:
             found.add("question_id")  # It may name a column of a list of ids.
         unused = [name for kind, name in self.flags.fields.items() if name and kind not in found]
         for name in self.flags.keep:
-            if not any(name in dict(row.kept) for sheet in sheets for row in sheet.rows):
+            if not any(name in dict(row.kept) for rows in self._rows.values() for row in rows):
                 unused.append(name)
-        if unused and sheets:
-            keys = shown_keys(*(sheet.description for sheet in sheets))
+        if unused and self.descriptions:
+            keys = shown_keys(*self.descriptions.values())
             raise InputError(f"no file has a key or column {some(map(repr, unused))}, only {keys}.")
 
     def joined(self, rows: Sequence[Row]) -> list[Question]:
         """Return the questions in order, each with its annotation. Those with no id get numbers."""
         asked = [r if r.id else r._replace(id=str(next(self._numbers))) for r in rows if r.text]
         if not rows:
-            raise InputError(f"there are no questions in {some(self.sheets)}.")
+            raise InputError(f"there are no questions in {some(self._rows)}.")
         if not asked:
-            lacking = incomplete(rows[0].file, self.sheets[rows[0].file].description)
+            lacking = incomplete(rows[0].file, self.descriptions[rows[0].file])
             raise InputError(f"{lacking} If it holds annotations, pass their questions with it.")
         annotations = defaultdict(list)
         for row in rows:
@@ -253,9 +255,11 @@ class _Files:
 def _part(path: Path, items: list[T], names: Sequence[str], role: str) -> tuple[list[T], set[str]]:
     """Return the items whose names belong to `role`, and the roles that the names tell apart."""
     roles = {name: role_of(name) for name in dict.fromkeys(names)}
-    if len(present := {own for own in roles.values() if own}) < 2:
+    present = {own for own in roles.values() if own}
+    if len(present) < 2:
         return items, set()
-    if (chosen := next((own for own in _CHOICES[role] if own in present), None)) is None:
+    chosen = next((own for own in _CHOICES[role] if own in present), None)
+    if chosen is None:
         raise InputError(f"{path} has no part for --{role}, only {some(map(repr, roles))}.")
     taken = some(repr(name) for name, own in roles.items() if own == chosen)
     left = some(repr(name) for name, own in roles.items() if own != chosen)
@@ -285,7 +289,9 @@ def _join(question: Row, labels: Row, aliases: Mapping[str, str]) -> Question:
 
 def _answer_type(answer: str | None) -> str:
     plain = normalize_answer(answer or "")
-    return "yes_no" if plain in ("yes", "no") else "number" if plain.isdecimal() else "other"
+    if plain in ("yes", "no"):
+        return "yes_no"
+    return "number" if plain.isdecimal() else "other"
 
 
 def labelled(
@@ -302,7 +308,8 @@ def _with_alternatives(question: Question) -> Question:
     if not question.has_annotators:
         return question
     answers = tuple(filter(None, question.answers))
-    if (best := question.best_answer or answers[0]) not in answers:
+    best = question.best_answer or answers[0]
+    if best not in answers:
         answers = (best, *answers)
     return replace(question, answers=answers, best_answer=best, scores=(1.0,) * len(answers))
 

@@ -47,12 +47,13 @@ class Answers(NamedTuple):
     """Whether the record gave its best answer beside its annotators', as VQA's do."""
 
 
-def read_answers(values: Mapping[str, Any]) -> Answers:
+def _answers(values: Mapping[str, Any]) -> Answers:
+    """Return a record's answers, whether it gives one, a list, or soft scores."""
     one, many = values.get("answer"), values.get("answers")
-    if one is None and many is None and "scores" not in values:
+    if "scores" in values and as_text(values["scores"]):
+        return _scored(as_object(values["scores"]))
+    if one is None and many is None:
         return Answers()
-    if "scores" in values and as_text(scores := as_object(values["scores"])):
-        return _scored(scores)
     if isinstance(many, str):
         many = from_text(many, "answers")
     if many is None and isinstance(one, str):
@@ -186,7 +187,8 @@ class ImageNames:
     def add(self, name: str, number: str, inside: Inside | None) -> str:
         """Return the key of an image, which is empty if nothing names it."""
         written = name or number or (inside.name if inside else "")
-        first = self.in_this_file.setdefault(key := _key(written), written)
+        key = _key(written)
+        first = self.in_this_file.setdefault(key, written)
         if first != written and len({image_name(n).lower() for n in (first, written)}) > 1:
             raise _AmbiguousError(
                 f"the images {first} and {written} differ only in their zeros, so they could be "
@@ -247,14 +249,15 @@ def _row(
         for pattern, replacement in patterns.items():
             if kind in values:
                 values[kind] = re.sub(pattern, replacement, as_text(values[kind]))
-    answers, text = read_answers(values), as_text(values.get("question"))
+    answers, text = _answers(values), as_text(values.get("question"))
     if "blanks" in values:
         text = _filled(text, values["blanks"])
     is_annotation = "question" not in values and "question_id" in values
     if not text and not (is_annotation and answers.given):
         raise InputError("it has no answer." if is_annotation else "the question is empty.")
     name, number = image_file(values.get("image")), as_text(values.get("image_id"))
-    if not (image := images.add(name, number, found.image)) and text:
+    image = images.add(name, number, found.image)
+    if text and not image:
         raise InputError("it names no image.")
     return Row(
         _id(values),
@@ -279,14 +282,15 @@ def _filled(template: str, blanks: Any) -> str:
 
 
 def image_file(value: Any) -> str:
-    """An image of the Hugging Face hub is still an object once its table is saved as text."""
+    """Return the image's file name, which may be inside a list or an object of the hub's."""
     if value is None:
         return ""
     if isinstance(value, str) and value.startswith(("['", '["')):
         value = parse_cell(value)
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    if isinstance(value := as_object(value), dict) and value.keys() <= {"bytes", "path"}:
+    value = as_object(value)
+    if isinstance(value, dict) and value.keys() <= {"bytes", "path"}:
         if not value.get("path"):
             raise InputError("the image is bytes with no name. Import its Parquet or Arrow file.")
         value = value["path"]
@@ -313,7 +317,8 @@ def _id(values: Mapping[str, Any]) -> str:
 def _kept(record: Record, keep: Sequence[str]) -> Kept:
     kept = []
     for name in keep:
-        if isinstance(value := value_at(record, name), list | dict):
+        value = value_at(record, name)
+        if isinstance(value, list | dict):
             value = json.dumps(value, ensure_ascii=False, default=str)
         if value is not ABSENT:
             kept.append((name, sys.intern(as_text(value))))
@@ -327,5 +332,5 @@ def _question_type(value: object) -> str:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _answer_type(value: object) -> str:
-    """It becomes part of a metric's name: "yes/no" gives "yes_no"."""
+    """Return the type as it appears in a metric's name, so "yes/no" gives "yes_no"."""
     return "_".join(words_of(as_keyword(value).replace("'", " "))).strip("_")

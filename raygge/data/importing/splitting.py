@@ -13,7 +13,7 @@ import numpy as np
 
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect, fields_of
-from raygge.data.importing.input_files import File, files_at, is_mapping, read_values
+from raygge.data.importing.input_files import File, files_at, is_json_or_pickle, read_values
 from raygge.data.importing.tables import is_arrow, parse, records
 from raygge.data.importing.values import id_text, match_ids
 from raygge.data.records import Question, Splits
@@ -40,7 +40,7 @@ def with_validation(splits: Splits, options: ImportOptions) -> Splits:
     tested = set() if options.allow_overlap else set(_repeats(train, splits["test"]))
     if options.val_by == "groups":
         train, val = split_by_groups(train, fraction, options.seed, "validation")
-        val, left_out = _partition(val, tested.__contains__)
+        val, left_out = _partition(val, lambda question: question in tested)
         if left_out:
             logger.info(f"Left out {len(left_out):,} questions of val's groups that test has too.")
         return splits | {"train": train, "val": val}
@@ -50,7 +50,8 @@ def with_validation(splits: Splits, options: ImportOptions) -> Splits:
             "validation is carved from train by image, and train has only one image. "
             "Add questions on another, or pass --val-fraction 0."
         )
-    images.sort(key={question.image for question in tested}.__contains__)
+    tested_images = {question.image for question in tested}
+    images.sort(key=lambda image: image in tested_images)
     chosen = set(images[: min(max(round(fraction * len(images)), 1), len(images) - 1)])
     train, val = _partition(train, lambda own: own.image in chosen and own not in tested)
     return splits | {"train": train, "val": val}
@@ -87,7 +88,8 @@ def split_by_groups(questions: Sequence[Question], fraction: float, seed: int, n
             "Raise the fraction, or use data with more question types."
         )
     parts = _partition(questions, lambda question: _group(question) in held_out)
-    if abs((share := len(parts[1]) / len(questions)) - fraction) > 0.2 * fraction:
+    share = len(parts[1]) / len(questions)
+    if abs(share - fraction) > 0.2 * fraction:
         logger.warning(
             f"{share:.0%} of the questions are held out for {name}, not {fraction:.0%}: groups "
             "move whole, and only if their answer stays in train under another question type."
@@ -111,7 +113,8 @@ def kept_apart(splits: Splits, allow_overlap: bool) -> Splits:
                 text += " They are left out of val."
             logger.warning(text)
     images = {question.image for question in splits.get("dev", [])}
-    if (shared := sum(q.image in images for q in splits["test"])) == len(splits["test"]):
+    shared = sum(question.image in images for question in splits["test"])
+    if shared == len(splits["test"]):
         raise InputError(
             "every test question is about an image of --dev, and those images leave the test "
             "figures. To choose on a part of test, tune with --dev-from-test."
@@ -123,7 +126,9 @@ def kept_apart(splits: Splits, allow_overlap: bool) -> Splits:
 
 def check_unseen(test: Sequence[Question], train: Sequence[Question], name: str) -> None:
     sample = test[:: max(1, len(test) // _SAMPLE_SIZE)]
-    if (share := len(repeats := _repeats(sample, train)) / len(sample)) > 0.5:
+    repeats = _repeats(sample, train)
+    share = len(repeats) / len(sample)
+    if share > 0.5:
         raise InputError(
             f"{share:.0%} of the {name} questions are in train too, with the same image and words: "
             f"{some(question.id for question in repeats)}. Their scores would measure memory. Give "
@@ -176,7 +181,7 @@ def read_ids(file: File, known: set[str], flags: Corrections) -> list[str]:
     if is_arrow(file):
         content = parse(file)
         items = [found.record for found in records(content, detect(content, flags))]
-    elif is_mapping(file):
+    elif is_json_or_pickle(file):
         items = [item for value in read_values(file) for item in _items(value, flags)]
     else:
         return list(_text_ids(file.read_text(), known, flags))

@@ -56,6 +56,8 @@ class Inside(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A record, and where in its file it was found."""
+
     number: int
     """Its line in a text, and otherwise its place among the records."""
     record: Any
@@ -103,9 +105,8 @@ def records(content: Content, description: Description, *, images: bool = False)
         for place in description.places:
             splits = (key for key in place.path[::-1] if isinstance(key, str) and role_of(key))
             part = next(splits, "")
-            yield from (
-                Found(next(numbers), own, part) for own in json_records(content.json, place)
-            )
+            for record in json_records(content.json, place):
+                yield Found(next(numbers), record, part)
     elif description.format == "CSV":
         yield from _csv_records(content, description)
     elif description.format == "lines":
@@ -150,10 +151,9 @@ def _csv_records(content: Content, description: Description) -> Iterator[Found]:
                 raise csv.Error("a cell opens a quote that swallows the next rows")
             if any(cells[named:]):
                 others = "other rows have" if header[0] == "1" else "header names"
+                fault = f"{len(cells)} cells, but the {others} {named}."
                 cure = f"Put quotes around text that holds {separator!r}."
-                yield Found(
-                    start + 1, InputError(f"{len(cells)} cells, but the {others} {named}. {cure}")
-                )
+                yield Found(start + 1, InputError(f"{fault} {cure}"))
             elif any(cells) and cells != header:  # Files joined with `cat` repeat their header.
                 yield Found(start + 1, dict(itertools.zip_longest(header, cells[: len(header)])))
             start = end
@@ -218,7 +218,8 @@ def _arrow_records(content: Content, description: Description, column: str) -> I
                     record[name] = _named(record[name], classes[name])
                 for name, kind in narrow.items():
                     record[name] = _as_typed(record[name], kind)
-                path, inside = image.get("path") if isinstance(image, dict) else None, None
+                path = image.get("path") if isinstance(image, dict) else None
+                inside = None
                 if pixels := _bytes_of(image):
                     digest = hashlib.sha256(pixels).hexdigest()[:16]
                     inside = Inside(file, column, number, path or "", digest)
@@ -236,7 +237,8 @@ def _checked_rows(file: File, names: list[str]) -> int:
         plain = [name for name in names if not hasattr(schema.field(name).type, "index_type")]
         for batch in batches(plain, _MEASURED_ROWS):
             rows += len(batch)
-            check_size(file, size := size + max(batch.nbytes, _LEAST_ROW_BYTES * len(batch)))
+            size += max(batch.nbytes, _LEAST_ROW_BYTES * len(batch))
+            check_size(file, size)
     return rows
 
 
@@ -354,7 +356,8 @@ def _exchanges(turns: list[Record]) -> list[Record]:
         role = as_keyword(turn.get("from") or turn.get("role")).lower()
         text = turn.get("value", turn.get("content"))
         if isinstance(text, list):
-            text = " ".join(t for part in text if isinstance(t := value_at(part, "text"), str))
+            parts = (value_at(part, "text") for part in text)
+            text = " ".join(part for part in parts if isinstance(part, str))
         if role in _ASKS:
             found.append({"question": _IMAGE_MARKER.sub(" ", as_text(text))})
         elif role in _ANSWERS and found:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import io
 import json
 import re
 import unicodedata
@@ -12,7 +11,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, Generic, TypeVar
 
 from raygge.errors import InputError, some
-from raygge.files import not_text, open_text
+from raygge.files import not_text
 
 T = TypeVar("T")
 
@@ -42,7 +41,7 @@ def as_text(value: object) -> str:
         return ""
     if isinstance(value, bytes):
         try:
-            return as_text(open_text(io.BytesIO(value), "utf-8").read())
+            return as_text(value.decode())
         except UnicodeDecodeError as error:
             raise not_text(f"the value {value!r:.60}", error) from None
     if isinstance(value, bool):
@@ -61,15 +60,15 @@ def id_text(value: object) -> str:
     """Return an id with its leading zeros. Only a float's ending goes, so "9.0" gives "9"."""
     if type(value) is int:
         return str(value)
-    number = _WHOLE_NUMBER.fullmatch(text := as_keyword(value))
+    text = as_keyword(value)
+    number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text
 
 
 def id_key(value: object) -> str:
     """Return an id without its leading zeros, so that 9, "9" and "009" all give "9"."""
-    if type(value) is int:
-        return str(value)
-    number = _WHOLE_NUMBER.fullmatch(text := id_text(value))
+    text = id_text(value)
+    number = _WHOLE_NUMBER.fullmatch(text)
     return number[2] if number else text
 
 
@@ -116,18 +115,20 @@ def image_key(value: object) -> str:
 
 
 class ImageIndex(Generic[T]):
-    """This index finds things by image key, where either side may leave out leading folders."""
+    """Finds items by their image's name, where either side may leave out leading folders."""
 
     def __init__(self, items: Iterable[tuple[str, T]]) -> None:
         self._whole: dict[str, list[T]] = defaultdict(list)
         self._endings: dict[str, list[T]] = defaultdict(list)
         for name, item in items:
-            self._whole[key := image_key(name)].append(item)
+            key = image_key(name)
+            self._whole[key].append(item)
             for ending in _endings(key):
                 self._endings[ending].append(item)
 
     def find(self, name: str) -> list[T]:
-        if found := self._whole.get(key := image_key(name)) or self._endings.get(key):
+        key = image_key(name)
+        if found := self._whole.get(key) or self._endings.get(key):
             return found
         return next((self._whole[ending] for ending in _endings(key) if ending in self._whole), [])
 
@@ -182,15 +183,18 @@ def role_of(name: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def plain_name(name: object) -> str:
+    """Return a key's name without case, spaces or punctuation, which is how keys match."""
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
 def value_at(value: Any, name: str) -> Any:
-    """Follow a dotted path. In a list of objects, it is followed in each."""
-    if isinstance(value := as_object(value), list):
+    """Return the value at a dotted path, or `ABSENT`. A list of objects gives a list."""
+    value = as_object(value)
+    if isinstance(value, list):
         items = [value_at(item, name) for item in value]
         return items if items and ABSENT not in items else ABSENT
-    if not isinstance(value, dict) or (key := root_among(tuple(value), name)) is None:
+    key = root_among(tuple(value), name) if isinstance(value, dict) else None
+    if key is None:
         return ABSENT
     is_whole = plain_name(key) == plain_name(name)
     return value[key] if is_whole else value_at(value[key], name.partition(".")[2])
