@@ -25,13 +25,13 @@ def source(name: str) -> Path:
 
 
 def shipped(subfolder: str = "") -> dict[str, Path]:
-    """The files of `search_spaces/SUBFOLDER`, by name."""
+    """Return the files of `search_spaces/SUBFOLDER`, by name."""
     folder = source("search_spaces") / subfolder
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def find(kind: str, name: str, subfolder: str = "") -> Path:
-    """The file at the path `name`, or else the shipped one with that name."""
+    """Return the file at the path `name`, or else the shipped one with that name."""
     path, known = Path(name).expanduser(), shipped(subfolder)
     if path.is_file():
         return path
@@ -56,9 +56,9 @@ def training_code() -> str:
 
     The version would not tell, since researchers edit their checkouts.
     """
-    root, found = Path(__file__).parent, hashlib.sha256()
+    found = hashlib.sha256()
     for package in ("methods", "backbones", "training", "data"):
-        for file in sorted((root / package).glob("*.py")):
+        for file in sorted((_PACKAGE / package).glob("*.py")):
             found.update(file.read_bytes())
     return found.hexdigest()[:12]
 

@@ -1,4 +1,4 @@
-"""This module signs in to an AWS account, and turns boto3's many errors into one."""
+"""Signs in to an AWS account, and turns boto3's many errors into one."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class AwsError(RunError):
 
 
 class Account:
-    """This is one region of the account that boto3's usual credentials belong to."""
+    """One region of the account that boto3's usual credentials belong to."""
 
     def __init__(self, region: str) -> None:
         try:

@@ -1,4 +1,4 @@
-"""This module checks that a bucket can hold a cluster's storage."""
+"""Checks that a bucket can hold a cluster's storage."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""This module fills in the shipped `cluster.yaml`, and keeps its comments and its layout."""
+"""Fills in the shipped `cluster.yaml`, and keeps its comments and its layout."""
 
 import os
 import re
@@ -13,7 +13,6 @@ from raygge import installation
 from raygge.aws.machines import Image, InstanceType
 from raygge.errors import InputError
 from raygge.files import digest, read_text, write_text
-from raygge.installation import versions
 
 _STAMP = (
     "# `raygge aws` wrote this file, and replaces it only while it is unedited (checksum {}).\n"
@@ -36,7 +35,7 @@ class Place(NamedTuple):
 
 
 class Template:
-    """This is the `cluster.yaml` that comes with this installation of raygge."""
+    """The `cluster.yaml` that comes with this installation of raygge."""
 
     def __init__(self) -> None:
         self._path = installation.source("cluster.yaml")
@@ -154,7 +153,7 @@ def _pinned(text: str) -> str:
 
     torch keeps its release, since the checks of the image and the cards are for its CUDA build.
     """
-    own = versions()
+    own = installation.versions()
     prefixes = {"ray": "ray==|rayproject/ray:", "mlflow": "mlflow==", "optuna": "optuna=="}
     for name, prefix in prefixes.items():
         # A development build is on no index, so a node could not install it.

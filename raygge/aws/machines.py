@@ -3,14 +3,14 @@
 import contextlib
 import json
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from raygge.aws.account import Account, AwsError, filters
 from raygge.errors import Check, InputError
 
-IMAGE_PARAMETER = (
+_IMAGE_PARAMETER = (
     "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
 )
 _BEFORE_TURING = ("K520", "K80", "M60", "V100")
@@ -81,7 +81,7 @@ def _describe(account: Account, name: str) -> dict[str, Any]:
 
 def image(account: Account, in_use: str | None) -> Image:
     """Return Amazon's current image with NVIDIA's driver, or the release of it that is in use."""
-    latest = account.call("ssm", "get_parameter", Name=IMAGE_PARAMETER)["Parameter"]["Value"]
+    latest = account.call("ssm", "get_parameter", Name=_IMAGE_PARAMETER)["Parameter"]["Value"]
     current = _image(account, latest)
     with contextlib.suppress(AwsError):
         # A release's name is its series and then its date.
@@ -152,7 +152,7 @@ _ON_DEMAND = {"g": "L-DB2E81BA", "p": "L-417A185B"}
 
 def check_head(account: Account, head: InstanceType) -> Check:
     """Check the quota of standard on-demand instances."""
-    return _check(account, "on-demand quota", _STANDARD_ON_DEMAND, head, 1)
+    return _check_quota(account, "on-demand quota", _STANDARD_ON_DEMAND, head, 1)
 
 
 def check_workers(account: Account, worker: InstanceType, count: int) -> Check:
@@ -160,19 +160,15 @@ def check_workers(account: Account, worker: InstanceType, count: int) -> Check:
     family = worker.name[0]
     if family not in _SPOT:
         return Check("spot quota", "warning", f"Look up {worker.name}'s in Service Quotas.")
-    check = _check(account, "spot quota", _SPOT[family], worker, count)
-    if check.status == "failed":
-        with contextlib.suppress(AwsError):
-            if fit := _vcpus(account, _ON_DEMAND[family]) // worker.cpus:
-                other = (
-                    f"\nMeanwhile {fit} may run on demand, if you delete the file's "
-                    "InstanceMarketOptions line."
-                )
-                return Check(check.name, check.status, check.detail + other)
+    check = _check_quota(account, "spot quota", _SPOT[family], worker, count)
+    with contextlib.suppress(AwsError):
+        if check.has_failed and (fit := _vcpus(account, _ON_DEMAND[family]) // worker.cpus):
+            other = f"{fit} may run on demand, if you delete the file's InstanceMarketOptions line."
+            return replace(check, detail=f"{check.detail}\nMeanwhile {other}")
     return check
 
 
-def _check(account: Account, name: str, code: str, kind: InstanceType, count: int) -> Check:
+def _check_quota(account: Account, name: str, code: str, kind: InstanceType, count: int) -> Check:
     needed = kind.cpus * count
     need = f"{count} × {kind.name} takes {needed} vCPUs"
     try:
@@ -182,10 +178,11 @@ def _check(account: Account, name: str, code: str, kind: InstanceType, count: in
     if allowed >= needed:
         return Check(name, "ok", f"{need} of the {allowed} that the account may run.")
     fit = allowed // kind.cpus
+    how_many = f"only {fit}" if fit else "none"
     return Check(
         name,
         "warning" if fit else "failed",
-        f"{need}, and the account may run {allowed}, so {f'only {fit}' if fit else 'none'} can "
+        f"{need}, and the account may run {allowed}, so {how_many} can "
         f"start. Ask AWS for more:\n  aws service-quotas request-service-quota-increase --region "
         f"{account.region} --service-code ec2 --quota-code {code} --desired-value {needed}",
     )
@@ -198,26 +195,20 @@ def _vcpus(account: Account, code: str) -> int:
     return int(found["Quota"]["Value"])
 
 
-@dataclass(frozen=True)
-class Cost:
-    """These are the US dollars for an hour of the cluster's instances, or None where unknown."""
+def usd_per_hour(
+    account: Account, head: str, worker: str, count: int, spot: float | None
+) -> dict[str, float | None]:
+    """Return the cost of the head alone, and with `count` workers. It is None where unknown.
 
-    idle: float | None
-    """Only the head runs."""
-    spot: float | None
-    """Every worker runs, at the present spot price."""
-    most: float | None
-    """Every worker runs at the on-demand price, which is the most that a spot instance costs."""
-
-
-def cost(account: Account, head: str, worker: str, count: int, spot: float | None) -> Cost:
-    """Return the cost of a head and `count` workers, whose present spot price is `spot`."""
+    `spot` is a worker's present price. The on-demand price is the most that it can rise to.
+    """
     idle = _on_demand(account, head)
 
     def with_workers(price: float | None) -> float | None:
         return None if idle is None or price is None else round(idle + count * price, 4)
 
-    return Cost(idle, with_workers(spot), with_workers(_on_demand(account, worker)))
+    most = with_workers(_on_demand(account, worker))
+    return {"idle": idle, "spot": with_workers(spot), "most": most}
 
 
 def spot_prices(account: Account, instance_type: str) -> dict[str, float]:

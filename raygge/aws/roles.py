@@ -18,15 +18,10 @@ Policy = dict[str, Any]
 HEAD, WORKER = "raygge-head", "raygge-worker"
 PREFIX = "raygge"
 """A head may end the instances of any cluster whose name starts with this."""
-EC2 = "ec2.amazonaws.com"
+_EC2 = "ec2.amazonaws.com"
 
 
-def trust() -> Policy:
-    """Return the policy that lets instances take on a role."""
-    return _policy({"Action": "sts:AssumeRole", "Principal": {"Service": EC2}})
-
-
-def needed(account: Account, bucket: str) -> dict[str, dict[str, Policy]]:
+def _needed(account: Account, bucket: str) -> dict[str, dict[str, Policy]]:
     """Return each role's policies by name.
 
     The names hold the bucket or the region, so that granting for another cluster takes nothing
@@ -79,6 +74,8 @@ _NAMES = {WORKER: "worker role", HEAD: "head role", _SPOT_ROLE: "spot role"}
 
 @dataclass(frozen=True)
 class _Change:
+    """One request to IAM, and what the user is told of it."""
+
     summary: str
     operation: str
     arguments: dict[str, str]
@@ -125,14 +122,15 @@ def _missing(account: Account, bucket: str, name: str) -> list[_Change]:
         return [] if role else [_Change(summary, "create_service_linked_role", service)]
     changes = []
     if not role:
-        made = {"RoleName": name, "AssumeRolePolicyDocument": json.dumps(trust())}
+        trust = _policy({"Action": "sts:AssumeRole", "Principal": {"Service": _EC2}})
+        made = {"RoleName": name, "AssumeRolePolicyDocument": json.dumps(trust)}
         changes.append(_Change(f"create the role {name}", "create_role", made))
-    elif EC2 not in json.dumps(role["AssumeRolePolicyDocument"]):
+    elif _EC2 not in json.dumps(role["AssumeRolePolicyDocument"]):
         raise _ConflictError(
-            f"Instances cannot take on the role {name}. Add {EC2} to its trust policy, "
+            f"Instances cannot take on the role {name}. Add {_EC2} to its trust policy, "
             "or delete it and run this with --grant."
         )
-    for title, policy in needed(account, bucket)[name].items():
+    for title, policy in _needed(account, bucket)[name].items():
         if not (role and _allows(account, role, title, policy)):
             given = {"RoleName": name, "PolicyName": title, "PolicyDocument": json.dumps(policy)}
             changes.append(_Change(f"give {name} the policy {title}", "put_role_policy", given))
@@ -168,7 +166,8 @@ def _allows(account: Account, role: dict[str, Any], title: str, policy: Policy) 
 
 
 def _simulate(account: Account, role: str, statement: dict[str, Any]) -> bool:
-    context = {"aws:RequestedRegion": account.region, "iam:PassedToService": EC2}
+    """Return whether IAM's simulator lets the role do all that the statement allows."""
+    context = {"aws:RequestedRegion": account.region, "iam:PassedToService": _EC2}
     for values in statement.get("Condition", {}).values():
         context |= {key: value.rstrip("*") for key, value in values.items()}
     results = account.call(

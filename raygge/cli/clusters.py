@@ -14,6 +14,7 @@ from raygge.errors import RunError
 from raygge.options import AwsOptions, Options
 
 _DEFAULTS = Options()
+_STYLES = {"ok": None, "warning": "yellow", "failed": "red"}
 
 
 def doctor(
@@ -30,14 +31,13 @@ def doctor(
     from raygge.commands.checks import examine
 
     checks = examine(options, start_worker)
-    failed = [check for check in checks if check.status == "failed"]
+    failed = [check for check in checks if check.has_failed]
     if as_json:
         print_json({"ok": not failed, "checks": [vars(check) for check in checks]})
     else:
         table = new_table(["check", "status", ""])
         for check in checks:
-            style = {"ok": None, "warning": "yellow", "failed": "red"}[check.status]
-            table.add_row(check.name, check.status, check.detail, style=style)
+            table.add_row(check.name, check.status, check.detail, style=_STYLES[check.status])
         print_table("Checks", table)
     if failed:
         raise RunError(f"a sweep would not start: {failed[0].detail}")
@@ -60,7 +60,7 @@ def _print(result: dict[str, Any]) -> None:
     out = console()
     # A table would fold the commands in the details, which then could not be pasted.
     for check in result["checks"]:
-        style = {"ok": None, "warning": "yellow", "failed": "red"}[check["status"]]
+        style = _STYLES[check["status"]]
         out.print(f"{check['status']:8} {check['name']}: {check['detail']}", style=style)
     if result["granted"]:
         out.print("\nChanged in IAM:" + "".join(f"\n  {line}" for line in result["granted"]))

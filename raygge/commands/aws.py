@@ -40,15 +40,15 @@ def prepare(options: AwsOptions) -> dict[str, Any]:
     heads = {one.cluster: one for one in billed if one.is_head and not one.is_stopped}
     name = _name(options.name, before, heads, account)
     # `ray up` would replace a running head whose key, image or zones differ from the file's.
-    kept, spot = heads.get(name), machines.spot_prices(account, worker.name)
-    zones = _zones(offered, spot, kept, before)
-    image, image_check = _image(account, kept)
-    name_check, bucket_check = _check_name(name, kept), check_bucket(account, bucket)
+    own_head, spot = heads.get(name), machines.spot_prices(account, worker.name)
+    zones = _zones(offered, spot, own_head, before)
+    image, image_check = _image(account, own_head)
+    name_check, bucket_check = _check_name(name, own_head), check_bucket(account, bucket)
     checks = [
         Check("credentials", "ok", account.caller),
         name_check,
         bucket_check,
-        *(check_use(account, bucket) if bucket_check.status != "failed" else ()),
+        *(check_use(account, bucket) if not bucket_check.has_failed else ()),
         image_check,
         _check_zones(zones, region, head, worker),
         machines.check_head(account, head),
@@ -57,7 +57,8 @@ def prepare(options: AwsOptions) -> dict[str, Any]:
     written = False
     if image and zones and name_check.status == "ok":
         text = template.filled(Place(name, region, zones), bucket, image, worker, max_workers)
-        if not (written := cluster_file.write(out, text)):
+        written = cluster_file.write(out, text)
+        if not written:
             detail = (
                 f"{out} has your edits, so it stays as it is. The checks and the cost are those "
                 "of the flags. For a new file, delete it or give another --out."
@@ -65,19 +66,18 @@ def prepare(options: AwsOptions) -> dict[str, Any]:
             checks.append(Check("file", "warning", detail))
     granted, refusals = _grant(account, bucket, bucket_check) if options.grant else ([], [])
     checks += [*refusals, *roles.check_roles(account, bucket)]
-    if image and all(check.status != "failed" for check in checks):
+    if image and not any(check.has_failed for check in checks):
         checks.append(_check_launch(account, head, image))
     checks.append(_check_billed(billed, name, region))
     price = spot.get(zones[0]) if zones else None
-    cost = machines.cost(account, head.name, worker.name, max_workers, price)
     return {
-        "ok": all(check.status != "failed" for check in checks),
+        "ok": not any(check.has_failed for check in checks),
         "checks": [asdict(check) for check in checks],
         "name": name,
         "file": str(out) if written else None,
         "granted": granted,
         "instances": {"head": head.name, "worker": worker.name, "max_workers": max_workers},
-        "usd_per_hour": asdict(cost),
+        "usd_per_hour": machines.usd_per_hour(account, head.name, worker.name, max_workers, price),
     }
 
 
@@ -111,7 +111,8 @@ def _name(
     if before and (before.name != PREFIX or (PREFIX in heads and _has_key(heads[PREFIX]))):
         return before.name
     # Colleagues may share a login's name and credentials, and a laptop's host name changes.
-    if not (token := Path.home() / ".config/raygge/user-token").exists():
+    token = Path.home() / ".config/raygge/user-token"
+    if not token.exists():
         write_text(token, secrets.token_hex(16))
     login = re.sub(r"[^a-z0-9]+", "-", getpass.getuser().lower())[:20]
     caller = re.sub(r"botocore-session-\d+", "", account.caller)
@@ -173,7 +174,7 @@ def _check_zones(zones: list[str], region: str, head: InstanceType, worker: Inst
 
 def _grant(account: Account, bucket: str, bucket_check: Check) -> tuple[list[str], list[Check]]:
     """Return the changes that were made, and a failed check if some could not be."""
-    if bucket_check.status == "failed":
+    if bucket_check.has_failed:
         detail = "Nothing was granted, since the rights are for the bucket. Mend that first."
         return [], [Check("grant", "failed", detail)]
     granted: list[str] = []

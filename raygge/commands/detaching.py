@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 1800
 
 
 def patience() -> float:
-    """Return how long this driver waits out a fault that a user who is there would rather see."""
+    """Return the seconds for which to wait out a fault. A driver with a user stops at once."""
     return _PATIENCE_SECONDS if os.environ.get(_UNATTENDED) else 0
 
 
@@ -101,7 +101,8 @@ def logs(given: str, follow: bool) -> Iterator[str]:
 def stop(given: str) -> Status:
     """Interrupt a folder's driver, and return the status once it has ended."""
     found = status_of(given)
-    if was_running := found["state"] == "running":
+    was_running = found["state"] == "running"
+    if was_running:
         driver = _Driver(found)
         with driver.interrupted(), step(f"Stopping {found['name']}"):
             while driver.is_alive():
@@ -115,11 +116,14 @@ class _Driver:
     def __init__(self, found: Status) -> None:
         self.place = place = Location(found["directory"])
         self._folder = place.path if place.path and layout.is_results_folder(place.path) else None
-        self._holder = lock.holder(self._folder) if self._folder else None
-        self._process, self._is_a_command = None, False
-        if self._holder and self._holder[1] == socket.gethostname():
+        holder = lock.holder(self._folder) if self._folder else None
+        self._pid, self._host = holder or (None, None)
+        self._process = None
+        self._is_a_command = False
+        """Whether the process is the `raygge` command, and not a program that calls the API."""
+        if self._host == socket.gethostname():
             with contextlib.suppress(psutil.Error):
-                self._process = psutil.Process(self._holder[0])
+                self._process = psutil.Process(self._pid)
                 names = [Path(word).name.partition(".")[0] for word in self._process.cmdline()]
                 self._is_a_command = "raygge" in names[:4]
 
@@ -151,9 +155,9 @@ class _Driver:
                 yield
             finally:
                 (self.place / layout.STOP).delete()
-        elif self._holder:
+        elif self._host is not None:
             raise InputError(
-                f"the driver of {self.place} is process {self._holder[0]} on {self._holder[1]}. "
+                f"the driver of {self.place} is process {self._pid} on {self._host}. "
                 "Run this command there, or name the work's folder in its --storage."
             )
         else:  # It has just ended.

@@ -6,6 +6,7 @@ import logging
 from raygge.aws import machines
 from raygge.aws.account import Account, AwsError
 from raygge.cluster.connection import cluster_file
+from raygge.cluster.node_types import LaunchConfig
 from raygge.driver.rows import weights_run
 from raygge.errors import InputError, RunError, some
 from raygge.results import layout, snapshots
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Teardown:
-    """The end of this head's cluster. Making one refuses the flag where it could not work."""
+    """Ends this head's cluster. The constructor refuses the flag where that could not work."""
 
     def __init__(self, folder: ResultsFolder) -> None:
         self._folder, config = folder, cluster_file()
@@ -27,7 +28,7 @@ class Teardown:
             raise InputError(
                 "--down-when-done needs --storage s3://BUCKET/PREFIX, as the disks end too."
             )
-        if any(kind.get("min_workers") for kind in config.get("available_node_types", {}).values()):
+        if LaunchConfig.of(config).min_workers:
             raise InputError(
                 "--down-when-done needs min_workers: 0 in the cluster file, or Ray would replace "
                 "the workers that it ends."
@@ -35,7 +36,8 @@ class Teardown:
         self._name: str = config["cluster_name"]
         self._account = Account(config["provider"]["region"])
         try:
-            if not (ids := [one.id for one in machines.billed(self._account, [self._name])]):
+            ids = [one.id for one in machines.billed(self._account, [self._name])]
+            if not ids:
                 raise AwsError(f"EC2 lists no instance of {self._name}")
             self._account.rehearse("terminate_instances", InstanceIds=ids)
         except AwsError as error:
@@ -66,13 +68,14 @@ class Teardown:
                 (folder.storage / layout.LOG).write(file.read_bytes())
         ended: list[str] = []
         # A worker that the autoscaler was just starting shows only in a later listing.
-        while left := [
-            i for i in machines.billed(self._account, [self._name]) if i.id not in ended
-        ]:
+        while True:
+            billed = machines.billed(self._account, [self._name])
+            left = [one for one in billed if one.id not in ended]
+            if not left:
+                return ended
             ids = [one.id for one in left if not one.is_head] or [one.id for one in left]
             self._account.call("ec2", "terminate_instances", InstanceIds=ids)
             ended += ids
-        return ended
 
 
 def _not_in_storage(folder: ResultsFolder) -> list[str]:
@@ -85,7 +88,7 @@ def _not_in_storage(folder: ResultsFolder) -> list[str]:
         lacking = [run.name for run in runs.values() if run.is_ahead_of(stored.get(run.key))]
         if copy.result() != folder.result():
             lacking.append(layout.RESULT)
-    for run in (run for run in runs.values() if folder.predictions(run)):
+    for run in filter(folder.predictions, runs.values()):
         content = folder.stored_predictions(run.key).read()
         if checksum(content or b"") != run.diagnostics["predictions"]:
             lacking.append(f"the predictions of {run.name}")

@@ -234,7 +234,7 @@ def test_only_its_own_unedited_file_is_replaced(cloud, aws):
 
 def test_the_head_gets_the_laptops_releases_unless_no_index_has_them(aws, monkeypatch):
     laptop = {"ray": "2.61.7", "mlflow": "3.25.1", "optuna": "5.9.0.dev0", "torch": "2.99.0"}
-    monkeypatch.setattr("raygge.aws.cluster_file.versions", lambda: laptop)
+    monkeypatch.setattr("raygge.installation.versions", lambda: laptop)
     aws(status=1)
 
     def pins(path):
