@@ -214,6 +214,16 @@ class AwsOptions:
     """Make the IAM roles that the cluster lacks. Without this, nothing in the account changes."""
 
 
+def as_flags(name: str, value: object) -> list[str]:
+    """Return the arguments that give an option this value. A list repeats the flag."""
+    if value is None or value is False:
+        return []
+    flag = "--" + name.rstrip("_").replace("_", "-")
+    if value is True:
+        return [flag]
+    return [f"{flag}={item}" for item in (value if isinstance(value, list) else [value])]
+
+
 def check_count(flag: str, count: int | None, fewest: int) -> None:
     if count is not None and count < fewest:
         raise InputError(f"{flag} must be {fewest} or more, not {count}.")

@@ -11,18 +11,17 @@ from raygge.api.commands import (
     delete,
     export,
     import_data,
-    list_results,
     logs,
     report,
     resume,
-    status,
-    stop,
     train,
     tune,
 )
 from raygge.api.frames import load_predictions, load_results, load_trials
 from raygge.api.model import Model, evaluate_rows, load_model
 from raygge.backbones import Backbone, BackboneFactory, Output
+from raygge.commands.detaching import stop
+from raygge.commands.status import list_results, status
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.errors import InputError, RunError

@@ -18,6 +18,7 @@ import pydantic
 
 from raygge import plugins
 from raygge.backbones import Backbone
+from raygge.commands import detaching
 from raygge.config import flatten
 from raygge.errors import InputError, unknown
 from raygge.methods import Method
@@ -30,6 +31,7 @@ from raygge.options import (
     TrainOptions,
     TuneOptions,
     Where,
+    as_flags,
 )
 from raygge.progress import handled_by
 
@@ -108,6 +110,7 @@ def _launch(command: str, options: type, keywords: dict[str, Any]) -> dict[str, 
 
 
 def _parsed(arguments: list[str]) -> Any:
+    """Return the options that the command line makes of these arguments."""
     from raygge.cli import parse
 
     _, bound, _ = parse(arguments)
@@ -134,19 +137,14 @@ def _flags(options: type, keywords: Mapping[str, Any]) -> Iterator[str]:
     for key, value in keywords.items():
         if key not in known:
             raise unknown("option", key, [*known, "quiet"])
-        flag = "--" + key.rstrip("_").replace("_", "-")
-        value = _plain(key, value) if key != "settings" else value
         if key == "settings":
             for path, setting in flatten(value or {}).items():
                 yield f"--set={path}={json.dumps(_plain(path, setting), ensure_ascii=False)}"
-        elif value is True:
-            yield flag
-        elif key in _TIMES and isinstance(value, int | float):
-            yield f"{flag}={value:f}s"
-        elif value is not None and value is not False:
-            yield from (
-                f"{flag}={item}" for item in (value if isinstance(value, list) else [value])
-            )
+            continue
+        value = _plain(key, value)
+        if key in _TIMES and isinstance(value, int | float) and not isinstance(value, bool):
+            value = f"{value:f}s"
+        yield from as_flags(key, value)
 
 
 def _plain(path: str, value: Any) -> Any:
@@ -203,33 +201,9 @@ def import_data(**options: Any) -> dict[str, Any]:
     return import_dataset(checked)
 
 
-def status(directory: Where = "runs") -> dict[str, Any]:
-    """Return what is done, running and left in a results folder, or in the newest of several."""
-    from raygge.commands.status import status_of
-
-    return status_of(os.fspath(directory))
-
-
 def logs(directory: Where = "runs", *, follow: bool = False) -> dict[str, Any]:
     """Return the lines that detached work has printed. With `follow`, wait for its end first."""
-    from raygge.commands import detaching
-
-    return {"lines": "".join(detaching.logs(os.fspath(directory), follow)).splitlines()}
-
-
-def stop(directory: Where = "runs") -> dict[str, Any]:
-    """Stop running work as Ctrl-C would, and return its `status` once it has stopped."""
-    from raygge.commands import detaching
-
-    return detaching.stop(os.fspath(directory))
-
-
-def list_results(out: Where = "runs") -> list[dict[str, Any]]:
-    """Return the `status` of each results folder in an `out` or a `storage`, newest first."""
-    from raygge.commands.status import statuses_in
-    from raygge.storage import Location
-
-    return statuses_in(Location.parse(os.fspath(out), "--out"))
+    return {"lines": "".join(detaching.logs(directory, follow)).splitlines()}
 
 
 def delete(
@@ -253,10 +227,9 @@ def report(
     """Write the report of these results folders, and return what `--json` prints."""
     from raygge.commands import report as command
 
-    given, target = as_tuple(directories), None if out is None else Path(out)
     choice = _choice(row, column, reference, label)
     with as_warnings():
-        return command.summary(*command.report(given, format, target, choice))
+        return command.summary(*command.report(as_tuple(directories), format, out, choice))
 
 
 def export(

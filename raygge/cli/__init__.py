@@ -70,7 +70,7 @@ def run(arguments: Sequence[str]) -> int:
             command(*bound.args, **bound.kwargs, **dict.fromkeys(unparsed, arguments))
     except InputError as error:
         # The message may quote an address that was given in the wrong place.
-        values = (_flag_and_value(argument)[1] for argument in arguments)
+        values = (re.sub("^--[^=]*=", "", argument) for argument in arguments)
         # `hide_secrets` knows every address that has been made.
         given = [TrackerAddress(v) for v in values if re.match(r"(?!s3:|gs:)[^=\s]+://", v)]
         print(f"Error: {hide_secrets(str(error)) if given else error}", file=sys.stderr)
@@ -83,12 +83,6 @@ def run(arguments: Sequence[str]) -> int:
             _print_how_to_resume(arguments)
         return 130
     return 0
-
-
-def _flag_and_value(argument: str) -> tuple[str, str]:
-    """Split `--flag=value` after the sign. Any other argument is all value."""
-    flag, sign, value = argument.partition("=")
-    return (flag + sign, value) if sign and flag.startswith("--") else ("", argument)
 
 
 def _print_how_to_resume(arguments: Sequence[str]) -> None:

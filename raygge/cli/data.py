@@ -25,7 +25,7 @@ def import_(*, options: ImportOptions, json: Json = False) -> None:
     if json:
         print_json(summary)
     else:
-        print_summary(summary)
+        _print_summary(summary)
 
 
 @app.command
@@ -46,7 +46,7 @@ def info(directory: Path, /, *, plot: Path | None = None, json: bool = False) ->
     if json:
         print_json(summary)
     else:
-        print_summary(summary)
+        _print_summary(summary)
 
 
 @app.command
@@ -85,8 +85,8 @@ def resplit(
     if json:
         print_json(after | {"before": before["splits"]})
         return
-    print_summary(after)
-    old, new = (figure(summary["splits"]["test"]["prior_shift"]) for summary in (before, after))
+    _print_summary(after)
+    old, new = (_figure(summary["splits"]["test"]["prior_shift"]) for summary in (before, after))
     console().print(f"The shift in priors from train to test, in percent, was {old} and is {new}.")
 
 
@@ -111,7 +111,7 @@ _ROWS = {
 }
 
 
-def print_summary(summary: dict[str, Any]) -> None:
+def _print_summary(summary: dict[str, Any]) -> None:
     output = console()
     output.print(f"{summary['directory']} (fingerprint {summary['fingerprint']})")
     output.print(
@@ -120,11 +120,13 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
     if summary["regions"]:
         regions = " to ".join(map(str, sorted({summary["fewest_regions"], summary["regions"]})))
-        output.print(
-            f"{regions} regions of {summary['feature_size']} {summary['dtype']} features, "
-            f"{'with' if summary['boxes'] else 'without'} boxes"
-            + (f", in {summary['region_classes']:,} classes" if summary["region_classes"] else "")
+        boxes = "with boxes" if summary["boxes"] else "without boxes"
+        line = (
+            f"{regions} regions of {summary['feature_size']} {summary['dtype']} features, {boxes}"
         )
+        if summary["region_classes"]:
+            line += f", in {summary['region_classes']:,} classes"
+        output.print(line)
     else:
         output.print("Text only: no features")
 
@@ -132,7 +134,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     for name in summary["splits"]:
         table.add_column(name, justify="right")
     for key, title in _ROWS.items():
-        table.add_row(title, *(figure(split[key]) for split in summary["splits"].values()))
+        table.add_row(title, *(_figure(split[key]) for split in summary["splits"].values()))
     output.print()
     output.print(table)
     if summary["priors"]:
@@ -153,5 +155,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     output.print(f"The dataset is {verdict}. To say otherwise, import it with --shift yes or no.")
 
 
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1f}"
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.1f}"

@@ -21,7 +21,6 @@ from raygge.cli.terminal import (
 from raygge.errors import InputError, RunError, some
 from raygge.installation import shipped
 from raygge.reporting.wording import duration, one_line, setting
-from raygge.storage import Location
 
 Newest = Annotated[
     str,
@@ -42,9 +41,9 @@ _STATES = {
 
 def status(directory: Newest = "runs", /, *, as_json: Json = False) -> None:
     """Show what is done, running and left, the best trial so far, and whether the driver is alive."""  # noqa: E501
-    from raygge.commands.status import status_of
+    from raygge.commands.status import status
 
-    found = status_of(directory)
+    found = status(directory)
     if as_json:
         print_json(found)
         return
@@ -55,6 +54,7 @@ def status(directory: Newest = "runs", /, *, as_json: Json = False) -> None:
 
 
 def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the label and the text of each line of a status."""
     yield "Command", shlex.join(["raygge", *found["command"]])
     if found["data"]:
         yield "Data", found["data"]
@@ -68,11 +68,11 @@ def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         left = found["seconds_left"]
         more = "" if left is None else f", and about {duration(left)} left"
         yield "Time", f"{duration(found['seconds'])}{more}"
-    leaders = found["searches"] or ({"": found["best"]} if found["best"] else {})
-    for search, best in leaders.items():
-        name = f"{search}, trial {best['number']}" if search else f"trial {best['number']}"
-        yield "Best", f"{name}: {found['objective']} {best['values'][0]:.2f}"
-        for path, value in {} if search else (best["params"] | best["inference"]).items():
+    for search, best in found["searches"].items():
+        yield "Best", f"{search}, trial {best['number']}: {_score(found, best)}"
+    if not found["searches"] and (best := found["best"]):
+        yield "Best", f"trial {best['number']}: {_score(found, best)}"
+        for path, value in (best["params"] | best["inference"]).items():
             yield "", f"  {path} = {setting(value)}"
     if found["trials"]["complete"] and not found["best"]:
         yield "Best", "no trial meets the requirements"
@@ -88,6 +88,10 @@ def _lines(found: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Reason", found["reason"]
     if found["state"] == "stopped":
         yield "Resume", shlex.join(["raygge", "resume", found["directory"]])
+
+
+def _score(found: Mapping[str, Any], trial: Mapping[str, Any]) -> str:
+    return f"{found['objective']} {trial['values'][0]:.2f}"
 
 
 def logs(directory: Newest = "runs", /, *, follow: bool = False, as_json: Json = False) -> None:
@@ -127,10 +131,10 @@ def list_names(*, out: str = "runs", as_json: Json = False) -> None:
         out: The folder that holds the results folders, or a --storage such as s3://BUCKET/raygge.
     """
     from raygge.backbones import BACKBONES, backbone_class
-    from raygge.commands.status import statuses_in
+    from raygge.commands.status import list_results
     from raygge.methods import METHODS, method_class
 
-    results = statuses_in(Location.parse(out, "--out"))
+    results = list_results(out)
     groups = {
         "methods": {name: _first_line(method_class(name).__doc__) for name in METHODS},
         "backbones": {name: _first_line(backbone_class(name).__doc__) for name in BACKBONES},
@@ -144,8 +148,7 @@ def list_names(*, out: str = "runs", as_json: Json = False) -> None:
         table = new_table(["name", ""])
         for name, summary in names.items():
             table.add_row(name, summary)
-        if names:
-            print_table(kind.capitalize(), table)
+        print_table(kind.capitalize(), table)
     if results:
         _print_results(out, results)
 
@@ -154,18 +157,18 @@ def _print_results(out: str, results: list[dict[str, Any]]) -> None:
     labels = ["name", "state", "command", "data", "methods", "updated"]
     table = new_table(labels, ["trials", "runs", "best"])
     for found in results:
-        cells = [one_line(found["name"]), found["state"]]
+        cells = [found["name"], found["state"]]
         if found["state"] != "damaged":
             cells += [
                 found["kind"],
-                one_line(found["data"] or ""),
-                one_line(some(found["methods"])),
+                found["data"] or "",
+                some(found["methods"]),
+                time.strftime("%F %R", time.localtime(found["updated"])),
+                _ended(found["trials"]),
+                _ended(found["runs"]),
+                _score(found, found["best"]) if found["best"] else "",
             ]
-            cells.append(time.strftime("%F %R", time.localtime(found["updated"])))
-            cells += [_ended(found["trials"]), _ended(found["runs"])]
-            if best := found["best"]:
-                cells.append(f"{one_line(found['objective'])} {best['values'][0]:.2f}")
-        table.add_row(*cells)
+        table.add_row(*map(one_line, cells))
     print_table(f"Results in {out}", table)
 
 

@@ -1,7 +1,6 @@
 """Progress on standard error: a live table in a terminal, and plain lines in a log."""
 
 import contextlib
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,12 +23,13 @@ _STYLES = {"running": "cyan", "complete": "green", "pruned": "yellow", "failed":
 
 
 class ProgressReporter(Callback):
+    """Shows runs as they train. Within its block it also shows the log and the long steps."""
+
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._objectives: Sequence[str] = ()
         self._every_epoch = False
         self._lengths: dict[str, int] = {}
-        self._console.file = sys.stderr  # as it is now: Ray's output is sent elsewhere later
         self._live = Live(
             console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -76,12 +76,11 @@ class ProgressReporter(Callback):
         self._objectives, self._every_epoch = experiment.objectives, experiment.is_single_run
 
     def on_run_update(self, run: "Run") -> None:
-        ended = run.has_ended
-        if run.state != "running":
-            self._running.pop(run.key, None)
-        else:
+        if run.state == "running":
             self._running[run.key] = run
-        if ended:
+        else:
+            self._running.pop(run.key, None)
+        if run.has_ended:
             self._ended = [*self._ended, run][-_ENDED_ROWS:]
             self._counts[run.state] += 1
         quiet = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
@@ -91,7 +90,7 @@ class ProgressReporter(Callback):
             self._live.update(self._table())
             wanted = run.state == "failed"
         else:
-            wanted = ended or (quiet and bool(run.history))
+            wanted = run.has_ended or (quiet and bool(run.history))
         if wanted:
             self._show(self._line(run))
 

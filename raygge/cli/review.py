@@ -2,12 +2,10 @@
 
 import json
 import logging
-import os
-import secrets
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from rich import box
 
@@ -18,7 +16,6 @@ from raygge.cli.terminal import (
     print_json,
     print_table,
 )
-from raygge.errors import RunError
 from raygge.options import Repeatable
 from raygge.reporting import document
 from raygge.reporting.wording import one_line
@@ -167,32 +164,9 @@ def ui(
         tracking_uri: Another MLflow database. MLFLOW_TRACKING_URI sets it too.
         port: The default is 5000, or the next free one.
     """
-    from raygge.commands.ui import keep_current, prepare_review
-    from raygge.results.folder import ResultsFolder
-    from raygge.tracking.address import TrackerAddress, link
-    from raygge.tracking.server import free_port, serve
+    from raygge.commands.ui import ui
 
-    if directory:
-        ResultsFolder.find([directory])  # This names the cause if it holds no results.
-    out, chosen = Path(os.path.abspath((directory or out).expanduser())), None
-    if ResultsFolder(out).exists:
-        out, chosen = out.parent, ResultsFolder(out)
-    address = TrackerAddress.choose(tracking_uri, out)
-    port = None if address.is_server else free_port(port)
-    page = prepare_review(address, out, storage, chosen)
+    def announce(found: dict[str, Any]) -> None:
+        print(json.dumps(found) if as_json else f"Open {found['url']}", flush=True)
 
-    def announce(url: str, token: str | None = None) -> None:
-        found = {"url": url, "token": token, "tracking_uri": str(address)}
-        print(json.dumps(found) if as_json else f"Open {url}", flush=True)
-
-    if port is None:
-        announce(link(str(address), page))
-        return
-    log.info("Starting MLflow, which takes a few seconds.")
-    token = secrets.token_hex(16)
-    with serve(address, port, token) as (url, server):
-        announce(f"{url}/?token={token}{page.removeprefix('/')}", token)
-        log.info("Press Ctrl-C to stop.")
-        keep_current(address, out, chosen, lambda: server.poll() is None)
-        if server.returncode > 0:
-            raise RunError(f"MLflow's server stopped with status {server.returncode}.")
+    ui(directory, out, storage, tracking_uri, port, announce)

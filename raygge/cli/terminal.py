@@ -21,7 +21,9 @@ Directory = Annotated[
 
 def console(*, stderr: bool = False) -> Console:
     """Return a console that shows users' text as it is, never as markup."""
-    found = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # The stream is chosen now, because while Ray is connected `sys.stderr` stands for its log.
+    file = sys.stderr if stderr else None
+    found = Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not found.is_terminal:
         found.width = 200  # a log file has no edge to fold tables at
     return found
@@ -30,9 +32,7 @@ def console(*, stderr: bool = False) -> Console:
 @contextlib.contextmanager
 def messages() -> Iterator[None]:
     """Show raygge's log and the progress of its long steps on standard error during the block."""
-    screen = console(stderr=True)
-    screen.file = sys.stderr  # While Ray is connected, that name stands for its log.
-    with handled_by(screen.print), shown_by(bar):
+    with handled_by(console(stderr=True).print), shown_by(bar):
         yield
 
 

@@ -25,12 +25,18 @@ from raygge.tracking.address import TrackerAddress
 from raygge.training.config import RunConfig
 
 
+def open_request(options: Options) -> tuple[Request, TrackerAddress]:
+    """Check the flags that every command shares, and open the dataset."""
+    tracker = TrackerAddress.choose(options.tracking_uri, options.out.expanduser().absolute())
+    return Request(options), tracker
+
+
 def examine(options: Options, start_worker: bool) -> list[Check]:
-    """Return every finding. No node is started unless `start_worker` asks for one."""
+    """Return the checks of `raygge doctor`. Only `start_worker` may start a node."""
     from raygge.tracking.store import artifact_problem, check_reachable
 
-    request = Request(options)
-    tracker, config = TrackerAddress.choose(options.tracking_uri, request.out), _example(request)
+    request, tracker = open_request(options)
+    config = _example(request)
     try:
         address = find_cluster(options.address)
         footprint = Footprint.of(config, request.info, 8)
@@ -84,11 +90,13 @@ def survey_cluster(
 
 
 def runs_in_process(experiment: Experiment, options: Options) -> bool:
+    """Return whether the work trains in this process, without Ray."""
     is_alone = options.workers == 1 and options.address is None and not is_on_a_head()
     return experiment.is_single_run and is_alone
 
 
 def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, Any]:
+    """Return what `--dry-run --json` prints: the plan, and the cost of the runs that are left."""
     experiment, options = plan.experiment, request.options
     with folder:
         left = plan.workload(folder.runs())
@@ -98,7 +106,8 @@ def estimate(plan: Plan, folder: ResultsFolder, request: Request) -> dict[str, A
     workload = workload or [(plan.example.settings(), 1)]
     footprint = Footprint.of(plan.example, request.info, plan.kept_models)
     timed = node_type = None
-    if address := None if runs_in_process(experiment, options) else find_cluster(options.address):
+    address = None if runs_in_process(experiment, options) else find_cluster(options.address)
+    if address:
         with connect(address), from_workers():
             preflight = survey_cluster(request, footprint, joined=True)
             allocation, data, code = preflight.require(), preflight.data, experiment.code

@@ -82,26 +82,30 @@ def _files_in(place: Location) -> list[str]:
 def plan(given: str, storage: str | None, tracking_uri: str | None) -> Deletion:
     """Return the deletion of the work at `given`, or raise `InputError`. Nothing changes yet."""
     named = Location.parse(given, "the folder")
-    place = named if is_storage(given) else None
-    path = (Path("runs", named.name) if place else Path(named.uri)).resolve()
+    names_a_storage = is_storage(given)
+    path = (Path("runs", named.name) if names_a_storage else Path(named.uri)).resolve()
     folder = ResultsFolder(path)
     own = folder.experiment() if folder.exists else None
-    if storage and not place:
+    place = None
+    if names_a_storage:
+        place = named
+    elif storage:
         root = Location.parse(storage, "--storage")
         place = root if (root / layout.SNAPSHOT).size() is not None else root / path.name
-    elif own and own.storage and not place:
+    elif own and own.storage:
         place = Location(own.storage)
     stored = snapshots.stored_experiment(place) if place else None
-    if (experiment := stored if place is named else own) is None:
+    experiment = stored if names_a_storage else own
+    if experiment is None:
         raise InputError(
             f"{given} is not a results folder. Name a single one, as `raygge list` shows them."
         )
+    spared = None
     if stored is None or stored.id != experiment.id:
         if storage:
             raise InputError(f"--storage {storage} does not hold the work in {given}.")
         place = None
-    spared = None
-    if stored and place and not (storage or place is named or _owns(folder, stored)):
+    elif not (storage or names_a_storage or _owns(folder, stored)):
         spared, place = place, None
     is_here = folder.holds(experiment)
     if (is_here and is_locked(path)) or (place and not is_here and is_leased(place)):

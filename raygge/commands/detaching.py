@@ -17,8 +17,9 @@ from pathlib import Path
 
 import psutil
 
-from raygge.commands.status import status_of
+from raygge.commands.status import status
 from raygge.errors import InputError, RunError
+from raygge.options import Where
 from raygge.progress import step
 from raygge.results import layout, lock
 from raygge.results.status import Status
@@ -60,11 +61,11 @@ def start(directory: Path, flags: Sequence[str], variables: Mapping[str, str]) -
                 driver.send_signal(signal.SIGINT)
                 driver.wait()
             raise
-    status = 0 if is_ready else driver.wait()
+    code = 0 if is_ready else driver.wait()
     said = (directory / layout.LOG).read_bytes()[before:].decode(errors="replace")
     if not is_ready:
         cause = f"\n{said}".rpartition("\nError: ")[2].strip()[-4000:]
-        raise InputError(cause) if status == 2 else RunError(cause or "the driver did not start.")
+        raise InputError(cause) if code == 2 else RunError(cause or "the driver did not start.")
     for line in said.splitlines():
         if line.startswith("Warning: "):
             log.warning(line.removeprefix("Warning: "))
@@ -78,9 +79,9 @@ def say_ready() -> None:
             pipe.write(b"\n")
 
 
-def logs(given: str, follow: bool) -> Iterator[str]:
+def logs(directory: Where, follow: bool) -> Iterator[str]:
     """Yield what a folder's detached drivers have printed, and if asked all that they add."""
-    found = status_of(given)
+    found = status(directory)
     driver, shown = _Driver(found), 0
     while True:
         is_last = not (follow and driver.is_alive())
@@ -98,16 +99,16 @@ def logs(given: str, follow: bool) -> Iterator[str]:
         driver.wait_a_moment()
 
 
-def stop(given: str) -> Status:
-    """Interrupt a folder's driver, and return the status once it has ended."""
-    found = status_of(given)
+def stop(directory: Where = "runs") -> Status:
+    """Stop running work as Ctrl-C would, and return its `status` once it has stopped."""
+    found = status(directory)
     was_running = found["state"] == "running"
     if was_running:
         driver = _Driver(found)
         with driver.interrupted(), step(f"Stopping {found['name']}"):
             while driver.is_alive():
                 driver.wait_a_moment()
-    return status_of(found["directory"]) | {"was_running": was_running}
+    return status(found["directory"]) | {"was_running": was_running}
 
 
 class _Driver:

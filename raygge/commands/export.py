@@ -26,7 +26,7 @@ from raygge.config import CLASS_PATHS, Settings
 from raygge.data.dataset import Dataset
 from raygge.errors import InputError, some
 from raygge.files import atomic
-from raygge.options import ImportOptions
+from raygge.options import ImportOptions, as_flags
 from raygge.reporting import spreadsheet
 from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.reporting.tables import Choice
@@ -93,6 +93,8 @@ def export(directories: Sequence[str], out: Path, choice: Choice) -> dict[str, A
 
 
 class _Archive:
+    """Collects the archive's files, and the paths and the names that must not be in them."""
+
     def __init__(self) -> None:
         self.files: dict[str, str | bytes] = {}
         self._places = {str(Path.home()), str(Path.cwd())}
@@ -106,6 +108,7 @@ class _Archive:
         self._versions: dict[str, None] = {}
 
     def add_work(self, folder: ResultsFolder, found: Findings) -> None:
+        """Add one folder's code and settings, and the commands that train its rows again."""
         work, inside = folder.experiment(), f"work/{found.name}"
         files = [work.data_location, *work.directories, *(s.path for s in work.code.values())]
         self._places |= {str(Path(file).parent) for file in files if file and file.startswith("/")}
@@ -136,13 +139,14 @@ class _Archive:
             self._versions[line] = None
 
     def add_tables(self, findings: Sequence[Findings], choice: Choice) -> None:
+        """Add the report and the files at the top. This comes after all the work."""
         with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
             written = write_report(findings, Path(scratch), FILE_NAMES, choice=choice)
             for name, file in written.items():
                 content, is_plot = file.read_bytes(), name.startswith("plots/")
                 self.files[f"report/{name}"] = content if is_plot else content.decode()
         again = ["raygge", "export", *(f"runs/{found.name}" for found in findings)]
-        again += ["--out", "reproduced.zip", *_flags(choice, findings)]
+        again += ["--out", "reproduced.zip", *_table_flags(choice, findings)]
         script = (resources.files(__package__) / "reproduce.sh").read_text(encoding="utf-8")
         commands = "\n".join([*self._imports, *self._steps, shlex.join(again)])
         self.files |= {
@@ -153,7 +157,9 @@ class _Archive:
         }
 
     def write(self, target: Path) -> None:
-        texts = {n: self._unplaced(text) for n, text in self.files.items() if isinstance(text, str)}
+        texts = {
+            n: self._without_paths(text) for n, text in self.files.items() if isinstance(text, str)
+        }
         for person in sorted(filter(None, self._people)):
             word = re.compile(rf"(?<![\w+/]){re.escape(person)}(?![\w+])", re.IGNORECASE)
             if named := [name for name, text in texts.items() if word.search(f"{name} {text}")]:
@@ -167,7 +173,7 @@ class _Archive:
                 member.external_attr = (0o100755 if name == "reproduce.sh" else 0o100644) << 16
                 archive.writestr(member, content, zipfile.ZIP_DEFLATED)
 
-    def _unplaced(self, text: str) -> str:
+    def _without_paths(self, text: str) -> str:
         """Return `text` with each absolute path cut down to its last part."""
         places = sorted(self._places - {"/"}, key=len, reverse=True)
         roots = {"home", "Users", *(path.name for path in Path("/").glob("*/"))}
@@ -175,10 +181,10 @@ class _Archive:
         return re.sub(rf"""(?<![^\s"'`=(\[])(?:{starts})/(?:[^\s/"'`]+/)*""", "", text)
 
     def _repetition(self, work: Experiment, found: Findings) -> Experiment:
-        """Return the experiment that trains the same table, with no search and no place in it."""
+        """Return the experiment that trains the same table, with no search and no absolute path."""
         code, keys = {}, {}
         for key, source in work.code.items():
-            if (text := self._unplaced(source.text)) != source.text:
+            if (text := self._without_paths(source.text)) != source.text:
                 log.warning(f"the archive's {Path(key).name} has its absolute paths shortened.")
             is_lone = plugins.is_lone_file(key)
             keys[key] = plugins.versioned(Path(key).name, text) if is_lone else key
@@ -253,25 +259,26 @@ def _import_commands(dataset: Dataset, name: str) -> Iterator[list[str]]:
 
 
 def _import_flags(source: Mapping[str, Any], place: str) -> Iterator[str]:
+    """Yield the flags that a dataset recorded, with its files in the folder `place`."""
+
     def as_list(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]
 
     files = [file for flag in _FILE_FLAGS for file in as_list(source.get(flag) or [])]
     for field in dataclasses.fields(ImportOptions):
-        flag, value = "--" + field.name.replace("_", "-"), source.get(field.name)
-        if value is True:
-            yield flag
-        elif value is not None and value is not False:
-            for item in as_list(value):
-                if field.name in _FILE_FLAGS:
-                    has_namesake = files.count(item) > 1
-                    item = f"{place}/{field.name}/{item}" if has_namesake else f"{place}/{item}"
-                elif field.name == "image_model" and item.startswith("/"):
-                    item = f"{place}/{Path(item).name}"
-                yield f"{flag}={item}"
+        name, value = field.name, source.get(field.name)
+        if name in _FILE_FLAGS and value:
+            # Files with the same name get a folder for each flag.
+            value = [
+                f"{place}/{name}/{file}" if files.count(file) > 1 else f"{place}/{file}"
+                for file in as_list(value)
+            ]
+        elif name == "image_model" and value and value.startswith("/"):
+            value = f"{place}/{Path(value).name}"
+        yield from as_flags(name, value)
 
 
-def _flags(choice: Choice, findings: Sequence[Findings]) -> Iterator[str]:
+def _table_flags(choice: Choice, findings: Sequence[Findings]) -> Iterator[str]:
     """Yield the flags of `choice` for the repeated rows, whose names say that they were tuned."""
     rows = [row for found in findings for row in found.rows]
 
@@ -282,11 +289,19 @@ def _flags(choice: Choice, findings: Sequence[Findings]) -> Iterator[str]:
     yield from (f"--column={column}" for column in choice.columns)
     if choice.reference:
         yield f"--reference={named(choice.reference)[0]}"
-    labelled = ((f, row) for f in findings for row in f.rows if row["name"] in f.labels)
-    labels = {full_name(row): found.label(row) for found, row in labelled}
+    labels = {
+        full_name(row): found.label(row)
+        for found in findings
+        for row in found.rows
+        if row["name"] in found.labels
+    }
     yield from (f"--label={name}={text}" for name, text in labels.items())
 
 
 def _unused(stem: str, taken: Collection[str], suffix: str = "") -> str:
-    names = (f"{stem}-{n}{suffix}" if n > 1 else stem + suffix for n in range(1, len(taken) + 2))
-    return next(name for name in names if name not in taken)
+    """Return the stem and the suffix, with a number between them if that name is taken."""
+    name, number = stem + suffix, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}-{number}{suffix}"
+    return name

@@ -8,6 +8,7 @@ from raygge.analysis.findings import Findings, read_findings
 from raygge.commands.locating import named_folders
 from raygge.errors import InputError, unknown
 from raygge.files import digest
+from raygge.options import Where
 from raygge.reporting.notes import notes
 from raygge.reporting.report_files import FILE_NAMES, write_report
 from raygge.reporting.tables import Choice
@@ -15,18 +16,15 @@ from raygge.reporting.verdict import verdict
 
 
 def report(
-    directories: Sequence[str],
-    format: str | None,
-    out: Path | None,
-    choice: Choice,
+    directories: Sequence[str], format: str | None, out: Where | None, choice: Choice
 ) -> tuple[list[Findings], dict[str, Path]]:
     """Return what each folder shows, and the files written, by name. No format means all."""
     if format is not None and format not in FILE_NAMES:
         raise unknown("format", format, FILE_NAMES)
     folders = named_folders(directories)
     findings = choice.applied([read_findings(folder) for folder in folders])
-    if out:
-        target = out.expanduser().absolute()
+    if out is not None:
+        target = Path(out).expanduser().absolute()
     elif len(folders) == 1:
         target = folders[0].report
     else:
@@ -41,8 +39,10 @@ def report(
 def summary(findings: Sequence[Findings], files: dict[str, Path]) -> dict[str, Any]:
     """Return what `--json` prints."""
     folders = [
-        {"name": found.name, "fingerprint": found.fingerprint, "oracle": found.oracle}
-        | {
+        {
+            "name": found.name,
+            "fingerprint": found.fingerprint,
+            "oracle": found.oracle,
             "finished": found.finished,
             **found.table(),
             "verdict": verdict(found),

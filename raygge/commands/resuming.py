@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from raygge import plugins
+from raygge.commands.locating import find_dataset, one_folder, recorded_tracker
 from raygge.config import CLASS_PATHS, Settings, differences, flatten
 from raygge.errors import DamagedFileError, InputError, some
 from raygge.experiments.ablation import rows_in
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request, comparable
+from raygge.options import Options, ResumeOptions, check_count
 from raygge.results import snapshots
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -24,7 +26,7 @@ _FROM_THE_COMMAND = ("trials", "seeds", "finalists", "time_budget", "trial_timeo
 _FROM_THE_STUDY = ("study", "reference", "baseline", "published", "published_source", "remarks")
 
 
-def stored_in(folder: ResultsFolder) -> Experiment | None:
+def _stored_in(folder: ResultsFolder) -> Experiment | None:
     """Return the newer of the folder's experiment and its snapshot's, if either has one."""
     theirs = None
     if folder.has_separate_storage:
@@ -40,21 +42,69 @@ def stored_in(folder: ResultsFolder) -> Experiment | None:
     return theirs if is_behind else ours
 
 
+def named_work(directory: str, out: Path) -> tuple[ResultsFolder, Experiment]:
+    """Return the folder that `raygge resume` names, with its storage, and its experiment."""
+    folder = one_folder(directory, out)
+    if not folder.has_separate_storage:
+        folder = folder.with_recorded_storage()
+        is_renamed = folder.has_separate_storage and folder.storage.name != folder.path.name
+        if is_renamed and folder.twins():  # It is a copy, and leaves the original its storage.
+            folder = ResultsFolder(folder.path, folder.storage.parent / folder.path.name)
+    stored = _stored_in(folder)
+    assert stored
+    return folder, stored
+
+
+def recorded_options(folder: ResultsFolder, stored: Experiment, given: ResumeOptions) -> Options:
+    """Return the options of the work's last start, changed by those that `resume` is given."""
+    hardware: dict[str, Any] = dict(stored.hardware)
+    for name in hardware:
+        if getattr(given, name) is not None:
+            hardware[name] = getattr(given, name)
+    return Options(
+        data=find_dataset(folder, stored, given.data).data,
+        preset=tuple(stored.presets),
+        out=folder.path.parent,
+        name=folder.path.name,
+        storage=str(folder.storage.parent) if folder.has_separate_storage else None,
+        tracking_uri=recorded_tracker(stored, given.tracking_uri, folder.path.parent),
+        address=given.address,
+        **hardware,
+    )
+
+
+def new_counts(stored: Experiment, given: ResumeOptions) -> dict[str, Any]:
+    """Return the counts and the time limits that `resume` changes."""
+    check_count("--trials", given.trials, 1)
+    check_count("--seeds", given.seeds, 0 if len(stored.searches) == 1 else 1)
+    counts = {"trials": given.trials, "seeds": given.seeds, **given.limits()}
+    changed = {name: value for name, value in counts.items() if value is not None}
+    for name in changed:
+        needs_a_search = name in ("trials", "time_budget")
+        if stored.is_single_run or (needs_a_search and not stored.searches):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to the work of `raygge {stored.kind}`.")
+    return changed
+
+
 def find(request: Request, asked: Experiment) -> tuple[ResultsFolder, Experiment | None]:
     """Return the command's folder, and the experiment there if this work has begun."""
-    folder, is_named = request.folder(asked.name), request.options.name is not None
-    if stored := stored_in(folder):
+    folder = request.folder(asked.name)
+    if stored := _stored_in(folder):
         _check_same_work(stored, asked, folder.path)
         return folder, stored
+    if request.options.name is not None:
+        return folder, None
     # The same work may have been typed in other words, and so have another hash.
-    for other in () if is_named else _namesakes(request, asked.name):
+    for other in _namesakes(request, asked.name):
         with contextlib.suppress(InputError, OSError):
-            if (stored := stored_in(other)) and not _changes(stored, asked, is_named=False):
+            if (stored := _stored_in(other)) and not _changes(stored, asked, is_named=False):
                 return other, stored
     return folder, None
 
 
 def _namesakes(request: Request, default_name: str) -> list[ResultsFolder]:
+    """Return the folders whose names differ from a default name only in their hash."""
     pattern = re.compile(re.escape(default_name.rpartition("-")[0]) + "-[0-9a-f]{8}")
     names = {folder.path.name for folder in ResultsFolder.inside(request.out)}
     with contextlib.suppress(OSError):
@@ -90,16 +140,17 @@ def _changes(stored: Experiment, asked: Experiment, is_named: bool) -> list[str]
         old, new = _resolved(stored, part), _resolved(asked, part)
         if part == "settings":
             # Only a typed setting can differ from one that the folder does not record.
-            known = () if typed is None and is_named else old
-            new = {
-                path: value for path, value in new.items() if path in {*known, *asked.request[part]}
-            }
+            comparable_paths = set(asked.request[part])
+            if typed is not None or not is_named:
+                comparable_paths.update(old)
+            new = {path: value for path, value in new.items() if path in comparable_paths}
             old = {path: value for path, value in old.items() if path in new}
         changes += differences({part: old}, {part: new})
     return changes
 
 
 def _resolved(experiment: Experiment, part: str) -> Any:
+    """Return what one part of a request came to, once the defaults were filled in."""
     found = {
         "presets": experiment.presets,
         "objectives": experiment.objectives,
@@ -175,8 +226,9 @@ def _ablation_rows(
 def say_newer_defaults(plan: Plan, asked: Experiment, folder: ResultsFolder) -> None:
     """Say where work that goes on differs from what the same command would begin today."""
     kept, newer = plan.experiment, dict[str, tuple[Any, Any]]()
-    pairs: list[tuple[Any, Any]] = [
-        tuple({"presets": own.presets, "objective": own.objectives} for own in (kept, asked))
+    pairs: list[tuple[Settings, Settings]] = [
+        ({"presets": kept.presets}, {"presets": asked.presets}),
+        ({"objective": kept.objectives}, {"objective": asked.objectives}),
     ]
     for name, search in kept.searches.items():
         pairs.append((search.describe(), asked.searches[name].describe()))
@@ -198,16 +250,14 @@ def say_newer_defaults(plan: Plan, asked: Experiment, folder: ResultsFolder) -> 
 
 
 def visible_code(
-    folder: ResultsFolder, experiment: Experiment, vouched: Sequence[str], is_foreign: bool
+    folder: ResultsFolder, experiment: Experiment, vouched: Sequence[str]
 ) -> plugins.Sources:
     """Return the experiment's code, once a file that the user can read has each part of it.
 
-    Args:
-        vouched: The files and modules that `--code` names.
-        is_foreign: Whether the experiment came from a storage. Its code then needs `--code`.
+    `vouched` is what `--code` names, which must include any code that came from a storage.
     """
-    for name in filter(plugins.is_outside, _class_names(experiment)) if is_foreign else ():
-        if not plugins.vouched(name, vouched):
+    for name in _class_names(experiment):
+        if folder.was_fetched and plugins.is_outside(name) and not plugins.vouched(name, vouched):
             where = Path(plugins.split(name)[0]).name
             advised = str(folder.code / where) if where.endswith(".py") else where
             raise InputError(
@@ -222,7 +272,8 @@ def visible_code(
         places += [Path(source.path), copy] if source.path else [copy]
         places = [place.absolute() for place in places if place.is_file()]
         wanted = source.text.replace("\r\n", "\n")
-        if not (visible := next((p for p in places if plugins.read_code(p) == wanted), None)):
+        visible = next((place for place in places if plugins.read_code(place) == wanted), None)
+        if visible is None:
             raise InputError(
                 f"{copy} is not the code that this work began with. Put it back as it was, or name "
                 "such a file with --code."
@@ -234,6 +285,7 @@ def visible_code(
 
 
 def _class_names(experiment: Experiment) -> Iterator[str]:
+    """Yield the name of each method and backbone that the experiment may load."""
     layers = [*experiment.rows.values(), *experiment.controls.values()]
     for search in experiment.searches.values():
         layers += [search.base, search.overrides, *search.enqueue]

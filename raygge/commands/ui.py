@@ -1,28 +1,63 @@
-"""`raygge ui`: makes sure that MLflow has the results which the user is about to review."""
+"""`raygge ui`: serves MLflow, and records in it the results that it lacks."""
 
 import contextlib
 import logging
+import os
+import secrets
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from raygge.analysis.findings import read_findings
 from raygge.commands.locating import fetch
-from raygge.errors import InputError
+from raygge.errors import InputError, RunError
 from raygge.results import layout
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_locked, locked
 from raygge.storage import Location
-from raygge.tracking.address import TrackerAddress, hide_secrets
+from raygge.tracking.address import TrackerAddress, hide_secrets, link
 from raygge.tracking.entries import stamp_of
 from raygge.tracking.experiment import find_experiment, is_current, newest_page
+from raygge.tracking.server import free_port, serve
 from raygge.tracking.store import check_reachable, connect
 from raygge.tracking.views import first_view, runs_page
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 2
+
+
+def ui(
+    directory: Path | None,
+    out: Path,
+    storage: str | None,
+    tracking_uri: str | None,
+    port: int | None,
+    announce: Callable[[dict[str, Any]], None],
+) -> None:
+    """Serve MLflow until Ctrl-C, unless it has a server. `announce` gets what `--json` prints."""
+    if directory:
+        ResultsFolder.find([directory])  # This names the cause if it holds no results.
+    out, chosen = Path(os.path.abspath((directory or out).expanduser())), None
+    if ResultsFolder(out).exists:
+        out, chosen = out.parent, ResultsFolder(out)
+    address = TrackerAddress.choose(tracking_uri, out)
+    port = None if address.is_server else free_port(port)
+    page = prepare_review(address, out, storage, chosen)
+    if port is None:
+        announce({"url": link(str(address), page), "token": None, "tracking_uri": str(address)})
+        return
+    log.info("Starting MLflow, which takes a few seconds.")
+    token = secrets.token_hex(16)
+    with serve(address, port, token) as (root, server):
+        url = f"{root}/?token={token}{page.removeprefix('/')}"
+        announce({"url": url, "token": token, "tracking_uri": str(address)})
+        log.info("Press Ctrl-C to stop.")
+        keep_current(address, out, chosen, lambda: server.poll() is None)
+        if server.returncode > 0:
+            raise RunError(f"MLflow's server stopped with status {server.returncode}.")
 
 
 def prepare_review(
@@ -57,7 +92,7 @@ def prepare_review(
                 page = runs_page(experiment.experiment_id, first_view(work))
                 pages[is_chosen, folder in fetched, folder.last_started] = page
         except (InputError, OSError) as error:  # The other folders can still be reviewed.
-            log.warning(f"{error}")
+            log.warning(str(error))
     return pages[max(pages)] if pages else newest_page(client)
 
 
@@ -75,8 +110,9 @@ def keep_current(
                 now = [is_locked(folder.path), *_changed(folder)]
                 if folder.was_fetched:  # Only its storage can tell whether its driver is alive.
                     recorded.setdefault(folder.path, now)
-                was, before[folder.path] = before.get(folder.path), now
-                if was == now != recorded.get(folder.path):
+                is_at_rest = before.get(folder.path) == now
+                before[folder.path] = now
+                if is_at_rest and now != recorded.get(folder.path):
                     recorded[folder.path] = now
                     _refresh(folder, address)
             except Exception as error:  # The server goes on with what it has.
@@ -90,9 +126,9 @@ def _changed(folder: ResultsFolder) -> list[float]:
 
 
 def _refresh(folder: ResultsFolder, address: TrackerAddress, is_asked: bool = False) -> None:
-    """Take a folder that MLflow does not show as it is through the callbacks that its driver had.
+    """Record a folder in MLflow as its driver would have, unless MLflow is up to date.
 
-    A folder with a driver on this machine is left to that.
+    A folder with a driver on this machine is left to that. `is_asked` records even a current one.
     """
     if is_locked(folder.path):
         return
@@ -110,7 +146,8 @@ def _refresh(folder: ResultsFolder, address: TrackerAddress, is_asked: bool = Fa
     with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
         # The folder's own report stays, since the user may have chosen its rows and labels.
         report = Report(folder.report if folder.was_fetched else Path(scratch))
-        if has_ended := findings.finished and not work.is_single_run:
+        has_ended = findings.finished and not work.is_single_run
+        if has_ended:
             report.on_experiment_end(findings)
         mlflow = MlflowCallback(address, folder, report.files)
         with locked(folder.path, is_driver=False), contextlib.ExitStack() as closing:
