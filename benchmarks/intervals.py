@@ -12,8 +12,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from raygge.analysis import bootstrap
-from raygge.analysis.bootstrap import Evidence
-from raygge.analysis.statistics import estimate, summarize, with_differences
+from raygge.analysis.bootstrap import Bootstrap
+from raygge.analysis.statistics import estimate, summarize
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import AnsweredSet, checksum, encode
 from raygge.results.run import Run
@@ -84,7 +84,7 @@ def cost(questions: int = 220_000, images: int = 98_000, rows: int = 20, seeds: 
                 )
             table.append(summarize(str(row), [runs[key] for key in keys], {}) | {"keys": keys})
         started = time.process_time()
-        found = with_differences(table, "0", Evidence(folder, table, runs, []).compare)
+        found = Bootstrap(folder, table, runs, []).with_differences(table, table[0])
         assert found[-1]["differences"]["test/other"]["with_questions"]["interval"]
         return time.process_time() - started
 

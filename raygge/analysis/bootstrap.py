@@ -7,24 +7,25 @@ draw. A few seeds are too few to draw from, so their part comes from Student's t
 import functools
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy  # loads `special` on first use
 
-from raygge.analysis.controls import PriorCurve
-from raygge.analysis.statistics import NO_SPREAD, estimate, paired
+from raygge.analysis.controls import FROM_DATA, PriorCurve
+from raygge.analysis.statistics import NO_SPREAD, correct_together, estimate, paired
 from raygge.data.splits import Metric
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import StoredPredictions, column_name, curve_point
-from raygge.results.row import Row, WithQuestions
+from raygge.results.row import Difference, Row, WithQuestions
 from raygge.results.run import Run
 
 DRAWS = 4999
 _MOST_BUNDLES = 2000
 _DRAWS_AT_ONCE = 500
 _TAIL = 0.05
+_SIGNS = np.resize([1.0, -1.0], DRAWS)
 
 
 def bundles(images: np.ndarray) -> np.ndarray:
@@ -62,14 +63,16 @@ def with_questions(by_seed: Sequence[float], errors: np.ndarray, size: int) -> W
         size: The number of bundles that have a question of this metric.
     """
     found = WithQuestions(interval=None, p=None, p_holm=None)
-    if (seeds := len(by_seed)) < 2 or size < 2:
+    seeds = len(by_seed)
+    if seeds < 2 or size < 2:
         return found
     mean = statistics.fmean(by_seed)
     from_seeds = np.abs(statistics.stdev(by_seed) / math.sqrt(seeds) * _student(seeds - 1))
-    distances = np.sort(np.abs(from_seeds * _signs() + errors * _widening(size)))
+    distances = np.sort(np.abs(from_seeds * _SIGNS + errors * _widening(size)))
     # The draws' own chance must not make the interval narrower than that of the seeds alone.
     distances = np.maximum(distances, np.sort(from_seeds))
-    if (half := float(distances[-round(_TAIL * (DRAWS + 1))])) >= NO_SPREAD:
+    half = float(distances[-round(_TAIL * (DRAWS + 1))])
+    if half >= NO_SPREAD:
         found["interval"] = [mean - half, mean + half]
         found["p"] = (1 + int((distances >= abs(mean)).sum())) / (DRAWS + 1)
     return found
@@ -82,19 +85,11 @@ def _student(degrees: int) -> np.ndarray:
     return np.asarray(scipy.special.stdtrit(degrees, (1 + levels) / 2))
 
 
-@functools.cache
-def _signs() -> np.ndarray:
-    return np.resize([1.0, -1.0], DRAWS)
-
-
 def _widening(size: int) -> float:
     """Return the factor that makes up for the bootstrap's narrowness on few bundles."""
     level = 1 - _TAIL / 2
     ratio = scipy.special.stdtrit(size - 1, level) / scipy.special.ndtri(level)
     return float(ratio) * math.sqrt(size / (size - 1))
-
-
-_BLIND = ("prior", "inverted_prior")
 
 
 class Source(NamedTuple):
@@ -106,8 +101,8 @@ class Source(NamedTuple):
     """The method of a control that has no run of its own."""
 
 
-class Evidence:
-    """The bootstrap errors of every seed of every row, for each metric that is a mean score."""
+class Bootstrap:
+    """Compares a folder's rows. It holds the errors of each seed, for each mean test score."""
 
     def __init__(
         self,
@@ -123,17 +118,18 @@ class Evidence:
         files = {key: found for key, run in tested.items() if (found := folder.predictions(run))}
         self.missing = len(tested) - len(files)
         """How many tested runs have no predictions."""
-        self._baseline = baseline
-        self._blind = {
-            row["method"]: _file_with(row, files) for row in rows if row["method"] in _BLIND
+        # The first release traced no curve, and its correction is not the one in the predictions.
+        self._traced = [run for run in baseline if "prior_curve" in run.diagnostics]
+        self._blind_files = {
+            row["method"]: _file_with(row, files) for row in rows if row["method"] in FROM_DATA
         }
         self._errors: dict[str, dict[Source, np.ndarray]] = {}
         self._sizes: dict[str, int] = {}
         wanted = [source for row in rows for source in self.sources(row).values()]
         wanted += [
             Source(run.key, curve_point(point["strength"]))
-            for run in baseline
-            for point in run.diagnostics.get("prior_curve", ())
+            for run in self._traced
+            for point in run.diagnostics["prior_curve"]
         ]
         wanted = [source for source in dict.fromkeys(wanted) if source.key in files]
         # One seed gives no interval, so it needs no draws.
@@ -142,46 +138,50 @@ class Evidence:
             for split in first.digests:
                 self._resample(split, first, files, wanted)
 
-    def compare(
-        self, row: Row, other: Row, metric: str, elsewhere: "Evidence | None" = None
-    ) -> WithQuestions | None:
-        """Return what the questions add to `row` minus `other`, if each paired run kept them.
+    def difference(
+        self, row: Row, other: Row, metric: str, elsewhere: Self | None = None
+    ) -> Difference | None:
+        """Return `row` minus `other`, or None if they have no seed with this metric in common.
 
-        `other` may be from `elsewhere`, a folder on the same questions, whose draws are the same.
+        It covers the questions too, if each paired run kept its answers. `other` may be from
+        `elsewhere`, a folder on the same questions, whose draws are the same.
         """
-        home = elsewhere or self
-        ours, our_errors = self.sources(row), self._errors.get(metric, {})
-        theirs, their_errors = home.sources(other), home._errors.get(metric, {})
-        pairs = [
-            (ours.get(seed), theirs.get(seed if other["seeds"] else None))
-            for seed in row["seeds"]
-            if seed in other["seeds"] or not other["seeds"]
-        ]
-        gaps = [
-            our_errors[a] - their_errors[b]
-            for a, b in pairs
-            if a in our_errors and b in their_errors
-        ]
-        if not (by_seed := paired(row, other, metric)) or len(gaps) < len(by_seed):
+        if not (by_seed := paired(row, other, metric)):
             return None
-        return with_questions(by_seed, np.mean(gaps, 0), self._sizes[metric])
+        found = estimate(by_seed)
+        ours = self._errors_by_seed(row, metric)
+        theirs = (elsewhere or self)._errors_by_seed(other, metric)
+        pairs = [(seed, seed if other["seeds"] else None) for seed in row["seeds"]]
+        gaps = [ours[a] - theirs[b] for a, b in pairs if a in ours and b in theirs]
+        if len(gaps) == len(by_seed):
+            found["with_questions"] = with_questions(by_seed, np.mean(gaps, 0), self._sizes[metric])
+        return found
+
+    def with_differences(self, rows: Sequence[Row], reference: Row) -> list[Row]:
+        """Add each row's `differences` from the reference. Holm's family is one metric's rows."""
+        found: list[dict[str, Difference]] = [{} for _ in rows]
+        for metric in reference["metrics"]:
+            for row, own in zip(rows, found, strict=True):
+                if row is not reference and (gap := self.difference(row, reference, metric)):
+                    own[metric] = gap
+            correct_together([own[metric] for own in found if metric in own])
+        return [row | {"differences": own} for row, own in zip(rows, found, strict=True)]
 
     def with_intervals(self, row: Row, curve: PriorCurve) -> Row:
         """Add the `intervals` of the row's gains, and of its drops under shuffled images."""
         intervals = {}
-        for metric in map(Metric.parse, row["values"] if row["seeds"] else ()):
-            if metric.name not in ("gain", "shuffled_drop"):
+        for name, by_seed in row["values"].items():
+            metric = Metric.parse(name)
+            if not row["seeds"] or metric.name not in ("gain", "shuffled_drop"):
                 continue
-            by_seed = row["values"][str(metric)]
-            found = intervals[str(metric)] = estimate(by_seed)
-            found["mean"] = row["metrics"][str(metric)]["mean"]
+            intervals[name] = found = estimate(by_seed)
+            found["mean"] = row["metrics"][name]["mean"]
             # A gain is an accuracy less that of a point of the curve.
-            scores = f"{metric.split}/accuracy" if metric.name == "gain" else str(metric)
+            scores = f"{metric.split}/accuracy" if metric.name == "gain" else name
             errors = self._mean_errors(self.sources(row).values(), scores)
             if metric.name == "gain" and (rival := curve.rival(row, metric.split)):
-                point = curve_point(rival.strength)
-                traced = (run for run in self._baseline if "prior_curve" in run.diagnostics)
-                theirs = self._mean_errors((Source(run.key, point) for run in traced), scores)
+                points = [Source(run.key, curve_point(rival.strength)) for run in self._traced]
+                theirs = self._mean_errors(points, scores)
                 errors = None if errors is None or theirs is None else errors - theirs
             if errors is not None:
                 found["with_questions"] = with_questions(by_seed, errors, self._sizes[scores])
@@ -191,20 +191,21 @@ class Evidence:
         """Return the source of each seed of `row`. A control with no model has the seed None."""
         if "keys" in row:
             return dict(zip(row["seeds"], map(Source, row["keys"]), strict=True))
-        if row["method"] in _BLIND:
-            key = self._blind[row["method"]]
-            return {None: Source(key, row["method"])} if key else {}
-        # The first release corrected for the prior in another way than the predictions do.
-        traced = (run for run in self._baseline if "prior_curve" in run.diagnostics)
-        found = {run.settings["seed"]: Source(run.key, row["method"]) for run in traced}
-        return {seed: found[seed] for seed in row["seeds"] if seed in found}
+        if key := self._blind_files.get(row["method"]):
+            return {None: Source(key, row["method"])}
+        keys = {run.settings["seed"]: run.key for run in self._traced}
+        return {seed: Source(keys[seed], row["method"]) for seed in row["seeds"] if seed in keys}
 
-    def _mean_errors(self, sources: Iterable[Source], metric: str) -> np.ndarray | None:
+    def _errors_by_seed(self, row: Row, metric: str) -> dict[int | None, np.ndarray]:
+        errors, sources = self._errors.get(metric, {}), self.sources(row)
+        return {seed: errors[source] for seed, source in sources.items() if source in errors}
+
+    def _mean_errors(self, sources: Collection[Source], metric: str) -> np.ndarray | None:
         """Return the errors of the mean of `sources`, if each of them kept its scores."""
-        errors, wanted = self._errors.get(metric, {}), list(sources)
-        if not wanted or any(source not in errors for source in wanted):
+        errors = self._errors.get(metric, {})
+        if not sources or any(source not in errors for source in sources):
             return None
-        return np.asarray(np.mean([errors[source] for source in wanted], 0))
+        return np.asarray(np.mean([errors[source] for source in sources], 0))
 
     def _resample(
         self,
@@ -213,12 +214,13 @@ class Evidence:
         files: Mapping[str, StoredPredictions],
         wanted: Iterable[Source],
     ) -> None:
+        """Draw the errors of `wanted` on one test set, whose questions `first` describes."""
         bundle = bundles(first.column(split, "image"))
         types, size = first.column(split, "answer_type"), int(bundle.max()) + 1
         groups = {name: types == name for name in sorted({*types})}
         groups["accuracy"] = np.ones(len(bundle), bool)
-        if "seen" in first.columns and not (seen := first.column(split, "seen")).all():
-            groups["unseen_accuracy"] = ~seen
+        if "seen" in first.columns and not first.column(split, "seen").all():
+            groups["unseen_accuracy"] = ~first.column(split, "seen")
         sizes = {name: len(np.unique(bundle[own])) for name, own in groups.items()}
         sizes["shuffled_accuracy"] = sizes["shuffled_drop"] = size
         shifts = {}
@@ -242,13 +244,17 @@ class Evidence:
 
 
 def _file_with(control: Row, files: Mapping[str, StoredPredictions]) -> str | None:
-    """Return the key of a file with a blind control's answers. An older file's may be others."""
+    """Return the key of a file with a blind control's answers.
+
+    An earlier release's control answered otherwise, so the file must give the row's own score.
+    """
     column = column_name("score", control["method"])
     for key, file in files.items():
-        if column in file.columns and "test" in file.digests:
-            accuracy = 100 * float(file.column("test", column).mean())
-            if math.isclose(accuracy, control["values"]["test/accuracy"][0], abs_tol=NO_SPREAD):
-                return key
-        elif column in file.columns:
+        if column not in file.columns:
+            continue
+        if "test" not in file.digests:
+            return key
+        accuracy = 100 * float(file.column("test", column).mean())
+        if math.isclose(accuracy, control["values"]["test/accuracy"][0], abs_tol=NO_SPREAD):
             return key
     return None

@@ -4,22 +4,84 @@ import dataclasses
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from raygge.analysis.statistics import mean_and_sd, scored, summarize
 from raygge.data.splits import Metric
 from raygge.results.row import Row
 from raygge.results.run import Run
 
-NAMES = {
-    "prior": "per-type prior",
-    "inverted_prior": "inverted prior",
-    "prior_corrected": "baseline - log prior",
-    "baseline_inverted": "baseline + inverted prior",
-}
-"""The controls that have no run of their own, by their methods."""
+_VAL = "val/accuracy"
 
-_ANCHOR = "val/accuracy"
+
+class Control(NamedTuple):
+    name: str
+    """The name of its row. A control that is trained has its name from the experiment instead."""
+    source: Literal["data", "baseline", "trained"]
+    """Whether its answers come from the data alone, from the baseline's runs, or from its own."""
+    marker: str
+    """matplotlib's sign for it."""
+    meaning: str
+
+
+CONTROLS = {
+    "prior": Control(
+        "per-type prior",
+        "data",
+        "x",
+        "Gives each question type its best training answer, and sees no image.",
+    ),
+    "inverted_prior": Control(
+        "inverted prior",
+        "data",
+        "+",
+        "A table of answers that sees no image. It is learnt from train by a few fixed rules, most "
+        "of which avoid the commonest answer, and takes those that do best on test.",
+    ),
+    "prior_corrected": Control(
+        "baseline - log prior",
+        "baseline",
+        "*",
+        "The baseline's own models, with the answer prior taken from their logits.",
+    ),
+    "baseline_inverted": Control(
+        "baseline + inverted prior",
+        "baseline",
+        "X",
+        "The inverted prior where the wording asks for yes, no or a number, and the baseline's own "
+        "models elsewhere.",
+    ),
+    "question_only": Control(
+        "", "trained", "1", "A model that is trained without the image, and is not tuned."
+    ),
+    "baseline": Control("", "trained", "2", "The same backbone, trained without debiasing."),
+}
+"""Each control, by the `method` of its row."""
+FROM_DATA = [method for method, control in CONTROLS.items() if control.source == "data"]
+FROM_BASELINE = [method for method, control in CONTROLS.items() if control.source == "baseline"]
+
+
+def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> list[Row]:
+    """Return the rows that the workers made from the answers of the `baseline` runs."""
+    has_curve = any("prior_curve" in run.diagnostics for run in baseline)
+    rows: list[Row] = []
+    for method in FROM_BASELINE:
+        runs = []
+        for run in baseline:
+            metrics = run.diagnostics.get(method, {})
+            # The first release corrected in another form, which is never mixed with the curve's.
+            if method == "prior_corrected" and has_curve:
+                metrics = _traced(run).get(1, {})
+            if metrics or run.state != "complete":
+                runs.append(dataclasses.replace(run, metrics=metrics, history=[], diagnostics={}))
+        if runs:
+            rows.append(summarize(CONTROLS[method].name, runs, run_ids) | {"method": method})
+    return rows
+
+
+def _traced(run: Run) -> dict[float, dict[str, float]]:
+    """Return a baseline run's metrics at each strength of the prior curve."""
+    return {point["strength"]: point["metrics"] for point in run.diagnostics.get("prior_curve", ())}
 
 
 class Point(NamedTuple):
@@ -28,31 +90,6 @@ class Point(NamedTuple):
     strength: float
     val: float
     test: float
-
-
-def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> list[Row]:
-    """Return the rows that the workers made from the answers of the `baseline` runs."""
-    has_curve = any("prior_curve" in run.diagnostics for run in baseline)
-
-    def corrected(found: Mapping[str, Any]) -> dict[str, float] | None:
-        if not has_curve:  # The first release corrected in another form, which is never mixed in.
-            return found.get("prior_corrected")
-        points = found.get("prior_curve", ())
-        return next((point["metrics"] for point in points if point["strength"] == 1), None)
-
-    rows: list[Row] = []
-    for method in ("prior_corrected", "baseline_inverted"):
-        runs = []
-        for run in baseline:
-            found = run.diagnostics
-            metrics = corrected(found) if method == "prior_corrected" else found.get(method)
-            if metrics or run.state != "complete":
-                runs.append(
-                    dataclasses.replace(run, metrics=metrics or {}, history=[], diagnostics={})
-                )
-        if runs:
-            rows.append(summarize(NAMES[method], runs, run_ids) | {"method": method})
-    return rows
 
 
 class PriorCurve:
@@ -64,10 +101,10 @@ class PriorCurve:
 
     def __init__(self, baseline: Sequence[Run]) -> None:
         """Read the curves that the workers traced for the seeds of the `baseline` row."""
-        self._by_seed: dict[int, dict[float, Mapping[str, float]]] = {
-            run.settings["seed"]: {p["strength"]: p["metrics"] for p in points}
+        self._by_seed = {
+            run.settings["seed"]: _traced(run)
             for run in baseline
-            if run.state == "complete" and (points := run.diagnostics.get("prior_curve"))
+            if run.state == "complete" and _traced(run)
         }
 
     def points(self) -> list[dict]:
@@ -80,10 +117,10 @@ class PriorCurve:
 
     def rival(self, row: Row, split: str) -> Point | None:
         """Return the point of the mean curve against which a row's gain on `split` is taken."""
-        if not {_ANCHOR, f"{split}/accuracy"} <= row["metrics"].keys():
+        if not {_VAL, f"{split}/accuracy"} <= row["metrics"].keys():
             return None
         curve = self._curve(split)
-        return best_point(curve, row["metrics"][_ANCHOR]["mean"]) if curve else None
+        return _best_point(curve, row["metrics"][_VAL]["mean"]) if curve else None
 
     def with_gains(self, row: Row) -> Row:
         """Add `test/gain`, and the same for each further test set.
@@ -91,27 +128,25 @@ class PriorCurve:
         The mean is the height above the mean curve, which is the one that reports show. The seeds
         differ from it as their heights above their own seed's curve differ.
         """
-        gains = {}
+        values, metrics = dict(row["values"]), dict(row["metrics"])
         for metric in map(Metric.parse, row["values"]):
             is_wanted = metric.is_test and metric.name == "accuracy"
             if not is_wanted or not (rival := self.rival(row, metric.split)):
                 continue
             seeds: Sequence[int | None] = row["seeds"] or [None] * row["n"]
-            scores = zip(seeds, row["values"][_ANCHOR], row["values"][str(metric)], strict=True)
             heights = [
-                test - best_point(self._curve(metric.split, seed), val).test
-                for seed, val, test in scores
+                test - _best_point(self._curve(metric.split, seed), val).test
+                for seed, val, test in zip(seeds, values[_VAL], values[str(metric)], strict=True)
             ]
-            gain = row["metrics"][str(metric)]["mean"] - rival.test
+            name, gain = f"{metric.split}/gain", metrics[str(metric)]["mean"] - rival.test
             middle = statistics.fmean(heights)
-            gains[f"{metric.split}/gain"] = gain, [gain + (own - middle) for own in heights]
-        values = {name: own for name, (_, own) in gains.items()}
-        means = {name: mean_and_sd(own) | {"mean": gain} for name, (gain, own) in gains.items()}
-        return row | {"values": row["values"] | values, "metrics": row["metrics"] | means}
+            values[name] = [gain + (height - middle) for height in heights]
+            metrics[name] = mean_and_sd(values[name]) | {"mean": gain}
+        return row | {"values": values, "metrics": metrics}
 
     def _curve(self, split: str, seed: int | None = None) -> list[Point]:
         """Return the curve of `seed` if there is one, and else the mean of all."""
-        axes = _ANCHOR, f"{split}/accuracy"
+        axes = _VAL, f"{split}/accuracy"
         curves = {s: own for s, own in self._by_seed.items() if own[0].keys() >= set(axes)}
         chosen = [curves[seed]] if seed in curves else list(curves.values())
         return [
@@ -120,7 +155,7 @@ class PriorCurve:
         ]
 
 
-def best_point(curve: Sequence[Point], val: float) -> Point:
+def _best_point(curve: Sequence[Point], val: float) -> Point:
     """Return the curve's best point on test, among those with no less val/accuracy than `val`.
 
     Between two strengths the curve is a straight line, whose points take the nearer strength. The

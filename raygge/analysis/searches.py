@@ -1,4 +1,4 @@
-"""The outcome of a search so far, read from its Optuna study."""
+"""The outcome of a search so far, and the rule that chooses its winner, in words."""
 
 import math
 import random
@@ -11,30 +11,35 @@ from optuna.distributions import FloatDistribution, IntDistribution
 
 from raygge.config import Settings
 from raygge.data.splits import Metric
+from raygge.results.experiment import Experiment
 from raygge.results.ranking import REPEATS, Rule, shortfall
-from raygge.results.row import TrialSummary, summarize_trial
+from raygge.results.row import SearchCost, TrialSummary, summarize_trial
 from raygge.results.run import Run, sign
 
 _FEWEST_FOR_IMPORTANCE = 30
 _HALVES, _LEAST_AGREEING = 20, 0.8
 _MOST_MOVED = 0.25  # of all importance
 _EDGE = 0.03  # of a range's width
+_ABOUT_SPLITS = {
+    "val": "Val is held out from train, so no test label took part in the choice.",
+    "dev": "Dev has shifted priors, and its images are left out of every test figure.",
+    "test": "That is an oracle's choice, so the test scores are not held out.",
+}
 
 
 class SearchOutcome:
     def __init__(
         self,
         study: optuna.Study,
+        experiment: Experiment,
         runs: Mapping[str, Run],
-        objectives: Sequence[str],
-        rule: Rule,
         run_ids: Mapping[str, str],
-        begins_with_defaults: bool = True,
     ) -> None:
         """Summarise a study, whose trials are among `runs`. Its storage may close afterwards."""
-        self.name, self.objectives, self.rule = study.study_name, list(objectives), rule
+        self.name, self.objectives = study.study_name, experiment.objectives
+        self.rule = rule = experiment.rule
         self.runs = [run for run in runs.values() if run.search == self.name]
-        self.trials = [summarize_trial(run, objectives, rule, run_ids) for run in self.runs]
+        self.trials = [summarize_trial(run, self.objectives, rule, run_ids) for run in self.runs]
         self.complete = [trial for trial in self.trials if trial["state"] == "complete"]
         self.pareto = sorted(trial.number for trial in study.best_trials)
         self.finalists = rule.standings(self.name, runs)
@@ -43,10 +48,14 @@ class SearchOutcome:
         self._by_number = {trial["number"]: trial for trial in self.trials}
         self.ranked = [self._by_number[run.number] for run in ranked]
         """The trials that may win, with the winner first."""
-        self.begins_with_defaults = begins_with_defaults
-        """Whether trial 0 has the defaults. A space may enqueue others before them."""
-        self._directions = study.directions
-        self._frozen = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
+        self.best = next(iter(self.ranked), None)
+        """The summary of the winner."""
+        # A space, or --from, may put other trials before the one with the defaults.
+        self._begins_with_defaults = not (
+            experiment.searches[self.name].enqueue or experiment.earlier
+        )
+        self._direction = study.directions[0]
+        self._optuna_trials = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
 
     def best_by(self, metric: str) -> TrialSummary | None:
         """Return the trial that this metric alone would pick."""
@@ -54,20 +63,17 @@ class SearchOutcome:
         return self._by_number[leaders[0].number] if leaders else None
 
     @property
-    def best(self) -> TrialSummary | None:
-        return next(iter(self.ranked), None)
-
-    @property
     def defaults_won(self) -> bool:
         """Whether the winner is the trial with the defaults, as they are."""
-        if not (winner := self.winner) or winner.number != 0 or not self.begins_with_defaults:
+        if not self.winner or self.winner.number != 0 or not self._begins_with_defaults:
             return False
-        return winner.final_settings == winner.settings
+        return self.winner.final_settings == self.winner.settings
 
     @property
     def unmet(self) -> str | None:
         """Why there is no winner, if trials are complete and none meets the requirements."""
-        if self.winner or not (missing := [t for t in self.complete if t["unmet"]]):
+        missing = [trial for trial in self.complete if trial["unmet"]]
+        if self.winner or not missing:
             return None
         requirements = self.rule.requirements
         closest = min(missing, key=lambda trial: shortfall(requirements, trial["metrics"]))
@@ -79,14 +85,9 @@ class SearchOutcome:
         )
 
     @property
-    def scores(self) -> dict[int, float]:
-        """The first objective of each complete trial, by the trial's number."""
-        return {t["number"]: t["metrics"][self.objectives[0]] for t in self.complete}
-
-    @property
     def distributions(self) -> dict[str, optuna.distributions.BaseDistribution]:
         """The range of each setting that a complete trial has drawn."""
-        return {path: d for trial in self._frozen for path, d in trial.distributions.items()}
+        return {path: d for trial in self._optuna_trials for path, d in trial.distributions.items()}
 
     def edges(self) -> dict[str, str]:
         """Return the winner's settings that lie at the `low` or `high` end of their ranges.
@@ -111,20 +112,22 @@ class SearchOutcome:
 
         It is stable if most random halves of the trials name the same leader, with like shares.
         """
-        trials = self._frozen
-        if len(trials) < _FEWEST_FOR_IMPORTANCE or not (shares := self._importances(trials)):
+        trials = self._optuna_trials
+        shares = self._importances(trials) if len(trials) >= _FEWEST_FOR_IMPORTANCE else {}
+        if not shares:
             return {}
         rng, agreeing = random.Random(0), 0
         for _ in range(_HALVES):
             other = self._importances(rng.sample(trials, len(trials) // 2))
             moved = sum(abs(share - other.get(path, 0)) for path, share in shares.items()) / 2
-            agreeing += next(iter(other), None) == next(iter(shares)) and moved <= _MOST_MOVED
+            if next(iter(other), None) == next(iter(shares)) and moved <= _MOST_MOVED:
+                agreeing += 1
         return shares if agreeing >= _LEAST_AGREEING * _HALVES else {}
 
     def _importances(self, trials: Sequence[optuna.trial.FrozenTrial]) -> dict[str, float]:
         if len({trial.values[0] for trial in trials}) < 2:
             return {}
-        study = optuna.create_study(direction=self._directions[0])
+        study = optuna.create_study(direction=self._direction)
         study.add_trials(
             optuna.create_trial(params=t.params, distributions=t.distributions, value=t.values[0])
             for t in trials
@@ -134,7 +137,15 @@ class SearchOutcome:
             evaluator = optuna.importance.PedAnovaImportanceEvaluator()
             return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
+    def cost(self) -> SearchCost:
+        return {
+            "trials": len(self.trials),
+            "epochs": sum(trial["epochs"] for trial in self.trials),
+            "seconds": sum(trial["seconds"] for trial in self.trials),
+        }
+
     def describe(self) -> dict[str, Any]:
+        """Return the part of a command's JSON that holds the search."""
         pick = self.best_by("val/accuracy")
         return {
             "best": self.best,
@@ -148,41 +159,36 @@ class SearchOutcome:
         }
 
 
-_SOURCES = {
-    "val": "Val is held out from train, so no test label took part in the choice.",
-    "dev": "Dev has shifted priors, and its images are left out of every test figure.",
-    "test": "That is an oracle's choice, so the test scores are not held out.",
-}
-
-
 def selection_rule(
-    objectives: Sequence[str],
-    settings: Settings,
-    rule: Rule | None = None,
-    finalists: int | None = None,
+    settings: Settings, rule: Rule | None = None, finalists: int | None = None
 ) -> str:
-    """Describe how a command with these `objectives`, if any, picks among runs like `settings`.
+    """Describe how a model is chosen among runs like `settings`. Only a search has a `rule`.
 
     Once the search has ended, `finalists` is how many trials really trained on further seeds.
     """
-    by_epoch = settings.get("train.checkpoint_selection") == "best_val"
-    epoch = f"epoch with the highest {settings['train.selection_metric']}" if by_epoch else None
-    if not objectives:
-        parts = [f"No search ran here, and each run keeps its {epoch or 'last epoch'}."]
+    sentences, metrics, epoch = [], set(), "last epoch"
+    keeps_best = settings.get("train.checkpoint_selection") == "best_val"
+    if keeps_best:
+        metrics.add(settings["train.selection_metric"])
+        epoch = f"epoch with the highest {settings['train.selection_metric']}"
+    if rule:
+        metrics.add(rule.objective)
+        sentences.append(_among_trials(rule, finalists))
+        if keeps_best:
+            sentences.append(f"Each run keeps its {epoch}.")
     else:
-        parts = [_among_trials(rule or Rule(objectives[0]), finalists)]
-        if epoch:
-            parts.append(f"Each run keeps its {epoch}.")
-    judged = [*objectives[:1], *([settings["train.selection_metric"]] if by_epoch else ())]
-    roles = {Metric.parse(name).split.partition("/")[0] for name in judged}
+        sentences.append(f"No search ran here, and each run keeps its {epoch}.")
+    splits = {Metric.parse(name).split.partition("/")[0] for name in metrics}
     if share := settings.get("train.dev_from_test"):
-        roles.discard("dev")
-        parts.append(
+        splits.discard("dev")
+        sentences.append(
             f"Dev is {100 * share:g}% of the test images, which are left out of every test figure."
         )
-    if len(roles) > 1 or (share and len(set(judged)) > 1):
-        roles.discard("val")
-    return " ".join([*parts, *(text for role, text in _SOURCES.items() if role in roles)])
+    # What is said of val holds only if no other split took part.
+    if len(splits) > 1 or (share and len(metrics) > 1):
+        splits.discard("val")
+    sentences += [text for split, text in _ABOUT_SPLITS.items() if split in splits]
+    return " ".join(sentences)
 
 
 def _among_trials(rule: Rule, finalists: int | None) -> str:

@@ -1,7 +1,7 @@
 """A row's means over its seeds, and its paired differences from other rows."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import scipy  # loads `stats` on first use, which takes a second
@@ -9,10 +9,8 @@ import scipy  # loads `stats` on first use, which takes a second
 from raygge.results.row import Difference, MeanAndSd, Row, WithQuestions
 from raygge.results.run import Run
 
+SIGNIFICANT = 0.05
 NO_SPREAD = 1e-9  # percentage points: what rounding leaves of identical differences
-
-ByQuestion = Callable[[Row, Row, str], WithQuestions | None]
-"""Compares two rows on a metric question by question, where that can be done."""
 
 
 def estimate(differences: Sequence[float]) -> Difference:
@@ -33,12 +31,16 @@ def holm(p_values: Sequence[float]) -> list[float]:
     """Return Holm's step-down adjustment, in the order given."""
     adjusted, floor = [1.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        adjusted[index] = floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+        floor = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))
+        adjusted[index] = floor
     return adjusted
 
 
 def paired(row: Row, other: Row, metric: str) -> list[float]:
-    """Return `row` minus `other` for each seed that both completed. No seeds mean a constant."""
+    """Return `row` minus `other` for each seed that both completed.
+
+    A control that needs no model has one score and no seeds, and is paired with every seed.
+    """
     if metric not in row["values"] or metric not in other["values"]:
         return []
     if not other["seeds"]:
@@ -48,22 +50,25 @@ def paired(row: Row, other: Row, metric: str) -> list[float]:
     return [value - theirs[seed] for seed, value in ours if seed in theirs]
 
 
-def difference(
-    row: Row, other: Row, metric: str, by_question: ByQuestion | None = None
-) -> Difference | None:
-    """Return `row` minus `other`, or None if they have no seed with this metric in common."""
-    if not (differences := paired(row, other, metric)):
-        return None
-    found = estimate(differences)
-    if by_question and (wider := by_question(row, other, metric)):
-        found["with_questions"] = wider
-    return found
+class Interval(NamedTuple):
+    """The 95% interval of a difference, with its p after Holm's correction."""
+
+    ends: Sequence[float] | None
+    p_holm: float | None
+    has_questions: bool
+    """Whether it covers the choice of test images as well as that of seeds."""
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p_holm is not None and self.p_holm < SIGNIFICANT
 
 
-def widest(found: Difference) -> Difference | WithQuestions:
-    """Return the interval and p that cover the most: questions too, where those are known."""
-    wider = found.get("with_questions")
-    return wider if wider and wider["interval"] else found
+def widest(difference: Difference) -> Interval:
+    """Return the interval over seeds and test images if there is one, and else that over seeds."""
+    wider = difference.get("with_questions")
+    if wider and wider["interval"]:
+        return Interval(wider["interval"], wider["p_holm"], has_questions=True)
+    return Interval(difference["interval"], difference["p_holm"], has_questions=False)
 
 
 class Standing(NamedTuple):
@@ -74,8 +79,8 @@ class Standing(NamedTuple):
     difference: Difference
 
     @property
-    def interval(self) -> list[float] | None:
-        return widest(self.difference)["interval"]
+    def interval(self) -> Sequence[float] | None:
+        return widest(self.difference).ends
 
     @property
     def is_on_all_seeds(self) -> bool:
@@ -88,7 +93,9 @@ class Standing(NamedTuple):
         low, high = self.interval or (0, 0)
         if low > 0 and self.ours > self.theirs:
             return "ahead"
-        return "behind" if high < 0 and self.ours < self.theirs else "unclear"
+        if high < 0 and self.ours < self.theirs:
+            return "behind"
+        return "unclear"
 
 
 def own_standing(row: Row, metric: str) -> Standing | None:
@@ -97,27 +104,6 @@ def own_standing(row: Row, metric: str) -> Standing | None:
         return None
     found = row.get("intervals", {}).get(metric) or estimate(row["values"][metric])
     return Standing(row["metrics"][metric]["mean"], 0, found)
-
-
-def with_differences(
-    rows: Sequence[Row],
-    reference: str | None,
-    by_question: ByQuestion | None = None,
-    controls: Sequence[Row] = (),
-) -> list[Row]:
-    """Add each row's `differences` from the reference, which is a row or one of `controls`.
-
-    Holm's family is one metric's rows.
-    """
-    found: list[dict[str, Difference]] = [{} for _ in rows]
-    base = next((row for row in (*rows, *controls) if row["name"] == reference), None)
-    for metric in base["metrics"] if base else ():
-        assert base
-        for row, own in zip(rows, found, strict=True):
-            if row is not base and (gap := difference(row, base, metric, by_question)):
-                own[metric] = gap
-        correct_together([own[metric] for own in found if metric in own])
-    return [row | {"differences": own} for row, own in zip(rows, found, strict=True)]
 
 
 def correct_together(family: Sequence[Difference]) -> None:

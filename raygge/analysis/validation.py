@@ -20,14 +20,17 @@ def support(dataset: Dataset, objective: str) -> list[str]:
     if Metric.parse(objective).split == "dev":
         return _dev_support(dataset)
     if objective == "val/robust":
-        return robust_support(dataset)
-    return _contrary_support(dataset) if objective == BLIND_OBJECTIVE else []
+        return _robust_support(dataset)
+    if objective == BLIND_OBJECTIVE:
+        return _contrary_support(dataset)
+    return []
 
 
-def robust_support(dataset: Dataset) -> list[str]:
-    """How many question types count towards the tail of val/robust, and a warning if few do."""
+def _robust_support(dataset: Dataset) -> list[str]:
+    """Return how many question types count towards val/robust's tail, and a warning if few do."""
     sizes = group_sizes(dataset, "train")[:, :-1]
-    usable, types = int(((sizes >= USABLE_GROUP).sum(1) >= 2).sum()), int(sizes.any(1).sum())
+    usable = int(((sizes >= USABLE_GROUP).sum(1) >= 2).sum())
+    types = int(sizes.any(1).sum())
     answerable = _answerable(dataset, "val")
     tail = int((tail_questions(dataset) & answerable).sum())
     lines = [
@@ -42,7 +45,10 @@ def robust_support(dataset: Dataset) -> list[str]:
 
 
 def _contrary_support(dataset: Dataset) -> list[str]:
-    """VQA-CP moves whole (type, answer) groups, so only dissenting votes show the test's answer."""
+    """Return how many questions reward an unusual answer, and a warning if few do.
+
+    VQA-CP moves whole (type, answer) groups, so only dissenting votes show the test's answer.
+    """
     val = dataset.split("val")
     rows, answers, _ = val.labels.entries(np.arange(len(val)))
     others = np.unique(rows[answers != commonest_answers(dataset)[val.question_types[rows]]])
@@ -59,11 +65,11 @@ def _contrary_support(dataset: Dataset) -> list[str]:
         cause = "few of its questions reward an answer that is not their type's commonest"
     else:
         return lines
-    return [
-        *lines,
+    lines.append(
         f"Warning: validation cannot see a shift in the priors here, because {cause}. The search "
-        f"may pick a poor model. {_CURE}",
-    ]
+        f"may pick a poor model. {_CURE}"
+    )
+    return lines
 
 
 def _dev_support(dataset: Dataset) -> list[str]:
@@ -78,5 +84,5 @@ def _dev_support(dataset: Dataset) -> list[str]:
 
 
 def _answerable(dataset: Dataset, split: str) -> np.ndarray:
-    """Which questions have an answer in the vocabulary."""
+    """Return which questions have an answer in the vocabulary."""
     return np.diff(dataset.split(split).labels.offsets) > 0

@@ -116,10 +116,10 @@ def _print_sections(findings: Sequence["Findings"], choice: "Choice") -> None:
 
 def print_findings(found: "Findings", choice: "Choice | None" = None) -> None:
     """Print the verdict, the main tables or else the trials, and the rule that chose the winner."""
-    from raygge.reporting import tables
+    from raygge.reporting import tables, trial_tables
 
     section = tables.section(found, choice or tables.EVERYTHING)
-    _print_section(section, () if found.results else tables.trial_tables(found))
+    _print_section(section, () if found.results else list(trial_tables.leaders(found)))
     if found.searches:
         console().print(one_line(found.selection), style="dim")
 
@@ -132,12 +132,10 @@ def _print_section(section: document.Section, first: Sequence[document.Table] = 
 
 def _print_cells(cells: document.Table) -> None:
     header = [*map(one_line, cells.flat_header)]
-    table = new_table(header[: cells.labels], header[cells.labels :])
+    table = new_table(header[: cells.text_columns], header[cells.text_columns :])
     table.box = box.HORIZONTALS
-    for group in cells.groups:
-        for row in group:
-            table.add_row(*map(one_line, row))
-        table.add_section()
+    for count, line in enumerate(cells.lines, start=1):
+        table.add_row(*map(one_line, line), end_section=count == cells.rule)
     print_table(one_line(cells.title), table)
     if cells.caption:
         console().print(one_line(cells.caption), style="dim")

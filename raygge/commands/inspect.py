@@ -10,7 +10,6 @@ import pandas
 from raygge.analysis.bootstrap import Source
 from raygge.analysis.findings import Findings, read_findings
 from raygge.analysis.questions import ANSWER, OTHER, answer_lines
-from raygge.analysis.statistics import difference
 from raygge.commands.locating import find_dataset, one_folder
 from raygge.data.dataset import Dataset
 from raygge.data.records import Question, questions_digest
@@ -75,8 +74,8 @@ def inspect(
         for own_seed, both in chosen.items()
     }
     gap = None
-    if against is not None and seed is None and found.evidence:
-        gap = difference(rows[0], rows[1], f"{split}/accuracy", found.evidence.compare)
+    if against is not None and seed is None:
+        gap = found.bootstrap.difference(rows[0], rows[1], f"{split}/accuracy")
     numbers = [own for own in seeds if own is not None]
     lines = answer_lines(questions, answers)
     return Inspection(found.fingerprint, rows[0]["name"], against, numbers, lines, gap)
@@ -104,11 +103,10 @@ def _files(
     folder: ResultsFolder, found: Findings, row: Row, split: str
 ) -> dict[int | None, tuple[StoredPredictions, Source]]:
     """Return the file with each seed's answers, and where in it they are."""
-    assert found.evidence
     runs = {run.key: run for run in folder.seed_runs()}
     files = {
         seed: (file, source)
-        for seed, source in found.evidence.sources(row).items()
+        for seed, source in found.bootstrap.sources(row).items()
         if (file := folder.predictions(runs[source.key])) and split in file.digests
     }
     if not files:
@@ -153,7 +151,7 @@ def _questions(
 
     def matching(dataset: Dataset) -> list[Question]:
         try:
-            view = held_out(dataset, found.dev_from_test)
+            view = held_out(dataset, found.experiment.dev_from_test)
         except InputError:
             return []
         questions = view.questions(split) if split in view.sizes else []

@@ -284,7 +284,7 @@ def _introduce(plan: Plan) -> None:
             "so trial 0 takes the nearest value."
         )
     if experiment.searches:
-        log.info(selection_rule(experiment.objectives, experiment.example, experiment.rule))
+        log.info(selection_rule(experiment.example, experiment.rule))
     for remark in experiment.remarks:
         log.info(remark)
 
@@ -334,7 +334,7 @@ def _outcome(
             "config": str(config) if search.winner else None
         }
     if searches:
-        outcome["objectives"] = found.objectives
+        outcome["objectives"] = experiment.objectives
     if len(searches) > 1:
         outcome["searches"] = searches
     elif searches:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from raygge import plugins
-from raygge.analysis.controls import NAMES
+from raygge.analysis.controls import CONTROLS
 from raygge.analysis.statistics import scored
 from raygge.config import CLASS_PATHS, Settings
 from raygge.data.dataset import Dataset
@@ -203,6 +203,6 @@ class Rescoring:
 def blind_controls(dataset: Dataset) -> list[Row]:
     """Return the rows of the two controls that need no model."""
     return [
-        scored(NAMES[method], method, [metrics])
+        scored(CONTROLS[method].name, method, [metrics])
         for method, metrics in table_control_metrics(dataset).items()
     ]

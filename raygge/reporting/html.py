@@ -5,7 +5,6 @@ import functools
 import html
 import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
 
 import jinja2
 
@@ -26,6 +25,7 @@ def _with_code(note: str) -> str:
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("raygge.reporting", ""),
         autoescape=True,
         # A macro's output is markup, which is a subclass of str.
         finalize=lambda value: one_line(value) if type(value) is str else value,
@@ -35,5 +35,4 @@ def _template() -> jinja2.Template:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["with_code"] = _with_code
-    page = resources.files("raygge.reporting") / "page.html"
-    return environment.from_string(page.read_text(encoding="utf-8"))
+    return environment.get_template("page.html")

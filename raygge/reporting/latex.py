@@ -5,7 +5,6 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from raygge.reporting.document import ABOVE, BELOW, Cell, Section, Table
 from raygge.reporting.wording import one_line
@@ -54,7 +53,8 @@ def table_files(sections: Sequence[Section]) -> dict[str, str]:
         for table in (*section.tables, *section.details):
             title, key = (_slug(text) for text in (section.title, table.key))
             stem = _unique(key if section is sections[0] else f"{title}-{key}", files, "-")
-            labels.add(label := _unique(f"tab:{title}:{key}", labels, ":"))
+            label = _unique(f"tab:{title}:{key}", labels, ":")
+            labels.add(label)
             files[stem] = "\n".join(_Typesetter(table, label, section.labels).lines()) + "\n"
     return files
 
@@ -97,18 +97,20 @@ class _Typesetter:
     """Sets one table. A short one floats, across both columns of a paper if it needs them."""
 
     def __init__(self, table: Table, label: str, labels: Collection[str]) -> None:
+        """`label` is what `\\ref` takes, and `labels` are the user's names for rows."""
         self._table, self._label = table, label
         self._text = functools.partial(_with_labels, labels=labels)
         self._caption = self._text(f"{table.title}. {table.full_caption}".strip())
+        self._widths = _widths([table.header, *table.lines])
 
     def lines(self) -> list[str]:
-        table = self._table
-        height = sum(_height(line, table.labels) for group in table.groups for line in group)
+        longest = (max(map(len, line[: self._table.text_columns])) for line in self._table.lines)
+        height = sum(1 + length // _WIDEST_TEXT for length in longest)
         return [r"\clearpage", *self._long()] if height > _PAGE_LINES else self._float()
 
     def _float(self) -> list[str]:
-        table, columns = self._table, range(len(self._table.header))
-        width = sum(min(_width(table, column), _WIDEST_TEXT) + _GAP for column in columns)
+        columns = range(len(self._widths))
+        width = sum(min(own, _WIDEST_TEXT) + _GAP for own in self._widths)
         kind, place = ("table*", "!tp") if width > _COLUMN_WIDTH else ("table", "!htbp")
         return [
             f"\\begin{{{kind}}}[{place}]",
@@ -117,10 +119,10 @@ class _Typesetter:
             f"\\label{{{self._label}}}",
             r"\smallskip\small\setlength{\tabcolsep}{4pt}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            f"\\begin{{tabular}}{{{_alignment(table, columns, _WIDEST_TEXT)}}}",
+            f"\\begin{{tabular}}{{{self._alignment(columns, _WIDEST_TEXT)}}}",
             r"\toprule",
             *self._spans(),
-            *self._head(table.header, columns),
+            *self._head(self._table.header, columns),
             *self._body(columns, _WIDEST_TEXT),
             r"\bottomrule",
             r"\end{tabular}}",
@@ -130,15 +132,15 @@ class _Typesetter:
     def _long(self) -> Iterator[str]:
         """A long table cannot be scaled, so columns that do not fit go on in a further one."""
         table, title = self._table, self._text(self._table.title)
-        numbers = sum(_width(table, c) + _GAP for c in range(table.labels, len(table.header)))
-        room = (_PAGE_WIDTH - numbers) // table.labels - _GAP
+        numbers = sum(width + _GAP for width in self._widths[table.text_columns :])
+        room = (_PAGE_WIDTH - numbers) // table.text_columns - _GAP
         wrap = min(max(room, _NARROWEST_TEXT), _WIDEST_TEXT)
         caption = f"\\caption{{{self._caption}}}\\label{{{self._label}}}"
-        for columns in _blocks(replace(table, header=table.flat_header), wrap):
+        for columns in self._blocks(wrap):
             head = [r"\toprule", *self._head(table.flat_header, columns)]
             yield from [
                 r"{\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\LTcapwidth}{\linewidth}",
-                f"\\begin{{longtable}}{{{_alignment(table, columns, wrap)}}}",
+                f"\\begin{{longtable}}{{{self._alignment(columns, wrap)}}}",
                 caption + r" \\",
                 *head,
                 r"\endfirsthead",
@@ -152,8 +154,27 @@ class _Typesetter:
             ]
             caption = f"\\caption{{{title}, further columns.}}"
 
+    def _blocks(self, wrap: int) -> list[list[int]]:
+        """Return runs of columns that each fit the page. All begin with the columns of text."""
+        widths = _widths([self._table.flat_header, *self._table.lines])
+        texts = range(self._table.text_columns)
+        room = _PAGE_WIDTH - sum(min(widths[column], wrap) + _GAP for column in texts)
+        blocks: list[list[int]] = [[]]
+        for column in range(len(texts), len(widths)):
+            if blocks[-1] and sum(widths[own] + _GAP for own in [*blocks[-1], column]) > room:
+                blocks.append([])
+            blocks[-1].append(column)
+        return [[*texts, *numbers] for numbers in blocks]
+
+    def _alignment(self, columns: Sequence[int], wrap: int) -> str:
+        """Return the types of the columns. One of text that is wider than `wrap` is wrapped."""
+        texts = self._widths[: self._table.text_columns]
+        types = [f"p{{{wrap // 2}em}}" if width > wrap else "l" for width in texts]
+        return "".join(types) + "r" * (len(columns) - len(texts))
+
     def _spans(self) -> list[str]:
-        cells, rules, first = [""] * self._table.labels, [], self._table.labels + 1
+        cells, rules = [""] * self._table.text_columns, []
+        first = len(cells) + 1
         for title, count in self._table.spans:
             cells.append(f"\\multicolumn{{{count}}}{{c}}{{{escape(title)}}}")
             rules.append(f"\\cmidrule(lr){{{first}-{first + count - 1}}}")
@@ -164,19 +185,17 @@ class _Typesetter:
         return [" & ".join(self._text(header[column]) for column in columns) + r" \\", r"\midrule"]
 
     def _body(self, columns: Sequence[int], wrap: int) -> Iterator[str]:
-        wrapped, groups = _wrapped(self._table, wrap), list(self._table.cells())
-        marked = {c for group in groups for line in group for c in columns if line[c].mark}
-        for number, group in enumerate(groups):
-            if number > 0:
+        marked = {column for line in self._table.cells for column in columns if line[column].mark}
+        for number, line in enumerate(self._table.cells):
+            if number == self._table.rule:
                 yield r"\midrule"
-            for line in group:
-                cells = (
-                    _number(line[c], c in marked)
-                    if line[c].is_number
-                    else self._name(line[c].text, c in wrapped)
-                    for c in columns
-                )
-                yield " & ".join(cells) + r" \\"
+            cells = (
+                _number(line[column], column in marked)
+                if line[column].is_number
+                else self._name(line[column].text, self._widths[column] > wrap)
+                for column in columns
+            )
+            yield " & ".join(cells) + r" \\"
 
     def _name(self, name: str, is_wrapped: bool) -> str:
         text = self._text(name)
@@ -186,39 +205,9 @@ class _Typesetter:
         return "{}" + text if text.startswith(("[", "*", "(")) else text
 
 
-def _blocks(table: Table, wrap: int) -> list[list[int]]:
-    """Return runs of columns that each fit the page. All begin with the columns of text."""
-
-    def width(column: int) -> int:
-        characters = _width(table, column)
-        return _GAP + (min(characters, wrap) if column < table.labels else characters)
-
-    blocks = [list(range(table.labels))]
-    for column in range(table.labels, len(table.header)):
-        if len(blocks[-1]) > table.labels and sum(map(width, [*blocks[-1], column])) > _PAGE_WIDTH:
-            blocks.append(list(range(table.labels)))
-        blocks[-1].append(column)
-    return blocks
-
-
-def _width(table: Table, column: int) -> int:
-    return max(len(line[column]) for group in ([table.header], *table.groups) for line in group)
-
-
-def _height(line: Sequence[str], labels: int) -> int:
-    return 1 + max(map(len, line[:labels]), default=0) // _WIDEST_TEXT
-
-
-def _wrapped(table: Table, wrap: int) -> set[int]:
-    """Return the columns of text that are wider than `wrap`."""
-    return {column for column in range(table.labels) if _width(table, column) > wrap}
-
-
-def _alignment(table: Table, columns: Sequence[int], wrap: int) -> str:
-    wrapped = _wrapped(table, wrap)
-    return "".join(
-        f"p{{{wrap // 2}em}}" if c in wrapped else "l" if c < table.labels else "r" for c in columns
-    )
+def _widths(lines: Sequence[Sequence[str]]) -> list[int]:
+    """Return the width of each column."""
+    return [max(map(len, column)) for column in zip(*lines, strict=True)]
 
 
 def _number(cell: Cell, has_marks: bool) -> str:

@@ -19,9 +19,8 @@ def render(sections: Sequence[Section], links: Mapping[str, str]) -> str:
         blocks += [f"# {escape(section.title)}", escape(section.subtitle)]
         blocks.append(list_text(section.verdict))
         if links and section is sections[0]:
-            blocks.append(
-                f"See also {', '.join(f'[{escape(k)}]({name})' for k, name in links.items())}."
-            )
+            listed = ", ".join(f"[{escape(kind)}]({name})" for kind, name in links.items())
+            blocks.append(f"See also {listed}.")
         blocks += map(table_text, section.tables)
         if section.notes:
             blocks.append(notes_text(section.notes))
@@ -55,14 +54,11 @@ def table_text(table: Table) -> str:
         bold = "**" if cell.is_best else ""
         return f"{bold}{escape(cell.text)}{bold}{escape(cell.spread + cell.mark)}"
 
-    width = len(table.header)
-    lines = [
-        line([*map(escape, table.flat_header)]),
-        line(["---" if column < table.labels else "---:" for column in range(width)]),
-    ]
-    for number, group in enumerate(table.cells()):
-        if number > 0:  # Markdown has no inner rule.
-            lines.append(line(["———", *[""] * (width - 1)]))
-        lines += [line([*map(text, row)]) for row in group]
+    numbers = len(table.header) - table.text_columns
+    body = [line([*map(text, cells)]) for cells in table.cells]
+    if table.rule:  # Markdown has no inner rule.
+        body.insert(table.rule, line(["———", *[""] * (len(table.header) - 1)]))
+    alignment = ["---"] * table.text_columns + ["---:"] * numbers
+    lines = [line([*map(escape, table.flat_header)]), line(alignment), *body]
     parts = [f"## {escape(table.title)}", "\n".join(lines), escape(table.full_caption)]
     return "\n\n".join(filter(None, parts))

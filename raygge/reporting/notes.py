@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from raygge.analysis.controls import NAMES
+from raygge.analysis.controls import FROM_BASELINE
 from raygge.analysis.findings import Findings
-from raygge.analysis.searches import SearchOutcome
 from raygge.analysis.statistics import Standing, own_standing
 from raygge.errors import some
+from raygge.reporting.wording import counted, joined
 from raygge.results.row import Row
 
 _NAMED = 8
@@ -17,19 +17,19 @@ _NEAR_TIE = 0.3  # points: about what a change of seed moves a score
 def notes(found: Findings) -> list[str]:
     """Return the notes, with the gravest first."""
     return [
-        *_standing(found),
+        *_provisos(found),
         *_failures(found),
         *faults(found),
-        *filter(None, [found.selection]),
+        found.selection,
         *_against_control(found),
         *_against_curve(found),
         *_untuned_baseline(found),
-        *(note for search in found.searches for note in _doubts(search, found)),
-        *(note for search in found.searches for note in _selection(search, found)),
+        *_doubts(found),
+        *_against_plain_validation(found),
         *_budgets(found),
         *_sources(found),
         *_looks(found),
-        *found.remarks,
+        *found.experiment.remarks,
     ]
 
 
@@ -38,17 +38,17 @@ def faults(found: Findings) -> list[str]:
     return [*_constant(found), *_overlap(found)]
 
 
-def _standing(found: Findings) -> Iterator[str]:
+def _provisos(found: Findings) -> Iterator[str]:
     if found.oracle:
         yield "ORACLE: the search could see the test split, so these test scores are not held out."
     if not found.finished:
         yield "This work has not finished, so its figures will change."
     if any(row["n"] == 1 for row in found.results):
         yield "A row with one seed has no error bar, and its differences may be chance."
-    count = found.evidence.missing if found.evidence else 0
-    if count and any(row["n"] > 1 for row in found.results):
+    missing = found.bootstrap.missing
+    if missing and any(row["n"] > 1 for row in found.results):
         yield (
-            f"The answers of {count} {'run' if count == 1 else 'runs'} to each question are "
+            f"The answers of {counted(missing, 'run')} to each question are "
             "missing, so their intervals cover the seeds but not the test questions. Run the "
             "command again: it scores each model that is still there, and trains nothing."
         )
@@ -61,8 +61,9 @@ def _failures(found: Findings) -> Iterator[str]:
         elif search.trials and not search.complete:
             cause = (search.trials[0]["error"] or "").partition("\n")[0]
             yield f"{search.name} has no row, as none of its trials finished. The first: {cause}"
-    # Two controls share the baseline's runs.
-    for row in (row for row in found.rows if row["method"] not in NAMES):
+    for row in found.rows:
+        if row["method"] in FROM_BASELINE:  # Its failures are the baseline's.
+            continue
         for failure in row["failed"]:
             cause = (failure["error"] or "").partition("\n")[0]
             yield f"{row['name']}, seed {failure['seed']}, failed: {cause}"
@@ -115,7 +116,7 @@ def _not_beating(
 
 
 def _untuned_baseline(found: Findings) -> Iterator[str]:
-    baseline = found.row(found.baseline)
+    baseline = found.row(found.experiment.baseline)
     if found.searches and baseline and "search" not in baseline:
         yield (
             "The baseline is untuned. `raygge compare` gives it as many trials as each method, for "
@@ -123,64 +124,64 @@ def _untuned_baseline(found: Findings) -> Iterator[str]:
         )
 
 
-def _owner(search: SearchOutcome, found: Findings) -> str:
-    """Return what starts a note on one of several searches."""
-    return f"{search.name}: " if len(found.searches) > 1 else ""
-
-
-def _doubts(search: SearchOutcome, found: Findings) -> Iterator[str]:
-    if not (best := search.best):
-        return
-    owner, objective = _owner(search, found), search.objectives[0]
-    scores = {finalist.trial.number: finalist.mean(objective) for finalist in search.finalists}
-    scores = scores or {trial["number"]: trial["metrics"][objective] for trial in search.ranked}
-    gaps = {n: abs(scores[best["number"]] - s) for n, s in scores.items() if n != best["number"]}
-    seeds = f"{len(search.finalists[0].scores)} seeds" if search.finalists else "one seed"
-    if gaps and (gap := min(gaps.values())) < _NEAR_TIE:
-        yield (
-            f"{owner}Trial {best['number']} won in a near tie: it leads trial "
-            f"{min(gaps, key=gaps.__getitem__)} by {gap:.2f} in {objective}, on {seeds}. Another "
-            "seed may rank them the other way."
-        )
-    if edges := [f"{path} ({end} end)" for path, end in search.edges().items()]:
-        yield (
-            f"{owner}The winner is at the edge of the range of {some(edges, _NAMED)}. Better "
-            "values may lie beyond."
-        )
+def _doubts(found: Findings) -> Iterator[str]:
+    """Yield a note for each winner that won narrowly, or at the edge of a range."""
+    for search in found.searches:
+        if not search.best:
+            continue
+        objective, best = search.objectives[0], search.best["number"]
+        if search.finalists:
+            scores = {own.trial.number: own.mean(objective) for own in search.finalists}
+            seeds = f"{len(search.finalists[0].scores)} seeds"
+        else:
+            scores = {trial["number"]: trial["metrics"][objective] for trial in search.ranked}
+            seeds = "one seed"
+        gaps = {n: abs(scores[best] - score) for n, score in scores.items() if n != best}
+        second = min(gaps, key=gaps.__getitem__, default=None)
+        if second is not None and gaps[second] < _NEAR_TIE:
+            yield (
+                f"{found.prefix(search)}Trial {best} won in a near tie: it leads trial {second} by "
+                f"{gaps[second]:.2f} in {objective}, on {seeds}. Another seed may rank them the "
+                "other way."
+            )
+        if edges := [f"{path} ({end} end)" for path, end in search.edges().items()]:
+            yield (
+                f"{found.prefix(search)}The winner is at the edge of the range of "
+                f"{some(edges, _NAMED)}. Better values may lie beyond."
+            )
 
 
 def _listed(found: Findings, rows: Sequence[Row]) -> str:
     """Join the names in quotes, since those of a grid's rows hold commas."""
     quoted = [f'"{found.label(row)}"' for row in rows]
-    if 1 < len(quoted) <= _NAMED:
-        return f"{', '.join(quoted[:-1])} and {quoted[-1]}"
-    return some(quoted, _NAMED)
+    return joined(quoted) if len(quoted) <= _NAMED else some(quoted, _NAMED)
 
 
-def _selection(search: SearchOutcome, found: Findings) -> Iterator[str]:
-    best, pick = search.best, search.best_by("val/accuracy")
-    objective = search.objectives[0]
-    if not best or not pick or objective == "val/accuracy":
-        return
-    start = f"{_owner(search, found)}{objective} picked trial {best['number']}"
-    if pick is best:
-        yield f"{start}, and plain validation accuracy would have picked it too."
-    else:
-        yield (
-            f"{start}. Plain validation accuracy would have picked trial {pick['number']} "
-            f"(val/accuracy {pick['metrics']['val/accuracy']:.2f} against "
-            f"{best['metrics']['val/accuracy']:.2f}; {objective} {pick['values'][0]:.2f} against "
-            f"{best['values'][0]:.2f})."
-        )
+def _against_plain_validation(found: Findings) -> Iterator[str]:
+    """Yield which trial val/accuracy would have picked, for each search on another objective."""
+    for search in found.searches:
+        objective, best, pick = search.objectives[0], search.best, search.best_by("val/accuracy")
+        if not best or not pick or objective == "val/accuracy":
+            continue
+        start = f"{found.prefix(search)}{objective} picked trial {best['number']}"
+        if pick is best:
+            yield f"{start}, and plain validation accuracy would have picked it too."
+        else:
+            yield (
+                f"{start}. Plain validation accuracy would have picked trial {pick['number']} "
+                f"(val/accuracy {pick['metrics']['val/accuracy']:.2f} against "
+                f"{best['metrics']['val/accuracy']:.2f}; {objective} {pick['values'][0]:.2f} "
+                f"against {best['values'][0]:.2f})."
+            )
 
 
 def _budgets(found: Findings) -> Iterator[str]:
     most = max((len(search.trials) for search in found.searches), default=0)
     for search in found.searches if found.finished else ():
-        if search.name in found.out_of_time:
+        if search.name in found.outline.out_of_time:
             owner = f"{search.name}'s" if len(found.searches) > 1 else "the"
             yield f"The time budget ended {owner} search after {len(search.trials)} of its trials."
-        elif len(search.trials) < most and found.time_budget:
+        elif len(search.trials) < most and found.outline.time_budget:
             yield f"{search.name} had {len(search.trials)} trials, and did not use all of its time."
         elif len(search.trials) < most:
             yield (
@@ -191,7 +192,8 @@ def _budgets(found: Findings) -> Iterator[str]:
 
 def _sources(found: Findings) -> Iterator[str]:
     trials = Counter(t["source"] for search in found.searches for t in search.trials if t["source"])
-    for what, counts in (("trials", trials), ("runs in the table", found.sources)):
+    seeds = Counter(run.source for run in found.table_runs if run.source)
+    for what, counts in (("trials", trials), ("runs in the table", seeds)):
         if counts:
             listed = some(f"{count} from {name}" for name, count in counts.items())
             yield f"Some {what} had been trained before, and were taken over: {listed}."
@@ -201,7 +203,7 @@ def _looks(found: Findings) -> Iterator[str]:
     def times(count: int) -> str:
         return "once" if count == 1 else f"{count:,} times"
 
-    here, in_all = found.test_looks.get("here", 0), found.test_looks.get("in_all", 0)
+    here, in_all = found.test_looks["here"], found.test_looks["in_all"]
     if here:
         note = f"The test split has been looked at {times(here)} here"
     else:

@@ -21,10 +21,6 @@ FILE_NAMES = {"md": "report.md", "csv": "report.csv", "latex": "report.tex", "ht
 
 _LIST = ".raygge-report"
 """The file that lists what reports have written to a folder."""
-_PLOT = (
-    r"plots/(?:\d+-[\w-]*)?"
-    r"(?:differences|val_against_test|answers|grid|history|pareto|importance|slices)"
-)
 _LINKED = {"LaTeX": FILE_NAMES["latex"], "CSV": FILE_NAMES["csv"]}
 
 
@@ -90,6 +86,8 @@ def _plots(found: Findings, folders: Sequence[Findings], prefix: str) -> list[Pl
 
 
 class Ownership:
+    """The files in a folder that reports wrote, which are all that a report may replace."""
+
     def __init__(self, directory: Path) -> None:
         """Find what earlier reports left in `directory`."""
         self._directory, listing = directory, directory / _LIST
@@ -99,7 +97,7 @@ class Ownership:
 
     @property
     def plots(self) -> set[str]:
-        return {name for name in self.files if re.fullmatch(rf"{_PLOT}\.(png|pdf)", name)}
+        return {name for name in self.files if re.fullmatch(r"plots/[\w-]+\.(png|pdf)", name)}
 
     @property
     def tables(self) -> set[str]:

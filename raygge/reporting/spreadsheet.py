@@ -8,6 +8,7 @@ from typing import Any
 
 from raygge import plugins
 from raygge.analysis.findings import Findings, full_name
+from raygge.analysis.statistics import widest
 from raygge.reporting import terms
 from raygge.reporting.wording import one_line
 from raygge.results.row import Difference, Row
@@ -24,26 +25,25 @@ def render(folders: Sequence[Findings]) -> str:
         for row in rows
     ]
     columns = list(dict.fromkeys([*_FIRST, *(key for record in records for key in record)]))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(record.get(key)) for key in columns] for record in records)
-    return text.getvalue()
+    return _csv([columns, *([record.get(key) for key in columns] for record in records)])
 
 
 def each_seed(folders: Sequence[Findings]) -> str:
     """Return a line for each score of each seed."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["folder", "row", "metric", "seed", "score"])
+    lines: list[Sequence[Any]] = [["folder", "row", "metric", "seed", "score"]]
     for found in folders:
         for row in found.rows:
             for metric, values in sorted(row["values"].items()):
                 # A control that needs no model has no seed, and a seed may lack a metric.
                 seeds = row["seeds"] if len(row["seeds"]) == len(values) else []
                 for seed, value in itertools.zip_longest(seeds, values):
-                    cells = (found.name, full_name(row), metric, seed, round(value, 4))
-                    writer.writerow(map(_inert, cells))
+                    lines.append([found.name, full_name(row), metric, seed, round(value, 4)])
+    return _csv(lines)
+
+
+def _csv(lines: Sequence[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
     return text.getvalue()
 
 
@@ -70,7 +70,7 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
     if difference := row.get("differences", {}).get(found.headline):
         record[f"{found.headline} difference"] = difference["mean"]
         record |= _interval(found.headline, difference)
-        record[f"{found.headline} p_holm"] = terms.shown_interval(difference).p_holm
+        record[f"{found.headline} p_holm"] = widest(difference).p_holm
     for metric, own in row.get("intervals", {}).items():
         record |= _interval(metric, own)
     return record | {f"{m} published": value for m, value in row.get("published", {}).items()}
@@ -78,14 +78,15 @@ def _record(row: Row, role: str, found: Findings) -> dict[str, Any]:
 
 def _interval(metric: str, difference: Difference) -> dict[str, Any]:
     """Return the interval that the report's pages show."""
-    interval = terms.shown_interval(difference)
-    low, high = interval.ends or (None, None)
-    figures = {"low": low, "high": high, "covers": interval.covers if interval.ends else None}
-    return {f"{metric} {name}": value for name, value in figures.items()}
+    interval, low, high, covers = widest(difference), None, None, None
+    if interval.ends:
+        low, high = interval.ends
+        covers = "seeds and test images" if interval.has_questions else "seeds only"
+    return {f"{metric} low": low, f"{metric} high": high, f"{metric} covers": covers}
 
 
 def _inert(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = one_line(value)

@@ -1,16 +1,20 @@
 """A report's words for its metrics, controls, data, recipes and intervals."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
 
+from raygge import plugins
+from raygge.analysis.controls import CONTROLS
 from raygge.analysis.findings import Findings
-from raygge.analysis.statistics import widest
+from raygge.analysis.statistics import SIGNIFICANT, Interval, widest
 from raygge.data.splits import Metric
-from raygge.reporting.wording import counted, joined
-from raygge.results.row import Difference, MeanAndSd, Row
+from raygge.reporting.document import ABOVE, BELOW
+from raygge.reporting.wording import counted, joined, setting
+from raygge.results.row import Row
+from raygge.results.run import sign
 
 IN_DOMAIN = "val/accuracy"
-SIGNIFICANT = 0.05
 BASELINES = ("baseline", "Baseline", "plain baseline")
 STATISTICS = [
     ("pairs", "The seeds that both a row and the reference finished."),
@@ -18,6 +22,7 @@ STATISTICS = [
 ]
 
 _FIRST_TYPES = ("yes_no", "number", "other", "open", "closed")
+_HEADINGS = {"accuracy": "All", "yes_no": "Yes/No"}
 _QUESTIONS = {
     "test": "the test questions",
     "val": "the validation questions, which are held out from train or are the dataset's own",
@@ -40,55 +45,56 @@ _SIGNALS = {
     "answers weighed equally, and one on its rare answers.",
 }
 _CHECKS = {
-    "gain": "Accuracy above the best point of the prior curve that has no less in-domain accuracy. "
-    "That curve is the baseline with ever more of the answer prior taken from its logits, so a row "
-    "with no gain only inverts the priors.",
-    "shuffled_accuracy": "Accuracy on the same test questions, each with another test image.",
-    "shuffled_drop": "What shuffling the images costs. A model that ignores them loses nothing.",
-    "unseen_accuracy": "Accuracy without the test questions that are also in train, with the same "
-    "image and words.",
+    "gain": (
+        "Gain",
+        "Accuracy above the best point of the prior curve that has no less in-domain accuracy. "
+        "That curve is the baseline with ever more of the answer prior taken from its logits, so a "
+        "row with no gain only inverts the priors.",
+    ),
+    "shuffled_accuracy": (
+        "Shuffled",
+        "Accuracy on the same test questions, each with another test image.",
+    ),
+    "shuffled_drop": (
+        "Drop",
+        "What shuffling the images costs. A model that ignores them loses nothing.",
+    ),
+    "unseen_accuracy": (
+        "Unseen",
+        "Accuracy without the test questions that are also in train, with the same image and "
+        "words.",
+    ),
 }
-_HEADINGS = {
-    "gain": "Gain",
-    "shuffled_accuracy": "Shuffled",
-    "shuffled_drop": "Drop",
-    "unseen_accuracy": "Unseen",
-}
-_CONTROLS = {
-    "prior": "Gives each question type its best training answer, and sees no image.",
-    "inverted_prior": "A table of answers that sees no image. It is learnt from train by a few "
-    "fixed rules, most of which avoid the commonest answer, and takes those that do best on test.",
-    "baseline_inverted": "The inverted prior where the wording asks for yes, no or a number, and "
-    "the baseline's own models elsewhere.",
-    "prior_corrected": "The baseline's own models, with the answer prior taken from their logits.",
-    "question_only": "A model that is trained without the image, and is not tuned.",
-    "baseline": "The same backbone, trained without debiasing.",
-}
+"""The heading and the meaning of each metric of a test set that is not an answer type."""
 
 
-def answer_types(rows: Iterable[Row], split: str) -> list[str]:
-    """Return the metrics of the answer types of `split`, in the papers' order."""
+def papers_columns(rows: Sequence[Row], split: str) -> list[str]:
+    """Return the papers' metrics: all of `split`, each answer type, and in-domain accuracy.
+
+    Where test questions are also in train, the accuracy on the others stands with them.
+    """
     metrics = dict.fromkeys(Metric.parse(name) for row in rows for name in row["metrics"])
-    names = [m.name for m in metrics if m.split == split and _is_answer_type(m)]
-    ordered = dict.fromkeys([*(name for name in _FIRST_TYPES if name in names), *names])
-    return [f"{split}/{name}" for name in ordered]
+    types = [m.name for m in metrics if m.split == split and _is_answer_type(m)]
+    types = [*_FIRST_TYPES, *types] if len(types) > 1 else []
+    names = ["accuracy", *types, "unseen_accuracy"]
+    return present(rows, [*(f"{split}/{name}" for name in names), IN_DOMAIN])
 
 
-def grounding(split: str) -> list[str]:
-    """Return the grounding metrics that the papers report."""
-    return [f"{split}/cgd", f"{split}/cgd_mass"]
+def present(rows: Sequence[Row], metrics: Iterable[str]) -> list[str]:
+    """Return those of `metrics` that any of the rows has, each once."""
+    return [m for m in dict.fromkeys(metrics) if any(m in row["metrics"] for row in rows)]
 
 
 def heading(metric: str, split: str) -> str:
     """Return the papers' heading for `metric` in a table of `split`, or else its name."""
     parsed = Metric.parse(metric)
-    if parsed == (split, "accuracy"):
-        return "All"
-    if parsed.split == split and _is_answer_type(parsed):
-        return "Yes/No" if parsed.name == "yes_no" else parsed.name.replace("_", " ").capitalize()
-    if parsed.split == split and parsed.name in _HEADINGS:
+    if parsed.split != split:
+        return "In-domain" if metric == IN_DOMAIN else metric
+    if parsed.name in _HEADINGS:
         return _HEADINGS[parsed.name]
-    return "In-domain" if metric == IN_DOMAIN else metric
+    if parsed.name in _CHECKS:
+        return _CHECKS[parsed.name][0]
+    return parsed.name.replace("_", " ").capitalize() if _is_answer_type(parsed) else metric
 
 
 def in_words(metric: str) -> str:
@@ -98,12 +104,14 @@ def in_words(metric: str) -> str:
 
 def explain(metrics: Iterable[str], split: str, controls: Sequence[Row]) -> list[tuple[str, str]]:
     """Return each metric and control, with a line that says what it is."""
-    terms = [
-        (m if (name := heading(m, split)) == m else f"{name} ({m})", _meaning(Metric.parse(m)))
-        for m in dict.fromkeys(metrics)
-    ]
-    known = {row["name"]: _CONTROLS.get(row["method"]) for row in controls}
-    return [*terms, *((f"{name} (control)", text) for name, text in known.items() if text)]
+    terms = {}
+    for metric in metrics:
+        name = heading(metric, split)
+        terms[metric if name == metric else f"{name} ({metric})"] = _meaning(Metric.parse(metric))
+    for row in controls:
+        if row["method"] in CONTROLS:
+            terms[f"{row['name']} (control)"] = CONTROLS[row["method"]].meaning
+    return list(terms.items())
 
 
 def _is_answer_type(metric: Metric) -> bool:
@@ -116,7 +124,7 @@ def _meaning(metric: Metric) -> str:
     if metric.name == "accuracy":
         return f"The mean soft VQA score on {questions}."
     if metric.name in _CHECKS:
-        return _CHECKS[metric.name]
+        return _CHECKS[metric.name][1]
     if metric.name in _GROUNDING:
         return f"{_GROUNDING[metric.name]}, on {metric.split}."
     kind = "yes/no" if metric.name == "yes_no" else metric.name
@@ -126,12 +134,20 @@ def _meaning(metric: Metric) -> str:
 
 def data_name(found: Findings) -> str:
     """Return what the user calls the dataset, or its fingerprint if the folder does not say."""
-    return found.data_name or f"dataset {found.fingerprint}"
+    return found.experiment.data_name or f"dataset {found.fingerprint}"
 
 
-def dev_share(found: Findings) -> str:
-    """Return the share of the test images that became dev, or nothing."""
-    return f"{100 * found.dev_from_test:g}% of test as dev" if found.dev_from_test else ""
+def data_id(found: Findings) -> str:
+    """Return what identifies the questions behind the scores. Rows compare only within it."""
+    if not (share := found.experiment.dev_from_test):
+        return found.fingerprint
+    return f"{found.fingerprint}, with {100 * share:g}% of the test images as dev"
+
+
+def dev_share(found: Findings) -> list[str]:
+    """Return the share of the test images that became dev, if any did."""
+    share = found.experiment.dev_from_test
+    return [f"{100 * share:g}% of test as dev"] if share else []
 
 
 def epochs(found: Findings) -> str:
@@ -146,29 +162,12 @@ def epochs(found: Findings) -> str:
 
 def recipe(found: Findings) -> list[str]:
     """Return whichever are known of the presets and the epochs."""
-    parts = [epochs(found)]
-    if found.presets:
-        parts.insert(
-            0, f"{'presets' if len(found.presets) > 1 else 'preset'} {joined(found.presets)}"
-        )
-    return [*filter(None, parts)]
-
-
-class Interval(NamedTuple):
-    ends: Sequence[float] | None
-    p_holm: float | None
-    has_questions: bool
-    """Whether it covers the choice of test images as well as that of seeds."""
-
-    @property
-    def covers(self) -> str:
-        return "seeds and test images" if self.has_questions else "seeds only"
-
-
-def shown_interval(difference: Difference) -> Interval:
-    """Return the interval over seeds and test images if there is one, and else that over seeds."""
-    found = widest(difference)
-    return Interval(found["interval"], found["p_holm"], has_questions=found is not difference)
+    parts = []
+    if presets := found.experiment.presets:
+        parts.append(f"{'presets' if len(presets) > 1 else 'preset'} {joined(presets)}")
+    if length := epochs(found):
+        parts.append(length)
+    return parts
 
 
 def coverage(intervals: Sequence[Interval]) -> str:
@@ -183,9 +182,22 @@ def coverage(intervals: Sequence[Interval]) -> str:
     return "There is no interval without a spread over seeds."
 
 
-def is_marked(interval: Interval, among: Sequence[Interval]) -> bool:
-    """Return whether `interval` covers less than some of its neighbours, and so must say so."""
-    return bool(interval.ends) and interval.has_questions < any(i.has_questions for i in among)
+def covers_less(interval: Interval, among: Sequence[Interval]) -> bool:
+    """Return whether `interval` covers seeds only and a neighbour more, so that it must say so."""
+    is_narrow = bool(interval.ends) and not interval.has_questions
+    return is_narrow and any(other.has_questions for other in among)
+
+
+def mark(row: Row, metric: str) -> str:
+    """Return the sign of a row's difference from the reference, if that is significant."""
+    difference = row.get("differences", {}).get(metric)
+    if not difference or not widest(difference).is_significant:
+        return ""
+    return ABOVE if sign(metric) * difference["mean"] > 0 else BELOW
+
+
+def marks_explained(reference: str) -> str:
+    return f"{ABOVE} is better and {BELOW} worse than {reference}, at a Holm p under {SIGNIFICANT}."
 
 
 def method_of(name: str) -> str:
@@ -195,7 +207,35 @@ def method_of(name: str) -> str:
     return name
 
 
-def mean_text(found: MeanAndSd | None) -> str:
-    if not found:
+def mean_text(row: Mapping[str, Any], metric: str) -> str:
+    """Return the mean and sd of `metric` in a row, or in a point of the prior curve."""
+    if not (found := row["metrics"].get(metric)):
         return "-"
-    return f"{found['mean']:z.2f}" + ("" if found["sd"] is None else f" ± {found['sd']:.2f}")
+    text = f"{found['mean']:z.2f}"
+    return text if found["sd"] is None else f"{text} ± {found['sd']:.2f}"
+
+
+def value_text(value: Any) -> str:
+    """Return a setting's value without the version or the folder of a file that it names."""
+    if not isinstance(value, str):
+        return setting(value)
+    if value.startswith("/"):
+        return "/".join(PurePosixPath(value).parts[1:][-2:])
+    return plugins.short_name(value)
+
+
+def titled(found: Findings, title: str) -> str:
+    """Return the title of a table of scores, which says so if they are an oracle's."""
+    return f"ORACLE (the search could see the test split): {title}" if found.oracle else title
+
+
+def planned_seeds(row: Row) -> int:
+    """Return how many seeds a row was to train on. A control that needs no model has none."""
+    return len(row["seeds"]) + len(row["failed"]) + len(row["unfinished"])
+
+
+def score(row: Row, metric: str) -> float | None:
+    """Return the mean with which a row competes. One that answered constants does not."""
+    if "constant" in row or metric not in row["metrics"]:
+        return None
+    return row["metrics"][metric]["mean"]

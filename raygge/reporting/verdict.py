@@ -5,8 +5,7 @@ uses the image, and whether tuning helped. Each claim is worded from a `Standing
 """
 
 from raygge.analysis.findings import Findings
-from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.statistics import Standing, own_standing
+from raygge.analysis.statistics import SIGNIFICANT, Standing, own_standing, widest
 from raygge.errors import some
 from raygge.reporting import terms
 from raygge.reporting.wording import counted, joined
@@ -19,7 +18,8 @@ def verdict(found: Findings) -> list[str]:
     """Return the five points, or fewer where no row has a score. Names are not escaped."""
     winner = found.winner
     if winner is None:
-        return [*filter(None, [_sentences(*_doubts(found), _no_winner(found)), _search(found)])]
+        points = [_sentences(*_doubts(found), _no_winner(found)), _search(found)]
+        return [point for point in points if point]
     return [
         _sentences(*_doubts(found), *_what_won(found, winner)),
         _in_domain(found, winner),
@@ -55,8 +55,11 @@ def _gap(standing: Standing) -> str:
 
 
 def beats(standing: Standing, other: str) -> str:
-    """Return the sentence that says whether a row beats `other`, and by how much."""
-    other = f"{other} ({standing.theirs:.2f})"
+    """Return the sentence that says whether a row beats `other`, whose score it gives."""
+    return _compared(standing, f"{other} ({standing.theirs:.2f})")
+
+
+def _compared(standing: Standing, other: str) -> str:
     if standing.side == "ahead":
         claim = f"It beats {other}"
     elif standing.ours > standing.theirs:
@@ -76,9 +79,12 @@ def _doubts(found: Findings) -> list[str]:
 
 
 def _place(found: Findings) -> str:
-    shifts = {True: "shifted priors", False: "unshifted priors", None: ""}
-    about = ", ".join(filter(None, [shifts[found.is_shifted], terms.dev_share(found)]))
-    return f"On {terms.data_name(found)} ({about})" if about else f"On {terms.data_name(found)}"
+    """Return the words that open the verdict, which name the dataset."""
+    details = terms.dev_share(found)
+    if found.experiment.is_shifted is not None:
+        details.insert(0, "shifted priors" if found.experiment.is_shifted else "unshifted priors")
+    text = f"On {terms.data_name(found)}"
+    return f"{text} ({', '.join(details)})" if details else text
 
 
 def _no_winner(found: Findings) -> str:
@@ -91,7 +97,7 @@ def _no_winner(found: Findings) -> str:
 
 def _what_won(found: Findings, winner: Row) -> list[str]:
     metric, rivals = found.headline, found.ranked
-    score = f"{terms.mean_text(winner['metrics'][metric])} over {counted(winner['n'], 'seed')}"
+    score = f"{terms.mean_text(winner, metric)} over {counted(winner['n'], 'seed')}"
     start = f'{_place(found)}, "{found.label(winner)}" has a {terms.in_words(metric)} of {score}'
     if len(found.searches) != 1 and len(rivals) > 1:
         if all(found.mean(row) <= found.mean(winner) for row in rivals):
@@ -112,11 +118,10 @@ def _what_won(found: Findings, winner: Row) -> list[str]:
     other = _rival(found, winner)
     if other and (standing := found.standing(winner, other)):
         sentences.append(beats(standing, f'"{found.label(other)}"'))
-        is_reference = other["name"] == found.reference
-        stored = winner.get("differences", {}).get(metric) if is_reference else None
-        p = terms.shown_interval(stored).p_holm if stored else None
-        if standing.side == "ahead" and p is not None and p >= terms.SIGNIFICANT:
-            sentences.append(f"Among so many rows that may still be chance (Holm p {p:.3f}).")
+        if standing.side == "ahead" and other["name"] == found.reference:
+            p = widest(winner["differences"][metric]).p_holm
+            if p is not None and p >= SIGNIFICANT:
+                sentences.append(f"Among so many rows that may still be chance (Holm p {p:.3f}).")
     return sentences
 
 
@@ -126,9 +131,9 @@ def _rival(found: Findings, winner: Row) -> Row | None:
     return next((row for row in rows if row and row["n"] and row is not winner), None)
 
 
-def _plain(found: Findings, winner: Row) -> Row | None:
-    """Return the baseline, unless that is what won or it has no score."""
-    baseline = found.row(found.baseline)
+def _baseline_or_rival(found: Findings, winner: Row) -> Row | None:
+    """Return the baseline, or the `_rival` if the baseline is what won or has no score."""
+    baseline = found.row(found.experiment.baseline)
     if baseline and baseline["n"] and baseline is not winner:
         return baseline
     return _rival(found, winner)
@@ -140,9 +145,9 @@ def _in_domain(found: Findings, winner: Row) -> str:
         return "The test questions have no answers, so that is an in-domain score."
     if metric not in winner["metrics"]:
         return "Its in-domain cost is unknown, as no validation questions were held out."
-    other = _plain(found, winner)
+    other = _baseline_or_rival(found, winner)
     if not other or not (standing := found.standing(winner, other, metric)):
-        return f"In-domain it scores {terms.mean_text(winner['metrics'][metric])}."
+        return f"In-domain it scores {terms.mean_text(winner, metric)}."
     change = {"ahead": "gains", "behind": "loses", "unclear": "is level"}
     if standing.ours != standing.theirs:
         side = "higher" if standing.ours > standing.theirs else "lower"
@@ -154,15 +159,10 @@ def _in_domain(found: Findings, winner: Row) -> str:
 
 
 def _against_curve(winner: Row) -> str:
-    if winner["method"] == "baseline" or not (standing := own_standing(winner, _GAIN)):
+    standing = own_standing(winner, _GAIN)
+    if winner["method"] == "baseline" or not standing:
         return ""
-    if standing.side == "ahead":
-        claim = "It beats the prior curve"
-    elif standing.ours > 0:
-        claim = "It is above the prior curve, but not clearly"
-    else:
-        claim = "It does not beat the prior curve"
-    return f"{claim}: {_gap(standing)}."
+    return _compared(standing, "the prior curve")
 
 
 def _use_of_image(found: Findings, winner: Row) -> str:
@@ -170,7 +170,7 @@ def _use_of_image(found: Findings, winner: Row) -> str:
         return "Its use of the image is unknown, as it was not tested with shuffled images."
     if not any(winner["values"][_DROP]):
         return "It makes no use of the image: shuffling the images leaves its score as it is."
-    other = _plain(found, winner)
+    other = _baseline_or_rival(found, winner)
     if not other or not (standing := found.standing(winner, other, _DROP)):
         claim = "uses the image" if own.side == "ahead" else "does not clearly use the image"
         return f"It {claim}: its drop with shuffled images is {_gap(own)}."
@@ -214,7 +214,7 @@ def _kept_defaults(found: Findings) -> str:
 
 def _search(found: Findings, winner: Row | None = None) -> str:
     """Return how the search behind `winner` chose, or without one how the first search did."""
-    searches: list[SearchOutcome] = found.searches
+    searches = found.searches
     if winner and len(searches) > 1:
         searches = [search for search in searches if search.name == winner["name"]]
     if not searches or not (best := searches[0].best):

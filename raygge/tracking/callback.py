@@ -219,7 +219,7 @@ class MlflowCallback(Callback):
             return replace(entry, remark="earlier" if self._is_earlier(run) else "")
         if run.role != "single":
             return entry.with_more(tags={"raygge.role": run.role})
-        rule = selection_rule([], run.settings)
+        rule = selection_rule(run.settings)
         tags = {"raygge.role": "run", "raygge.selection": rule, **self._view("results")}
         return entry.with_more(tags=tags, artifacts=self._code_files())
 

@@ -4,10 +4,11 @@ import json
 
 import optuna
 
+from raygge.analysis.bootstrap import Bootstrap
 from raygge.analysis.findings import Findings
 from raygge.analysis.searches import SearchOutcome
-from raygge.analysis.statistics import scored, summarize, with_differences
-from raygge.results.ranking import Rule
+from raygge.analysis.statistics import scored, summarize
+from raygge.results.experiment import Experiment, Marks, Outline, PlannedRow, Search
 from raygge.results.run import Run
 
 AWKWARD = r'=1+1 <b>50% & $x_1$</b> | \input{a} *"β"* [é] 中文'
@@ -62,12 +63,59 @@ def row(name, scores, seeds=(1, 2, 3)):
     return summarize(name, runs, {})
 
 
-def findings(rows, controls=(), **more):
-    reference = rows[0]["name"]
-    fields = {"name": "example", "kind": "ablate", "fingerprint": "abc", "reference": reference}
-    return Findings(
-        results=with_differences(rows, reference), controls=list(controls), **fields | more
+def findings(
+    rows,
+    controls=(),
+    *,
+    oracle=False,
+    data_name=None,
+    settings=None,
+    predicted_answers=None,
+    **more,
+):
+    """`more` are fields of the findings, of their outline or of their experiment."""
+
+    def taken(names):
+        return {name: more.pop(name) for name in names if name in more}
+
+    settings, answers = settings or {}, predicted_answers or {}
+    runs = {
+        f"run-{number}": Run(f"run-{number}", name, {}, "at_end", diagnostics={"answers": shares})
+        for number, (name, shares) in enumerate(answers.items())
+    }
+    planned = [
+        PlannedRow(
+            name=name,
+            settings=settings.get(name, {}),
+            seeds=[],
+            keys=[key for key, run in runs.items() if run.name == name],
+        )
+        for name in settings | answers
+    ]
+    own = {
+        "name": "example",
+        "runs": runs,
+        "searches": [],
+        "prior_curve": [],
+        "test_looks": {"here": 0, "in_all": 0},
+        "selection": "No search ran here.",
+        "finished": True,
+        "bootstrap": Bootstrap(None, [], {}, []),
+    }
+    own |= taken(list(own))
+    outline = Outline(rows=planned, **taken(Outline.model_fields))
+    about = {"kind": "ablate", "fingerprint": "abc", "objectives": ["val/accuracy"]} | more
+    experiment = Experiment(name="", marks=Marks(oracle=oracle), data=data_name, **about)
+    tables = {"results": rows, "controls": list(controls), "reference": None}
+    return Findings(experiment=experiment, outline=outline, **tables, **own).against(
+        rows[0]["name"]
     )
+
+
+def outcome_of(study, runs, objective):
+    searches = {study.study_name: Search.model_construct()}
+    experiment = Experiment.model_construct(objectives=[objective], searches=searches)
+    return SearchOutcome(study, experiment, runs, {})
 
 
 SEARCHED = {"search": {"trials": 4, "epochs": 8, "seconds": 1.0}}
@@ -97,7 +145,7 @@ def search(*outcomes):
         for number, outcome in enumerate(outcomes)
     ]
     study, by_key = optuna.create_study(study_name="search"), {run.key: run for run in runs}
-    return SearchOutcome(study, by_key, ["val/accuracy"], Rule("val/accuracy"), {})
+    return outcome_of(study, by_key, "val/accuracy")
 
 
 def sweep(*trials, **more):
@@ -106,7 +154,3 @@ def sweep(*trials, **more):
     settings = {found["name"]: {"train.epochs": 4} for found in rows}
     about = {"kind": "tune", "data_name": "slake-cp", "presets": ["small"], "settings": settings}
     return findings(rows, searches=[search(*trials or [70])], **about | more)
-
-
-def lines(table):
-    return [list(line) for group in table.groups for line in group]

@@ -7,13 +7,13 @@ import pytest
 
 from benchmarks.intervals import coverage
 from raygge.analysis import bootstrap
-from raygge.analysis.bootstrap import Evidence
-from raygge.analysis.findings import Findings
-from raygge.analysis.statistics import estimate, scored, summarize, with_differences
+from raygge.analysis.bootstrap import Bootstrap
+from raygge.analysis.statistics import estimate, scored, summarize
 from raygge.reporting.notes import notes
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import AnsweredSet, checksum, encode
 from raygge.results.run import Run
+from tests.reports.samples import findings
 
 
 def interval(by_seed, gaps, images):
@@ -73,9 +73,8 @@ def table(path, **rows):
         own = [run for run in runs.values() if run.name == name]
         summaries.append(summarize(name, own, {}) | {"keys": [run.key for run in own]})
     prior = scored("prior", "prior", [{"test/accuracy": 50.0}])
-    evidence = Evidence(folder, [*summaries, prior], runs, [])
-    results = with_differences(summaries, summaries[0]["name"], evidence.compare)
-    return Findings("example", "ablate", "abc", results, [prior], evidence=evidence)
+    drawn = Bootstrap(folder, [*summaries, prior], runs, [])
+    return findings(summaries, [prior], runs=runs, bootstrap=drawn)
 
 
 def last(right, of=1000):

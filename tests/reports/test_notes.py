@@ -5,12 +5,12 @@ import random
 import optuna
 import pytest
 
-from raygge.analysis.searches import SearchOutcome, selection_rule
+from raygge.analysis.searches import selection_rule
 from raygge.analysis.statistics import mean_and_sd
 from raygge.reporting.notes import notes
 from raygge.results.ranking import Rule
 from raygge.results.run import Run
-from tests.reports.samples import findings, row
+from tests.reports.samples import findings, outcome_of, row
 
 RANGES = {
     "rate": optuna.distributions.FloatDistribution(1e-4, 1, log=True),
@@ -28,7 +28,7 @@ def notes_on(*trials):
         about = {"state": "complete", "metrics": {"dev/accuracy": score}, "params": params}
         key = f"trial-{number}"
         runs[key] = Run(key, "", {}, "never", search="search", number=number, **about)
-    search = SearchOutcome(study, runs, ["dev/accuracy"], Rule("dev/accuracy"), {})
+    search = outcome_of(study, runs, "dev/accuracy")
     return " ".join(notes(findings([row("gge (tuned)", [1, 2])], searches=[search])))
 
 
@@ -72,7 +72,7 @@ def test_importance_is_given_only_where_it_is_stable(trials, weight, leaders):
         params = {name: rng.random() for name in ranges}
         value = weight * params["rate"] + rng.random()
         study.add_trial(optuna.create_trial(params=params, distributions=ranges, value=value))
-    found = SearchOutcome(study, {}, ["dev/accuracy"], Rule("dev/accuracy"), {})
+    found = outcome_of(study, {}, "dev/accuracy")
     assert list(found.importances())[:1] == leaders
 
 
@@ -91,5 +91,6 @@ BY_EPOCH = {"train.checkpoint_selection": "best_val", "train.selection_metric": 
     ],
 )
 def test_the_rule_claims_only_what_is_true(objectives, settings, said, unsaid):
-    assert said in selection_rule(objectives, settings)
-    assert unsaid not in selection_rule(objectives, settings)
+    text = selection_rule(settings, Rule(objectives[0]) if objectives else None)
+    assert said in text
+    assert unsaid not in text

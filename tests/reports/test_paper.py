@@ -13,7 +13,7 @@ from raygge.reporting.overview import overview
 from raygge.reporting.report_files import write_report
 from raygge.reporting.tables import Choice, section
 from tests.commands import require
-from tests.reports.samples import AWKWARD, control, findings, lines, row
+from tests.reports.samples import AWKWARD, control, findings, row
 
 PAPER = r"""\documentclass[10pt,twocolumn]{article}
 \usepackage[textwidth=6.875in,columnsep=0.3125in]{geometry}
@@ -63,8 +63,8 @@ def test_the_main_table_goes_into_a_two_column_paper_as_it_is(tmp_path, said):
 def test_a_control_can_be_the_reference():
     (found,) = Choice(reference="inverted prior").applied([folder("vqa")])
     main, differences = section(found).tables
-    assert [line[1][-1] for line in lines(main)[:3]] == ["†", "*", "†"]
-    assert [line[2] for line in lines(differences)] == ["-24.00", "+7.00", "-13.33"]
+    assert [line[1][-1] for line in main.lines[:3]] == ["†", "*", "†"]
+    assert [line[2] for line in differences.lines] == ["-24.00", "+7.00", "-13.33"]
 
 
 def test_a_label_names_a_row_that_has_an_equals_sign_and_a_wrong_one_is_refused():
@@ -101,7 +101,7 @@ def test_a_grid_is_drawn_as_a_curve_or_a_heat_map():
 def test_an_ablation_shows_what_each_row_changed():
     (table,) = section(study(loss=["bce", "sxce"], weight=[0, 1])).details
     changed = ["method.weight=1", "method.loss=sxce", "method.loss=sxce, method.weight=1"]
-    assert [line[1] for line in lines(table)] == changed
+    assert [line[1] for line in table.lines] == changed
 
 
 def test_two_forms_of_another_method_are_told_apart():
@@ -109,7 +109,7 @@ def test_two_forms_of_another_method_are_told_apart():
     settings = {"base": {"method.name": "baseline"}}
     settings |= {form: gge | {"method.schedule": form} for form in ("iter", "tog")}
     (table,) = section(findings([row(name, [1]) for name in settings], settings=settings)).details
-    assert lines(table)[1] == ["tog", "method.name=gge, method.schedule=tog"]
+    assert table.lines[1] == ["tog", "method.name=gge, method.schedule=tog"]
 
 
 def test_the_caption_names_a_dataset_that_lacks_the_reference():

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 from collections import Counter
-from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
@@ -228,8 +227,8 @@ def test_latex_has_distinct_labels_and_the_best_in_bold_but_no_advice():
         "The paper trained on all of train, and these runs did not: see --reproduce.",
         '"a. B `--x`" is a name.',
     ]
-    found = findings([row("a", [1, 3]), row("b", [5, 7])], remarks=remarks)
-    found = replace(found, baseline="a", searches=[search(70)])
+    rows = [row("a", [1, 3]), row("b", [5, 7])]
+    found = findings(rows, remarks=remarks, baseline="a", searches=[search(70)])
     text = latex.render([section(found), section(found)])
     labels = re.findall(r"\\label{(.*)}", text)
     assert len(set(labels)) == len(labels) == text.count(r"\begin{table")

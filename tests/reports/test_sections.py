@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import replace
 
 import pytest
 from matplotlib.colors import to_hex
@@ -12,11 +11,11 @@ from raygge.reporting.overview import overview
 from raygge.reporting.plots import Palette
 from raygge.reporting.tables import EVERYTHING, Choice, section
 from raygge.reporting.verdict import verdict
-from tests.reports.samples import SEARCHED, control, findings, lines, row, sweep
+from tests.reports.samples import SEARCHED, control, findings, row, sweep
 
 
 def bold(table):
-    return {(lines(table)[line][0], table.flat_header[column]) for line, column in table.best}
+    return {(table.lines[line][0], table.flat_header[column]) for line, column in table.best}
 
 
 def test_failed_trials_are_counted_by_cause():
@@ -25,7 +24,7 @@ def test_failed_trials_are_counted_by_cause():
     errors = [memory.format(1.5), *map(diverged.format, (1, 2, 12)), memory.format(20)]
     part = section(sweep(70, *errors))
     table = next(table for table in part.tables if table.title == "5 of 6 trials failed")
-    assert [line[1:] for line in lines(table)] == [["2, 3, 4", "3"], ["1, 5", "2"]]
+    assert [line[1:] for line in table.lines] == [["2, 3, 4", "3"], ["1, 5", "2"]]
 
 
 def test_the_main_table_is_the_papers_and_every_term_is_explained():
@@ -48,7 +47,7 @@ def test_a_choice_narrows_the_tables_but_not_the_verdict():
     found = findings([row("a", [1, 2]), row("b", [5, 7]), row("c", [3, 5])], [control("x", 9)])
     part = section(found, Choice(["c", "a", "c"], ["val/accuracy", "test/accuracy"]))
     assert part.tables[0].header == ["", "In-domain", "All"]
-    assert [[line[0] for line in lines(table)] for table in part.tables] == [["c", "a"], ["c"]]
+    assert [[line[0] for line in table.lines] for table in part.tables] == [["c", "a"], ["c"]]
     assert part.verdict == verdict(found)
 
 
@@ -59,7 +58,7 @@ def test_an_interval_that_covers_the_questions_is_preferred_and_named(with_all):
         wider = {"interval": [-1.0, 13.0], "p": 0.1, "p_holm": 0.2}
         result["differences"]["test/accuracy"]["with_questions"] = wider
     part = section(found)
-    b, c = lines(part.tables[1])
+    b, c = part.tables[1].lines
     assert b[3:] == ["[-1.00, +13.00]", "0.200"]
     assert c[3].endswith("(seeds only)") != with_all
     drawing = plots.differences(found, Palette([found]))
@@ -78,7 +77,7 @@ def test_a_method_has_one_colour_in_every_plot_and_folder():
     predicted = {found["name"]: shares for found in rows}
     second = findings(rows, predicted_answers=predicted, **answers)
     palette = Palette([first, second])
-    seen = {("gge", palette.of_search("search", first).colour.lower())}
+    seen = {("gge", palette.look(plots._row_of(first.searches[0], first)).colour.lower())}
     for found in (first, second):
         for plot in (plots.validation_against_test, plots.answers):
             legend = plot(found, palette).figure.legends[0]
@@ -93,7 +92,7 @@ def test_several_folders_give_one_table_of_methods_by_datasets():
     other = findings(rows, [control("c", 5)], kind="compare", fingerprint="f", data_name="vqa")
     table = overview([sweep(controls=[control("c", 7)]), other], EVERYTHING).tables[0]
     assert table.flat_header == ["", "slake-cp: All", "vqa: All"]
-    assert lines(table) == [
+    assert table.lines == [
         ["baseline", "21.00 ± 1.00", "31.00 ± 1.41"],
         ["gge (tuned)", "52.00 ± 2.00*", "40.00 (1 of 2 seeds)"],
         ["gge (defaults)", "61.00 ± 1.00", "-"],
@@ -102,14 +101,14 @@ def test_several_folders_give_one_table_of_methods_by_datasets():
     assert bold(table) == {("gge (defaults)", "slake-cp: All"), ("gge (tuned)", "vqa: All")}
     chosen = overview([sweep(), other], Choice(["gge (tuned)"], ["val/accuracy"])).tables[0]
     assert chosen.flat_header == ["", "slake-cp: In-domain", "vqa: In-domain"]
-    assert lines(chosen) == [["gge (tuned)", "80.00 ± 0.00", "80.00 (1 of 2 seeds)"]]
+    assert chosen.lines == [["gge (tuned)", "80.00 ± 0.00", "80.00 (1 of 2 seeds)"]]
 
 
 def test_the_overview_says_once_for_each_dataset_that_a_row_failed():
     rows = [row("baseline", [30, 32]), row("gge", [40, 40]) | {"constant": [1, 2]}]
     other = findings(rows, fingerprint="f", data_name="vqa")
     choice = Choice(["gge"], ["val/accuracy", "test/accuracy"])
-    [line] = lines(overview([sweep(), other], choice).tables[0])
+    [line] = overview([sweep(), other], choice).tables[0].lines
     assert ["(failed)" in cell for cell in line[-2:]] == [True, False]
 
 
@@ -119,7 +118,7 @@ def test_the_overview_neither_hides_nor_mixes_scores():
         return findings(rows, name=name, data_name="d", **more)
 
     def names(*folders):
-        return [line[0] for line in lines(overview(folders, EVERYTHING).tables[0])]
+        return [line[0] for line in overview(folders, EVERYTHING).tables[0].lines]
 
     a = folder("a", 5, presets=["small"])
     assert names(a, folder("b", 5)) == ["baseline", "gge (tuned)"]
@@ -127,7 +126,7 @@ def test_the_overview_neither_hides_nor_mixes_scores():
     assert names(a, folder("b", 6, presets=["paper"]))[2] == "gge (tuned) [preset paper]"
     assert len({*names(a, folder("a", 6, presets=["small"]))}) == 3
     part = overview([a, folder("b", 9, oracle=True)], EVERYTHING)
-    assert lines(part.tables[0])[2][0] == "gge (tuned) (ORACLE)"
+    assert part.tables[0].lines[2][0] == "gge (tuned) (ORACLE)"
     assert bold(part.tables[0]) == {("gge (tuned)", "All")}
     assert '"gge (tuned)" from a has the highest' in part.verdict[0]
     shifted = overview([a, folder("b", 9, dev_from_test=0.1)], EVERYTHING)
@@ -135,13 +134,13 @@ def test_the_overview_neither_hides_nor_mixes_scores():
 
 
 def test_two_versions_of_a_method_share_no_line_even_on_different_data():
-    def folder(data, code):
-        return findings([row("mine", [1]) | {"code": code}], fingerprint=data)
+    def folder(data, code, **more):
+        return findings([row("mine", [1]) | {"code": code}], fingerprint=data, **more)
 
     def names(*folders):
-        return [line[0] for line in lines(overview(folders, EVERYTHING).tables[0])]
+        return [line[0] for line in overview(folders, EVERYTHING).tables[0].lines]
 
     assert names(folder("a", "111"), folder("b", "111")) == ["mine"]
     apart = names(folder("a", "111"), folder("b", "222"))
     assert apart == ["mine [version 111]", "mine [version 222]"]
-    assert names(folder("a", "111"), replace(folder("b", "111"), oracle=True))[1] == "mine (ORACLE)"
+    assert names(folder("a", "111"), folder("b", "111", oracle=True))[1] == "mine (ORACLE)"

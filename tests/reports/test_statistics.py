@@ -20,7 +20,7 @@ def differences(*rows):
 def test_mean_and_sample_sd():
     found = row("a", [57, 58, 59])
     assert (found["n"], found["metrics"]["test/accuracy"]) == (3, {"mean": 58, "sd": 1})
-    assert section(findings([found])).tables[0].groups[0][0][1] == "58.00 ± 1.00"
+    assert section(findings([found])).tables[0].lines[0][1] == "58.00 ± 1.00"
 
 
 def test_paired_difference_interval_and_holm():
@@ -51,7 +51,7 @@ def test_pairs_go_by_seed_and_a_failed_seed_is_shown():
     rows = [row("base", [None, 50, 60]), row("a", [10, 51, 63])]
     assert (differences(*rows)[1]["n"], differences(*rows)[1]["mean"]) == (2, 2)
     shown = section(findings(rows))
-    assert shown.tables[0].groups[0][0][1] == "2 (1 failed)"
+    assert shown.tables[0].lines[0][1] == "2 (1 failed)"
     assert "base, seed 1, failed: training diverged" in shown.notes
 
 
@@ -59,7 +59,7 @@ def test_one_seed_gets_no_error_bar():
     rows = [row("base", [57]), row("a", [60])]
     assert rows[0]["metrics"]["test/accuracy"]["sd"] is None
     assert differences(*rows)[1] == {"n": 1, "mean": 3, "interval": None, "p": None, "p_holm": None}
-    assert section(findings(rows)).tables[0].groups[0][0][1] == "57.00"
+    assert section(findings(rows)).tables[0].lines[0][1] == "57.00"
 
 
 def test_differences_without_spread_claim_no_significance():
@@ -80,6 +80,5 @@ def test_words_say_which_rows_do_not_beat_a_control():
     assert said[0].startswith('"low" does not beat the strongest control, "inverted prior"')
     assert said[1].startswith('"noisy" is above the strongest control, "inverted prior"')
     control = scored("prior", "prior", [{"test/accuracy": 70.0}])
-    assert notes(findings(rows, [control]))[0].startswith(
-        'No row beats the strongest control, "prior"'
-    )
+    (said,) = (note for note in notes(findings(rows, [control])) if "control" in note)
+    assert said.startswith('No row beats the strongest control, "prior"')

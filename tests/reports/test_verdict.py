@@ -12,7 +12,7 @@ from raygge.reporting.overview import overview
 from raygge.reporting.tables import EVERYTHING, section
 from raygge.reporting.verdict import verdict
 from raygge.results.run import Run
-from tests.reports.samples import SEARCHED, control, findings, lines, row, search, sweep
+from tests.reports.samples import SEARCHED, control, findings, row, search, sweep
 
 NUMBER = r"[-+]?\d+\.\d\d"
 
@@ -80,7 +80,7 @@ def test_no_sentence_contradicts_a_table(rows, levels):
     tables = {table.key: table for table in part.tables}
 
     def cells(key, name, heading, after=0):
-        line = next(line for line in lines(tables[key]) if line[0] == name)
+        line = next(line for line in tables[key].lines if line[0] == name)
         return line[tables[key].header.index(heading) + after]
 
     def mean(key, name, heading):
@@ -151,7 +151,7 @@ def test_a_row_of_constants_has_failed_and_does_not_win():
     rows = [row("a", [40, 41]), row("b", [70, 71]) | {"constant": [1, 2]}]
     part = section(findings(rows))
     assert '"a" has a test accuracy' in part.verdict[0]
-    assert lines(part.tables[0])[1][:2] == ["b", "2 (2 failed: constant answers)"]
+    assert part.tables[0].lines[1][:2] == ["b", "2 (2 failed: constant answers)"]
     assert (1, 2) not in part.tables[0].best
     assert "It failed on 2 seeds" in verdict(findings(rows[1:]))[0]
 
@@ -176,7 +176,7 @@ def test_a_comparison_says_which_of_its_tuned_rows_are_the_defaults():
 
 
 def test_work_without_rows_still_has_a_verdict():
-    first, trial = verdict(replace(sweep(70, 60), results=[], oracle=True, finished=False))
+    first, trial = verdict(replace(sweep(70, 60, oracle=True), results=[], finished=False))
     assert first.startswith("ORACLE")
     assert "not finished" in first
     assert first.endswith("the best trial has no score on fresh seeds.")
