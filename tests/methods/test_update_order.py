@@ -1,5 +1,8 @@
 """Which groups move, in which order, and on the results of which forward passes."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from hypothesis import given
@@ -111,3 +114,16 @@ def test_which_groups_are_not_clipped(name, unclipped):
 @pytest.mark.parametrize("name", ["baseline", "gge", "genb", "rmlvqa", "hqd_em"])
 def test_inverse_supervision_repeats_the_whole_update(name):
     assert events(name, inverse_supervision=True) == 2 * events(name)
+
+
+def test_inverse_supervision_leaves_no_cycle_that_holds_the_step():
+    """A step may hold a CUDA graph's tensors, which must not wait for the collector."""
+    method, step = h.build("baseline", inverse_supervision=True), h.Recorder()
+    gc.disable()
+    try:
+        learn(method, h.batch_of(torch.eye(6, 7, dtype=torch.float64)), step)
+        assert "inverse_loss" in step.logged
+        step = weakref.ref(step)
+        assert step() is None
+    finally:
+        gc.enable()

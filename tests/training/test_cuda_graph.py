@@ -1,6 +1,7 @@
 """A replayed step trains as an ordinary one does: on a stand-in, and under `-m cuda` on a card."""
 
 import gc
+import json
 import random
 import weakref
 
@@ -14,6 +15,7 @@ from raygge.methods.baseline import Baseline
 from raygge.testing.toy import toy_config, toy_dataset
 from raygge.training import cuda_graph
 from raygge.training.loop import fit
+from tests.commands import raygge, small
 from tests.training import graph_stand_in
 from tests.training.test_devices import CPU, CUDA, name_of, needs_gpu
 from tests.training.test_loop import Stop, stop_after
@@ -147,3 +149,35 @@ def test_a_capture_that_fails_says_so_and_the_run_goes_on_without(monkeypatch, t
     with pytest.raises(CaptureError, match=r"train\.cuda_graph=false"):
         train({"method.name": "gge"}, device, directory=tmp_path)
     assert train({"method.name": "gge"}, device, directory=tmp_path, may_capture=False).metrics
+
+
+UNCAPTURABLE = """
+from raygge.errors import CaptureError
+from raygge.methods.baseline import Baseline
+from raygge.training import cuda_graph, step
+
+
+def learning(method, stepper, own=cuda_graph.learning):
+    if stepper.is_capturable:
+        raise CaptureError("a step could not be captured")
+    return own(method, stepper)
+
+
+step._has_graphs = lambda device: True
+cuda_graph.learning = learning
+
+
+class Uncapturable(Baseline):
+    pass
+"""
+
+
+@pytest.mark.slow
+def test_after_a_failed_capture_a_sweep_goes_on_with_ordinary_steps(tiny, tmp_path):
+    (tmp_path / "own.py").write_text(UNCAPTURABLE)
+    base = "{method.name: 'own.py:Uncapturable', train.cuda_graph: true, train.epochs: 1}"
+    (space := tmp_path / "space.yaml").write_text(f"base: {base}")
+    flags = ["--trials", 1, "--seeds", 0, "--concurrency", 1, "--json"]
+    done = raygge("tune", "--space", space, *small(tiny, tmp_path), *flags)
+    assert done.stderr.count("runs now take ordinary steps") == 1
+    assert json.loads(done.stdout)["best"]["values"]
