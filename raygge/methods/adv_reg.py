@@ -14,7 +14,6 @@ from pydantic import Field
 from torch import Tensor
 
 from raygge.backbones import BackboneFactory, Output
-from raygge.config import Settings
 from raygge.data.batch import Batch
 from raygge.data.info import DataInfo
 from raygge.methods.base import Step
@@ -32,10 +31,6 @@ class AdvReg(WithShortcut):
         """Weight of the difference between the adversary's entropy and the model's."""
 
     config: Config
-
-    @classmethod
-    def isolates_question(cls, settings: Settings) -> bool:
-        return True
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

@@ -75,13 +75,13 @@ class Step(Protocol):
         """
 
     def gather(self, x: Tensor) -> Tensor:
-        """The rows of the whole batch, from this worker's rows. Differentiable."""
+        """Return the rows of the whole batch, from this worker's. It is differentiable."""
 
     def randn(self, *shape: int) -> Tensor:
-        """N(0, 1) noise (B, *shape). A question's draw does not depend on the worker count."""
+        """Return N(0, 1) noise (B, *shape), which does not depend on the number of workers."""
 
     def rand(self, *shape: int) -> Tensor:
-        """As `randn`, but uniform on [0, 1)."""
+        """Do as `randn` does, with noise that is uniform on [0, 1)."""
 
     def log(self, **values: Tensor | float) -> None:
         """Record scalars. Each is averaged over the epoch as `train/NAME`."""
@@ -134,7 +134,7 @@ class Method(nn.Module):
         """How many top-ranked answers lose their label in that second update."""
 
         def stages(self) -> list[Stage]:
-            """The parts of a run, in order. The kept weights come from the last."""
+            """Return the parts of a run, in order. The kept weights come from the last."""
             return [Stage("main")]
 
     paper: ClassVar[Settings] = {}
@@ -158,12 +158,12 @@ class Method(nn.Module):
 
     @classmethod
     def released(cls, settings: Settings, data: DataInfo) -> Settings:
-        """The `released` preset: what the authors' code does, given the run's other settings."""
+        """Return the `released` preset: what the authors' code does, given the other settings."""
         return {}
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:
-        """This method's own part of the `small` preset. `settings` has the shared part already.
+        """Return this method's part of the `small` preset. `settings` has the shared part already.
 
         Values under `data.generated` were chosen on the built-in data with its test scores in view.
         """
@@ -199,11 +199,11 @@ class Method(nn.Module):
         return False
 
     def groups(self) -> dict[str, Group]:
-        """Disjoint sets of weights, by the names that `step.update` takes."""
+        """Return disjoint sets of weights, by the names that `step.update` takes."""
         return {"model": Group(self)}
 
     def plan_epoch(self, plan: EpochPlan) -> None:
-        """Called before every epoch of every stage, and so between stages too.
+        """Prepare an epoch. This is called before each one, and so between stages too.
 
         Keep what later epochs need in buffers. torch's random draws are the same on every worker.
         """
@@ -287,5 +287,5 @@ class TypeTable(nn.Module):
         self.register_buffer("table", table, persistent=False)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Each question's row, (B, C)."""
+        """Return each question's row, (B, C)."""
         return self.table[batch.question_types]

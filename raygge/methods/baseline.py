@@ -44,11 +44,11 @@ class QuestionOnly(Baseline):
     def __init__(
         self, config: Baseline.Config, make_backbone: BackboneFactory, data: DataInfo
     ) -> None:
-        build = _BlindLXMERT if make_backbone.build is LXMERT else _Blind
+        build = _LXMERTWithoutImage if make_backbone.build is LXMERT else _WithoutImage
         super().__init__(config, dataclasses.replace(make_backbone, build=build), data)
 
 
-class _Blind(Backbone):
+class _WithoutImage(Backbone):
     def __init__(self, config: Backbone.Config, data: DataInfo) -> None:
         super().__init__(config, data)
         self.question_projection = fully_connected(config.hidden_size, config.hidden_size)
@@ -57,7 +57,7 @@ class _Blind(Backbone):
         return self.question_projection(words[:, -1]), None
 
 
-class _BlindLXMERT(_Blind):
+class _LXMERTWithoutImage(_WithoutImage):
     @classmethod
     def _make_text_encoder(cls, config: Backbone.Config, data: DataInfo) -> TextEncoder:
         return LXMERT._make_text_encoder(config, data)

@@ -19,7 +19,6 @@ from torch import Tensor, nn
 
 from raygge.backbones import BackboneFactory, Output
 from raygge.backbones.updn import pool, uniform_attention
-from raygge.config import Settings
 from raygge.data.batch import Batch, Inputs
 from raygge.data.info import DataInfo
 from raygge.methods.base import Prediction, Step
@@ -40,10 +39,6 @@ class CFVQA(WithShortcut):
 
     config: Config
 
-    @classmethod
-    def isolates_question(cls, settings: Settings) -> bool:
-        return True
-
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.question_branch = config.head("rubi", make_backbone.config.hidden_size, data)
@@ -51,7 +46,7 @@ class CFVQA(WithShortcut):
         self.constant = nn.Parameter(torch.zeros(()))
 
     def effects(self, output: Output, inputs: Inputs) -> tuple[Tensor, Tensor, Shortcut, Shortcut]:
-        """F, N, and the outputs of the question and image branches."""
+        """Return F, N, and the outputs of the question and image branches."""
         attention = uniform_attention(inputs) if output.attention is None else output.attention
         question = self.question_branch(output.question.detach())
         vision = self.vision_branch(pool(attention.detach(), inputs.features))

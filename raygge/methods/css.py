@@ -9,7 +9,7 @@ Specified from the authors' code. Departure: among equal hints the more sensitiv
 first, so a question with no hint uses sensitivity alone.
 """
 
-import dataclasses
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import torch
@@ -77,7 +77,7 @@ class CSS(SingleStep):
         hide_words = step.shared_rng.random() < self.config.question_prob
         if hide_words:
             source = self.backbone.encoder.embed(batch.inputs)
-            inputs = dataclasses.replace(batch.inputs, word_embeddings=source)
+            inputs = replace(batch.inputs, word_embeddings=source)
         else:
             inputs = watch_regions(batch.inputs)
             source = inputs.features
@@ -87,16 +87,17 @@ class CSS(SingleStep):
         step.log(loss=loss)
         step.update(loss, "model")
 
-        critical, rest = (self.split_words if hide_words else self.split_regions)(batch, found)
+        split = self.split_words if hide_words else self.split_regions
+        critical, rest = split(batch, found)
         with torch.no_grad():
             explained = self.backbone(critical).logits
         labels = drop_top_answers(batch.labels, explained, self.config.inverse_top_n)
-        counterfactual = dataclasses.replace(batch, inputs=rest, labels=labels)
+        counterfactual = replace(batch, inputs=rest, labels=labels)
         super().train_step(counterfactual, prefixed(step, "counterfactual_"))
         return output.logits
 
     def split_regions(self, batch: Batch, found: Tensor) -> tuple[Inputs, Inputs]:
-        """The inputs with only the critical regions visible, and with only the others."""
+        """Return the inputs with only the critical regions visible, and with only the others."""
         config, visible = self.config, batch.inputs.visible
         hints = region_hints(batch, config).masked_fill(~visible, -1)
         by_sensitivity = _descending(found)
@@ -111,23 +112,20 @@ class CSS(SingleStep):
         picked = torch.arange(candidates.shape[1], device=count.device) < count
         critical = torch.zeros_like(visible).scatter(1, candidates, picked)
         return (
-            dataclasses.replace(batch.inputs, region_mask=critical),
-            dataclasses.replace(batch.inputs, region_mask=visible & ~critical),
+            replace(batch.inputs, region_mask=critical),
+            replace(batch.inputs, region_mask=visible & ~critical),
         )
 
     def split_words(self, batch: Batch, found: Tensor) -> tuple[Inputs, Inputs]:
-        """The inputs with the question type and the critical words, and without those words."""
+        """Return the inputs with only the type and the critical words, and without those words."""
         tokens = batch.inputs.tokens
         # An unknown word already holds the pad id, so hiding it would change nothing.
         free = (batch.places >= batch.prefix_lengths[:, None]) & (tokens != self.pad_id)
         rank = _descending(found.masked_fill(~free, -torch.inf)).argsort(1)
         critical = free & (rank < self.config.top_words)
-        return (
-            dataclasses.replace(
-                batch.inputs, tokens=tokens.masked_fill(free & ~critical, self.pad_id)
-            ),
-            dataclasses.replace(batch.inputs, tokens=tokens.masked_fill(critical, self.pad_id)),
-        )
+        only = tokens.masked_fill(free & ~critical, self.pad_id)
+        without = tokens.masked_fill(critical, self.pad_id)
+        return replace(batch.inputs, tokens=only), replace(batch.inputs, tokens=without)
 
 
 def _descending(values: Tensor) -> Tensor:

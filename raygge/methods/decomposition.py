@@ -58,7 +58,7 @@ class DecompositionConfig(Spec):
 
 
 def fixed_tokens(batch: Batch, config: DecompositionConfig) -> tuple[Tensor, Tensor]:
-    """Masks (B, T) of the tokens that every level keeps, and of those it samples from."""
+    """Return masks (B, T) of the tokens that every level keeps, and of those it samples from."""
     place = batch.places
     prefix = torch.full_like(batch.lengths, config.hqd_prefix_tokens)
     if config.hqd_prefix == "annotated":
@@ -82,18 +82,17 @@ def shorten(
 
 
 def shorten_padded(tokens: Tensor, ratio: float, rng: random.Random) -> Tensor:
-    """The authors' code: the first two padded positions, and random others, for the whole batch.
+    """Keep the first two padded positions and some random others, alike for the whole batch.
 
-    It keeps 3 of 14 positions at the low level and 6 at the middle one, which is one fewer than the
-    ratio's share. Other ratios follow the same rule.
+    The authors' code keeps 3 of 14 positions at the low level and 6 at the middle one, which is one
+    fewer than the ratio's share. Other ratios follow the same rule.
     """
     width = tokens.shape[1]
     others = range(2, width)
     count = min(max(int(ratio * width + 1e-6) - 3, 0), len(others))
+    kept = [*range(min(2, width)), *sorted(rng.sample(others, count))]
     # Indexing by a list would copy it to a GPU, and the host would wait for that.
-    return torch.stack(
-        [tokens[:, n] for n in (*range(min(2, width)), *sorted(rng.sample(others, count)))], 1
-    )
+    return torch.stack([tokens[:, place] for place in kept], 1)
 
 
 class Hierarchy(nn.Module):
@@ -123,7 +122,7 @@ class Hierarchy(nn.Module):
         backbone.drop_question_projection()
 
     def forward(self, encoder: TextEncoder, batch: Batch, step: Step) -> Tensor:
-        """What the bias backbone reads in place of its encoder's states: (B, T or 1, d)."""
+        """Return what the bias backbone reads in place of its encoder's states: (B, T or 1, d)."""
         config = self.config
         if config.hqd_every > 1 and step.batch_index % config.hqd_every:
             whole = {self.ratios.index(1): batch.inputs.tokens}
@@ -139,7 +138,7 @@ class Hierarchy(nn.Module):
         return total / len(levels) if config.hqd_fusion == "mean" else total
 
     def decompose(self, batch: Batch, step: Step) -> list[Tensor]:
-        """The tokens of each level, drawn afresh."""
+        """Return the tokens of each level, drawn afresh."""
         tokens = batch.inputs.tokens
         fixed, free = fixed_tokens(batch, self.config)
 
@@ -168,7 +167,7 @@ class Hierarchy(nn.Module):
         return [self.projections[n](words) for n, words in zip(levels, states, strict=True)]
 
     def most_tokens(self, inputs: Inputs, level: int) -> np.ndarray | None:
-        """How many real tokens a level may keep of each question, as far as the host can tell."""
+        """Return the most real tokens that a level keeps of each question, if the host can tell."""
         config, ratio, lengths = self.config, self.ratios[level], inputs.known_lengths
         if lengths is None or (config.hqd_sampling == "padded_batch" and ratio < 1):
             return None

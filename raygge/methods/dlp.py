@@ -63,10 +63,8 @@ class Decomposer(Network):
         self.register_buffer("answer_tokens", tokens, persistent=False)
 
     def parts(self, inputs: Inputs, threshold: float) -> Parts:
-        words, real = (
-            self.encoder.embed(inputs),
-            inputs.tokens != self.encoder.pad_id,
-        )
+        words = self.encoder.embed(inputs)
+        real = inputs.tokens != self.encoder.pad_id
         scores = self.phrases(words).mT  # (B, 3, T)
         typing = scores[:, 0].softmax(1)  # The padding takes part, as the threshold supposes.
         lowest = typing.where(real, 2).amin(1, keepdim=True)
@@ -75,9 +73,8 @@ class Decomposer(Network):
         q_object, q_concept = (masked_softmax(scores[:, 1:], left[:, None]) @ words).unbind(1)
 
         query = self.query(q_object) * self.query.out_features**-0.5
-        attention = masked_softmax(
-            (self.keys(inputs.features) @ query[..., None])[..., 0], inputs.region_mask
-        )
+        relevance = (self.keys(inputs.features) @ query[..., None])[..., 0]
+        attention = masked_softmax(relevance, inputs.region_mask)
         seen = self.image(pool(attention, inputs.features))
         table = torch.cat([self.answer_words, self.encoder.embedding.weight])
         spelt = F.embedding(self.answer_tokens, table, padding_idx=len(table) - 1)

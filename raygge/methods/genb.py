@@ -1,8 +1,8 @@
 """GenB: Cho et al., "Generative Bias for Robust Visual Question Answering" (CVPR 2023).
 
-A second backbone, the bias model, answers from the question and generated regions. It learns the
-labels y, imitates the target model's logits z, and tries to fool a discriminator D. Its logits b on
-the real image then set the target model's pseudo-labels.
+A second network, the bias model, answers from the question and generated regions. It learns the
+labels y, imitates the backbone's logits z, and tries to fool a discriminator D. Its logits b on the
+real image then set the pseudo-labels of the backbone, which the paper calls the target model.
 
     loss_disc   = -log D(z) - log(1 - D(b_noise))
     loss_bias   = gt_weight BCE(b_noise, y) - gan_weight log D(b_noise)
@@ -10,8 +10,8 @@ the real image then set the target model's pseudo-labels.
     loss_debias = BCE(z, clip(2y sigmoid(-2y b), 0, 1))
 
 Specified from the authors' code, which puts raw logits into the paper's KL divergence. Departure:
-each loss moves only its own network. Their code leaks the discriminator's loss into the target
-model, and the generator's into the discriminator.
+each loss moves only its own network. Their code leaks the discriminator's loss into the backbone,
+and the generator's into the discriminator.
 """
 
 import dataclasses
@@ -45,12 +45,12 @@ class GenB(Method):
         gan_weight: float = Field(1, ge=0)
         """Weight of its adversarial loss. At 0 the discriminator is not trained."""
         distill_weight: float = Field(5, ge=0)
-        """Weight of its distillation from the target model."""
+        """Weight of its distillation from the backbone."""
         distill_form: Literal["softmax_kl", "raw_logit"] = "raw_logit"
         """The paper's KL divergence between softmaxes, which hardly debiases, or the same formula
         on raw logits, which gave the published scores."""
         debias_weight: float = Field(1, ge=0)
-        """Weight of the target model's loss on the pseudo-labels."""
+        """Weight of the backbone's loss on the pseudo-labels."""
         debias_loss: Literal["bce", "ce"] = "bce"
         """The form of that loss."""
         debias_image: Literal["real", "noise"] = "real"
@@ -88,15 +88,7 @@ class GenB(Method):
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)
         self.bias = nn.ModuleDict(
-            {
-                "backbone": make_backbone(),
-                "generator": generator(
-                    config.noise_size,
-                    config.generator_sizes,
-                    data.feature_size,
-                    config.generator_bn_eps,
-                ),
-            }
+            {"backbone": make_backbone(), "generator": generator(config, data.feature_size)}
         )
         self.discriminator = discriminator(data.num_answers, config.discriminator_sizes)
 
@@ -118,7 +110,7 @@ class GenB(Method):
         return logits
 
     def bias_words(self, batch: Batch, step: Step) -> Tensor | None:
-        """The bias model's encoding of the question; None leaves it to the backbone."""
+        """Return the bias model's encoding of the question. None leaves it to its own encoder."""
         return None
 
     def bias_logits(self, batch: Batch, step: Step, image: Literal["real", "noise"]) -> Tensor:
@@ -133,7 +125,7 @@ class GenB(Method):
 
     @torch.no_grad()
     def settled_bias_logits(self, batch: Batch, step: Step) -> Tensor:
-        """The logits that debias the target model: eval mode, no gradient."""
+        """Return the logits that debias the backbone, in eval mode and with no gradient."""
         self.bias.eval()
         logits = self.bias_logits(batch, step, self.config.debias_image)
         self.bias.train()
@@ -163,14 +155,16 @@ class GenB(Method):
     def debias_loss(self, logits: Tensor, bias: Tensor, batch: Batch, step: Step) -> Tensor:
         # Raw bias logits, unlike GGE's probabilities, so the pseudo-label can pass 1.
         targets = losses.pseudo_labels(batch.labels, bias).clamp(0, 1)
-        bce = self.config.debias_loss == "bce"
-        loss = (losses.binary_cross_entropy if bce else losses.cross_entropy)(logits, targets)
+        if self.config.debias_loss == "bce":
+            loss = losses.binary_cross_entropy(logits, targets)
+        else:
+            loss = losses.cross_entropy(logits, targets)
         step.log(loss_debias=loss, pseudo_label=losses.mean_at_top_answer(targets, batch.labels))
         return self.config.debias_weight * loss
 
 
 def small_bias_model(settings: Settings, data: DataInfo) -> Settings:
-    """The bias model's part of the `small` preset."""
+    """Return the bias model's part of the `small` preset."""
     values = {
         "method.noise_size": 16,
         "method.generator_sizes": [32, 32, 32],
@@ -195,7 +189,7 @@ class GlobalBatchNorm(nn.BatchNorm1d):
             return super().forward(x)
         if distributed.world_size() == 1 and len(x) > 1:
             # The functional form skips torch's batch count, which a fixed momentum never reads.
-            return nn.functional.batch_norm(
+            return F.batch_norm(
                 x,
                 self.running_mean,
                 self.running_var,
@@ -212,9 +206,11 @@ class GlobalBatchNorm(nn.BatchNorm1d):
         return (x - mean) * torch.rsqrt(variance + self.eps) * self.weight + self.bias
 
 
-def generator(noise_size: int, widths: Sequence[int], feature_size: int, eps: float) -> nn.Module:
+def generator(config: GenB.Config, feature_size: int) -> nn.Module:
+    """Return the network that makes a region's features from noise."""
+    widths, eps = config.generator_sizes, config.generator_bn_eps
     layers: list[nn.Module] = []
-    for before, after in itertools.pairwise([noise_size, *widths]):
+    for before, after in itertools.pairwise([config.noise_size, *widths]):
         layers += [nn.Linear(before, after), GlobalBatchNorm(after, eps), nn.LeakyReLU(0.2)]
     network = nn.Sequential(*layers, nn.Linear(widths[-1], feature_size), nn.ReLU())
     kaiming_(network)
@@ -222,7 +218,7 @@ def generator(noise_size: int, widths: Sequence[int], feature_size: int, eps: fl
 
 
 def discriminator(num_answers: int, widths: Sequence[int]) -> nn.Module:
-    """Gives the logit that its input came from the target model. The losses apply the sigmoid."""
+    """Return the network whose logit says that its input came from the backbone."""
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise([num_answers, *widths]):
         layers += [nn.Linear(before, after), nn.ReLU()]

@@ -3,7 +3,7 @@
 Biased models are fitted first, and each later model learns the part of the labels y that they leave
 unexplained. B_d is the mean label of the question's type, and S a shortcut branch's prediction.
 
-    biases      the branch learns     the base model learns
+    biases      the branch learns     the backbone learns
     d           (no branch)           PL(B_d)
     q, sf       y                     PL(S)
     dq, d_sf    PL(B_d)               PL(S + B_d)
@@ -37,13 +37,13 @@ class GGE(Method):
         """The biased models: d is the answer distribution of the question type, q a branch on the
         question, and sf a branch on the joint feature."""
         schedule: Literal["iter", "tog"] = "tog"
-        """Update the branch and then the base model, or both together."""
+        """Update the branch and then the backbone, or both together."""
         loss_family: losses.LossFamily = "bce"
         """Sigmoid with binary cross-entropy, or softmax with cross-entropy."""
         pseudo_label: Literal["paper", "residual"] = "paper"
         """The paper's formula, or the true negative gradient of the authors' correction (bce)."""
         pseudo_label_detach: bool = True
-        """If false, the base model's loss also trains the branch (bce with `paper` labels)."""
+        """If false, the backbone's loss also trains the branch (bce with `paper` labels)."""
         shortcut_head: ShortcutForm = "mlp2"
         """The branch: two layers, or RUBi's four."""
         shortcut_tap: Literal["output", "inner"] = "output"
@@ -108,12 +108,12 @@ class GGE(Method):
         else:
             stale = self.config.stale_momentum
             loss = self.branch_loss(self.shortcut(output), batch, step)
-            # Before its first update, the base model has no momentum.
+            # Before its first update, the backbone has no momentum.
             if stale and step.progress > 0:
                 step.update(loss + zero_gradient(self.backbone), "target", "branch")
             else:
                 step.update(loss, "branch")
-            # If only the branch has moved, a second pass through the base model would change
+            # If only the branch has moved, a second pass through the backbone would change
             # nothing but its dropout. That matters only where the branch read the joint feature.
             if stale or self.config.biases in ("sf", "d_sf"):
                 output = self.backbone(batch.inputs)
@@ -140,7 +140,7 @@ class GGE(Method):
         return loss
 
     def unexplained(self, batch: Batch, shortcut: Shortcut | None) -> Tensor:
-        """PL of the ensemble of the prior, if this variant has one, and `shortcut`, if given."""
+        """Return PL of the ensemble: the prior if this variant has one, and any `shortcut`."""
         config, labels = self.config, batch.labels
         clipped = config.loss_family == "sxce" or config.pseudo_label == "residual"
         ensemble = torch.zeros_like(labels) if self.prior is None else self.prior(batch)
@@ -153,18 +153,20 @@ class GGE(Method):
             elif config.pseudo_label == "residual":
                 # An ensemble adds in logit space. A prior of 0 or 1 gives an infinite logit, and
                 # so a probability of exactly 0 or 1.
-                ensemble = (logits if self.prior is None else logits + ensemble.logit()).sigmoid()
+                if self.prior is not None:
+                    logits = logits + ensemble.logit()
+                ensemble = logits.sigmoid()
+            elif config.shortcut_squash == "none":
+                ensemble = ensemble + logits
             else:
-                ensemble = ensemble + (
-                    logits if config.shortcut_squash == "none" else logits.sigmoid()
-                )
-        return (
-            (labels - ensemble).clamp(0, 1) if clipped else losses.pseudo_labels(labels, ensemble)
-        )
+                ensemble = ensemble + logits.sigmoid()
+        if clipped:
+            return (labels - ensemble).clamp(0, 1)
+        return losses.pseudo_labels(labels, ensemble)
 
 
 def released_branch(settings: Settings) -> Settings:
-    """The branch of the authors' code, which the base model's loss also trains."""
+    """Return the settings of the branch in the authors' code. The backbone's loss trains it too."""
     biases = settings["method.biases"]
     inner = (
         # GGE-Q's first release squashed the inner layer. Its latest reads the raw output.
@@ -181,5 +183,5 @@ def released_branch(settings: Settings) -> Settings:
 
 
 def zero_gradient(module: nn.Module) -> Tensor:
-    """A loss of 0 that reaches every weight of `module`, so that the optimiser steps them all."""
+    """Return a loss of 0 that reaches every weight of `module`, so that all of them are stepped."""
     return 0 * torch.stack([weight.sum() for weight in module.parameters()]).sum()

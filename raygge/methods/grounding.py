@@ -19,7 +19,7 @@ class HintConfig(Spec):
 
 
 def region_hints(batch: Batch, config: HintConfig) -> Tensor:
-    """(B, K), zero at hidden regions and for questions that have no hint."""
+    """Return the hints (B, K), zero at hidden regions and for questions that have no hint."""
     assert batch.hints is not None
     hints = 1 - batch.hints if config.invert_hints else batch.hints
     return hints * (batch.inputs.visible & has_hint(batch)[:, None])
@@ -31,12 +31,12 @@ def has_hint(batch: Batch) -> Tensor:
 
 
 def watch_regions(inputs: Inputs) -> Inputs:
-    """`inputs`, with features that `sensitivity` can differentiate by."""
+    """Return `inputs` with features that `sensitivity` can differentiate by."""
     return dataclasses.replace(inputs, features=inputs.features.detach().requires_grad_())
 
 
 def sensitivity(logits: Tensor, answers: Tensor, source: Tensor, *, train: bool) -> Tensor:
-    """The gradient of the logits in the mask `answers`, summed over each row of `source`.
+    """Return the gradient of the logits in the mask `answers`, summed over each row of `source`.
 
     With `train`, the result stays in the graph, and a loss on it has second-order gradients.
     """

@@ -85,9 +85,8 @@ class ConceptFinder(Network):
         self.regions = nn.Sequential(nn.Linear(data.feature_size, width), nn.Tanh())
         self.hops = nn.ModuleList(_Hop(width, config.attention_dropout) for _ in range(2))
         self.seen = _mlp(dropout, width, 2 * width, data.num_answers)
-        tokens, lengths = encode_text(
-            [name or "" for name in [*data.question_types, ""]], data.vocabulary
-        )
+        names = [name or "" for name in data.question_types]
+        tokens, lengths = encode_text([*names, ""], data.vocabulary)
         rows = [torch.from_numpy(own).roll(int(n)) for own, n in zip(tokens, lengths, strict=True)]
         self.register_buffer("openings", torch.stack(rows).long(), persistent=False)
 
@@ -208,9 +207,8 @@ class GVQA(OwnNetwork):
 
     def by_cluster(self, values: Tensor) -> Tensor:
         """Return the sum of `values` (B, C) within each cluster."""
-        return values.new_zeros(len(values), self.config.clusters).index_add(
-            1, self.cluster_of, values
-        )
+        sums = values.new_zeros(len(values), self.config.clusters)
+        return sums.index_add(1, self.cluster_of, values)
 
 
 def cluster_answers(data: DataInfo, clusters: int) -> Tensor:

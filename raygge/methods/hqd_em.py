@@ -41,8 +41,8 @@ class HQDEM(GenB):
         hqd_margin_weight: float = 0.5
         """How far that confidence lowers the margin. A negative weight raises it."""
         target_update: Literal["two_step", "joint"] = "two_step"
-        """Update the target model on the pseudo-labels and then on the margin loss, or once on
-        their sum."""
+        """Update the backbone on the pseudo-labels and then on the margin loss, or once on their
+        sum."""
         use_em: bool = True
         """If false, leave out the margin loss and predict with the classifier alone."""
 
@@ -134,9 +134,9 @@ class HQDEM(GenB):
     def margin(self, output: Output, bias: Tensor, batch: Batch, step: Step) -> Tensor:
         mode = self.config.hqd_margin_mode
         confidence = self.config.hqd_margin_weight * bias.sigmoid()
-        margin = self.head.margin(
-            output.logits, batch, step, confidence if mode == "instance" else 0
-        )
+        if mode == "instance":
+            return self.head.margin(output.logits, batch, step, confidence)
+        margin = self.head.margin(output.logits, batch, step)
         if mode == "global":
             return margin - confidence.gather(1, batch.labels.argmax(1, keepdim=True))
         return margin

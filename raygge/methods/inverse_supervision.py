@@ -16,7 +16,7 @@ from raygge.methods.losses import drop_top_answers
 
 
 def learn(method: Method, batch: Batch, step: Step) -> None:
-    """One batch of `method`, with inverse supervision if its config asks for it."""
+    """Train `method` on one batch, with inverse supervision if its config asks for it."""
     logits = method.train_step(batch, step)
     if method.config.inverse_supervision:
         if not isinstance(logits, Tensor):
@@ -26,11 +26,13 @@ def learn(method: Method, batch: Batch, step: Step) -> None:
 
 
 def prefixed(step: Step, prefix: str) -> Step:
-    """`step` with its logged names prefixed, to keep a second update's losses apart."""
+    """Return `step` with its logged names prefixed, to keep a second update's losses apart."""
     return cast(Step, _Prefixed(step, prefix))
 
 
 class _Prefixed:
+    """This is not defined inside `prefixed`, since a class is a cycle and would keep the step."""
+
     def __init__(self, step: Step, prefix: str) -> None:
         self._step, self._prefix = step, prefix
 

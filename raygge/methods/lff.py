@@ -2,7 +2,7 @@
 (NeurIPS 2020).
 
 A second, biased model leans on what is easy, through the generalised cross-entropy. The questions
-that it finds hard count for more in the base model's loss. With p the biased model's probability
+that it finds hard count for more in the backbone's loss. With p the biased model's probability
 of the true answer, and b and d each model's running cross-entropy on a question:
 
     loss = q detach(p^q) CE_biased + b / (b + d) CE_base
@@ -66,8 +66,7 @@ class LfF(Method):
         self.answers[rows] = step.gather(best)
         # A question that has not been met has losses of 0, so its answer does not matter.
         groups = self.answers.clamp(min=0)[:, None].expand_as(self.running)
-        largest = losses.new_zeros(batch.labels.shape[1], 2).scatter_reduce(
-            0, groups, self.running, "amax"
-        )
+        largest = losses.new_zeros(batch.labels.shape[1], 2)
+        largest = largest.scatter_reduce(0, groups, self.running, "amax")
         b, d = (self.running[batch.indices] / largest[best].clamp(min=_TINY)).unbind(1)
         return b / (b + d + _TINY)

@@ -12,7 +12,7 @@ def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Soft scores are used as they are, not renormalised."""
+    """Return the softmax loss. Soft scores are used as they are, not renormalised."""
     return -(targets * logits.log_softmax(1)).sum() / len(logits)
 
 
@@ -21,28 +21,28 @@ FAMILIES = {"bce": binary_cross_entropy, "sxce": cross_entropy}
 
 
 def pseudo_labels(labels: Tensor, bias: Tensor) -> Tensor:
-    """2y sigmoid(-2yH): the part of the labels y that the biased models H leave unexplained."""
+    """Return 2y sigmoid(-2yH), the part of the labels y that biased models H leave unexplained."""
     return 2 * labels * torch.sigmoid(-2 * labels * bias)
 
 
 def mean_at_top_answer(targets: Tensor, labels: Tensor) -> Tensor:
-    """The mean target of each question's best answer. Near the labels' own, nothing is debiased."""
+    """Return the best answers' mean target. If it is near their labels, nothing is debiased."""
     return targets.detach().gather(1, labels.argmax(1, keepdim=True)).mean()
 
 
 def best_answers(labels: Tensor) -> Tensor:
-    """One hard label for each question: 1 at its best answer. An empty row stays empty."""
+    """Return hard labels, with 1 at each best answer. An empty row stays empty."""
     score, answer = labels.max(1, keepdim=True)
     return torch.zeros_like(labels).scatter_(1, answer, score.sign())
 
 
 def drop_top_answers(labels: Tensor, logits: Tensor, count: int) -> Tensor:
-    """The labels without the `count` answers that `logits` ranks highest."""
+    """Return the labels without the `count` answers that `logits` ranks highest."""
     return labels.scatter(1, logits.topk(min(count, logits.shape[1])).indices, 0)
 
 
 def contrastive_per_anchor(similarity: Tensor, same: Tensor) -> Tensor:
-    """SupCon (Khosla et al., 2020) from (B, B) matrices. An anchor with no positive adds 0."""
+    """Return SupCon (Khosla et al., 2020) of (B, B) matrices. An anchor with no positive adds 0."""
     others = ~torch.eye(len(same), dtype=torch.bool, device=same.device)
     positives = same & others
     log_probability = similarity - _masked(similarity, others).logsumexp(1, keepdim=True)
@@ -50,7 +50,10 @@ def contrastive_per_anchor(similarity: Tensor, same: Tensor) -> Tensor:
 
 
 def contrastive_batch(similarity: Tensor, same: Tensor) -> Tensor:
-    """RMLVQA's form: one denominator for the batch, self-pairs included. 0 if all labels agree."""
+    """Return RMLVQA's form of SupCon, which is 0 if all labels agree.
+
+    It has one denominator for the batch, and includes self-pairs.
+    """
     loss = _masked(similarity, ~same).logsumexp((0, 1)) - (similarity * same).sum() / same.sum()
     return loss.where(~same.all(), 0)
 

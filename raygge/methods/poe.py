@@ -1,7 +1,7 @@
 """PoE: Karimi Mahabadi et al., "End-to-End Bias Mitigation by Modelling Biases in Corpora" (ACL
 2020), with the question in the place of their hypothesis.
 
-A branch on the detached question gives logits u. The base model is trained as one expert of two,
+A branch on the detached question gives logits u. The backbone is trained as one expert of two,
 and predicts alone.
 
     loss = CE(log_softmax(z) + alpha log(softmax(u) + smoothing), y) + question_loss_weight CE(u, y)
@@ -14,7 +14,6 @@ from pydantic import Field
 from torch import Tensor
 
 from raygge.backbones import BackboneFactory, Output
-from raygge.config import Settings
 from raygge.data.batch import Batch
 from raygge.data.info import DataInfo
 from raygge.methods.base import Step
@@ -31,16 +30,12 @@ class PoE(WithShortcut):
         question_loss_weight: float = Field(1, ge=0)
         """Weight of the branch's own loss."""
         smoothing: float = Field(0.01, ge=0, le=1)
-        """Added to each of the branch's probabilities. At the paper's 0, nothing teaches the base
-        model to avoid the answers that the branch rules out."""
+        """Added to each of the branch's probabilities. At the paper's 0, nothing teaches the
+        backbone to avoid the answers that the branch rules out."""
         detach_branch: bool = False
         """Keep the product's loss from training the branch."""
 
     config: Config
-
-    @classmethod
-    def isolates_question(cls, settings: Settings) -> bool:
-        return True
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

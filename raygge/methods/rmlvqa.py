@@ -73,7 +73,7 @@ class MarginConfig(Spec):
 
 
 def frequency_table(votes: Tensor, min_count: int, entropy_limit: float | None) -> Tensor:
-    """Each answer's share of the annotators' votes, by question type."""
+    """Return each answer's share of the annotators' votes, by question type."""
     counts = votes * (votes >= min_count)
     shares = counts / counts.sum(1, keepdim=True).clamp(min=1)
     if entropy_limit is None:
@@ -90,7 +90,7 @@ def anneal(config: MarginConfig, epoch: int, epochs: int) -> float:
 
 
 def add_margin(cosine: Tensor, margin: Tensor) -> Tensor:
-    """cos(angle + margin), continued as a falling line once the sum passes pi."""
+    """Return cos(angle + margin), continued as a falling line once the sum passes pi."""
     squared_sine = 1 - cosine.square()
     # The root's gradient is infinite at 0, where a cosine of exactly 1 or -1 would put it.
     inside = squared_sine > 0
@@ -127,7 +127,7 @@ class MarginHead(nn.Module):
     def margin(
         self, logits: Tensor, batch: Batch, step: Step, instance_shift: Tensor | float = 0
     ) -> Tensor:
-        """(B, C). The classifier's logits are not detached: the margin trains them too."""
+        """Return the margins (B, C). The logits are not detached: the margin trains them too."""
         config, frequency = self.config, self.frequency(batch)
         beta = anneal(config, step.epoch, step.epochs)
         step.log(beta=beta)
@@ -153,12 +153,13 @@ class MarginHead(nn.Module):
     def contrastive_loss(self, joint: Tensor, batch: Batch, step: Step) -> Tensor:
         features, answers = step.gather(F.normalize(joint)), step.gather(batch.labels.argmax(1))
         similarity = features @ features.T / self.config.supcon_temperature
-        per_anchor = self.config.supcon_form == "per_anchor"
-        form = losses.contrastive_per_anchor if per_anchor else losses.contrastive_batch
-        return form(similarity, answers[:, None] == answers)
+        same = answers[:, None] == answers
+        if self.config.supcon_form == "per_anchor":
+            return losses.contrastive_per_anchor(similarity, same)
+        return losses.contrastive_batch(similarity, same)
 
     def predict(self, output: Output) -> Prediction:
-        """A blend of the two heads. It reads no margin, label or question type."""
+        """Return a blend of the two heads. It reads no margin, label or question type."""
         angular = F.normalize(self.cosine(output.joint)).softmax(1)
         classifier = (F.normalize(output.logits) / self.config.inference_temperature).softmax(1)
         return Prediction(classifier.lerp(angular, self.config.inference_alpha), output.attention)

@@ -2,7 +2,7 @@
 GGE's authors use it.
 
 A branch on the detached question masks the logits z, so that questions which it can answer teach
-the base model little. u is the branch's output, and u_inner the layer before it.
+the backbone little. u is the branch's output, and u_inner the layer before it.
 
     loss = BCE(z * sigmoid(u_inner), y) + question_loss_weight BCE(u, y)
 """

@@ -132,5 +132,5 @@ class SCR(FineTuning):
 
 
 def _mean_where(values: Tensor, applies: Tensor, step: Step) -> Tensor:
-    """Over the whole batch, since workers have different numbers of cases. 0 if there are none."""
+    """Return the mean over the whole batch's cases, or 0. Workers have unequal numbers of them."""
     return step.gather(values.where(applies, 0)).sum() / step.gather(applies.long()).sum().clamp(1)

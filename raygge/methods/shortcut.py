@@ -34,7 +34,7 @@ class ShortcutHead(nn.Module):
 
 
 class WithShortcut(SingleStep):
-    """The settings of a one-loss method that has shortcut branches."""
+    """A method with one loss, and with a branch that sees only the question."""
 
     class Config(SingleStep.Config):
         shortcut_hidden_size: int = Field(1024, ge=1)
@@ -42,6 +42,10 @@ class WithShortcut(SingleStep):
 
         def head(self, form: ShortcutForm, in_features: int, data: DataInfo) -> ShortcutHead:
             return ShortcutHead(form, in_features, self.shortcut_hidden_size, data.num_answers)
+
+    @classmethod
+    def isolates_question(cls, settings: Settings) -> bool:
+        return True
 
     @classmethod
     def small(cls, settings: Settings, data: DataInfo) -> Settings:

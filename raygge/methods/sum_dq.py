@@ -5,8 +5,8 @@ With B_d the mean label of the question's type, and u a branch on the detached q
     loss = BCE of the probabilities (B_d + sigmoid(u) + sigmoid(z)) / 3
 
 Departure: the paper has the plain sum, which can reach 3, and no code was released. Clipped to a
-probability, that sum does not learn: the prior alone fits each type's common answers, so the base
-model is only pushed down, into the sigmoid's flat tail.
+probability, that sum does not learn: the prior alone fits each type's common answers, so the
+backbone is only pushed down, into the sigmoid's flat tail.
 """
 
 from typing import ClassVar, Literal
@@ -24,7 +24,7 @@ _EDGE = 1e-6
 
 
 class SumDQ(WithShortcut):
-    """One loss on the prior, a question branch and the base model together."""
+    """One loss on the prior, a question branch and the backbone together."""
 
     class Config(WithShortcut.Config):
         combine: Literal["mean", "sum"] = "sum"
@@ -39,10 +39,6 @@ class SumDQ(WithShortcut):
         "backbone.initialization": "kaiming",
         "train.optimizer": "adam",
     }
-
-    @classmethod
-    def isolates_question(cls, settings: Settings) -> bool:
-        return True
 
     def __init__(self, config: Config, make_backbone: BackboneFactory, data: DataInfo) -> None:
         super().__init__(config, make_backbone, data)

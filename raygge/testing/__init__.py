@@ -27,6 +27,6 @@ __all__ = [
 
 
 def check_method(settings: Settings) -> None:
-    """All five checks."""
+    """Run all five checks."""
     for check in (check_config, check_updates, check_resume, check_learns, check_two_workers):
         check(settings)

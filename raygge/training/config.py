@@ -52,7 +52,7 @@ class TrainConfig(Spec):
     batch_size: int = Field(512, ge=1)
     """Questions in each step, over all workers together."""
     learning_rate: float = Field(1e-3, gt=0)
-    """The base model's learning rate."""
+    """The backbone's learning rate."""
     optimizer: OptimizerName = "adamax"
     """With PyTorch's default betas."""
     weight_decay: float = Field(0, ge=0)
