@@ -67,8 +67,10 @@ def test_soft_accuracy_and_grounding(case, tmp_path):
     dataset = store(tmp_path, list("0123456"), test=entries)
     # A store would round these to the scores of whole annotators, and to float32.
     labels = SparseRows.from_dicts({c: s for c, s in enumerate(row) if s} for row in given["y"])
-    arrays = dataclasses.replace(dataset.split("test"), labels=labels)
-    dataset.split, dataset.hints = lambda _: arrays, lambda _: np.array(given["hint"])
+    arrays = dataclasses.replace(
+        dataset.split("test"), labels=labels, hints=np.array(given["hint"])
+    )
+    dataset.split = lambda _: arrays
     method = Lookup(h.tensor(given["z"]), h.tensor(given["attention"]))
     config = GroundingConfig(**{k.removeprefix("cgd_"): v for k, v in case["switches"].items()})
     assert config == GroundingConfig()
