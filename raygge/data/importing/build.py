@@ -1,8 +1,8 @@
-"""The last steps, which import and resplit share: validation, vocabularies and the store."""
+"""The steps that all imports share: leaving images out, val, the vocabularies and the store."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from raygge import __version__
 from raygge.data import store
 from raygge.data.importing.draft import Draft
 from raygge.data.importing.features import Entry
+from raygge.data.importing.input_files import files_under
 from raygge.data.importing.splitting import with_validation
 from raygge.data.records import ImageStream, Question, Splits, Written
 from raygge.data.splits import in_order
@@ -87,6 +88,26 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
     source = {"raygge": __version__, **recorded(options), **contents.origin}
     draft.finish(images, source, contents.written and contents.written.about(everything))
+
+
+def with_images(splits: Splits, images: Container[str]) -> Splits:
+    """Return the questions about `images`, and say how many others are left out."""
+    kept = {name: [q for q in split if q.image in images] for name, split in splits.items()}
+    for name, questions in splits.items():
+        if not kept[name]:
+            raise InputError(f"no {name} question has usable features. Add the files with them.")
+        if dropped := len(questions) - len(kept[name]):
+            logger.info(f"Left out {dropped:,} of {len(questions):,} {name} questions.")
+    return kept
+
+
+def input_paths(options: ImportOptions) -> Iterator[Path]:
+    """Yield each file that a flag names, and those within a folder of --features."""
+    for value in vars(options).values():
+        given = value if isinstance(value, tuple) else [value]
+        yield from (path for path in given if isinstance(path, Path))
+    for folder in options.features:
+        yield from files_under(folder)
 
 
 def recorded(options: ImportOptions) -> dict[str, Any]:

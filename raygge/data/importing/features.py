@@ -45,6 +45,10 @@ class Regions(NamedTuple):
 
 
 class Source(abc.ABC):
+    """Features in one layout. An import first scans every source, and only then reads them."""
+
+    image_model: str | None = None
+    """The model that makes the features, if they are extracted from images."""
     recipe = ""
     """Whatever decides the features besides the files. Work is resumed only under the same one."""
 

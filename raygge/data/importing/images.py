@@ -101,6 +101,7 @@ class GridSource(Source):
     def __init__(self, images: Sequence[tuple[str, Path | Inside]], model: str) -> None:
         with step(f"Loading {model}"):
             self._images, self._encoder = images, GridEncoder(model)
+        self.image_model = model
         # A name does not identify weights: a folder can be rewritten, and a hub model updated.
         self.recipe = f"{model} {np.abs(self._encoder.probe).mean():.4g}"
 
