@@ -138,6 +138,22 @@ def test_adding_a_test_set_stores_only_its_new_images_and_leaves_the_dataset(tmp
         assert np.allclose(inputs.boxes[row, mask], picture.fractions)
 
 
+@pytest.mark.parametrize("images", [[2, 13], [2, 13, 14]])
+def test_a_test_sets_image_of_bad_values_can_be_dropped(tmp_path, files, images):
+    import_data(out := tmp_path / "out", **files)
+    blank = MADE[12]._replace(features=0 * MADE[12].features)
+    options = {
+        "test_set": f"new={records(tmp_path, 'new', images)}",
+        "features": write_tsv(tmp_path / "more.tsv", [blank, MADE[13]]),
+    }
+    assert run(["data", "import", *flags(out=out, **options)]) == 2
+    dataset = import_data(out, drop_missing=True, **options)
+    assert set(dataset.image_names("test/new")) == set(map(str, images)) - {"13"}
+    inputs = Loader(dataset, "test/new", torch.device("cpu")).inputs(np.array([-1]))
+    last = MADE[13 if 14 in images else 1]
+    assert np.array_equal(inputs.features[0, inputs.region_mask[0]], last.features)
+
+
 def test_bad_test_sets_are_refused_and_change_nothing(tmp_path, files, capsys):
     import_data(out := tmp_path / "out", **files, test_set=f"tail={files['test']}")
     (tmp_path / "ids.txt").write_text("8000\n1000\n")

@@ -12,7 +12,7 @@ import numpy as np
 from raygge import __version__
 from raygge.data import store
 from raygge.data.importing.draft import Draft
-from raygge.data.importing.features import Entry
+from raygge.data.importing.features import DamagedImagesError, Entry
 from raygge.data.importing.input_files import files_under
 from raygge.data.importing.splitting import with_validation
 from raygge.data.records import ImageStream, Question, Splits, Written
@@ -33,10 +33,8 @@ _NORMALIZE = "--normalize-annotator-answers"
 
 @dataclass(frozen=True)
 class Contents:
-    """What goes into a new dataset, whether from files or from another dataset."""
+    """What a new dataset holds beside its questions, from files or from another dataset."""
 
-    splits: Splits
-    """The questions of `train` and `test`, and of any other split. A missing `val` is carved."""
     images: Mapping[str, Entry]
     """Empty for a text-only set."""
     hints: Mapping[str, np.ndarray]
@@ -50,10 +48,10 @@ class Contents:
     """Whether the data gives a best answer beside its annotators', as VQA's does."""
 
 
-def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
-    """Carve val, choose the vocabularies, and write the store."""
+def assemble(splits: Splits, contents: Contents, options: ImportOptions, draft: Draft) -> None:
+    """Carve val if there is none, choose the vocabularies, and write the store."""
     hints = contents.hints
-    everything = [question for questions in contents.splits.values() for question in questions]
+    everything = [question for questions in splits.values() for question in questions]
     # In order of first mention, so that the layout of the features leaves no trace.
     images = {q.image: contents.images[q.image] for q in everything} if contents.images else {}
     boxless = [image for image, entry in images.items() if not entry.has_boxes]
@@ -66,7 +64,7 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
     draft.check_space(size + (layout.size if layout else 0))
 
     with step("Building vocabularies"):
-        splits = with_validation(contents.splits, options)
+        splits = with_validation(splits, options)
         # The order decides how a text-only set numbers its images, and so its fingerprint.
         splits = {name: splits[name] for name in in_order(splits)}
         has_votes = any(question.has_annotators for question in splits["train"])
@@ -88,6 +86,19 @@ def assemble(contents: Contents, options: ImportOptions, draft: Draft) -> None:
     options = replace(options, normalize_annotator_answers=vocabulary.normalize_annotator_answers)
     source = {"raygge": __version__, **recorded(options), **contents.origin}
     draft.finish(images, source, contents.written and contents.written.about(everything))
+
+
+def write_usable(splits: Splits, options: ImportOptions, write: Callable[[Splits], None]) -> None:
+    """Call `write`, and under --drop-missing call it again without the images that it refuses."""
+    try:
+        write(splits)
+    except DamagedImagesError as error:
+        # Some damage shows only in the values, by when the store has been laid out.
+        if not options.drop_missing:
+            raise
+        logger.info(f"Starting again without the images {some(error.images)}.")
+        images = {question.image for questions in splits.values() for question in questions}
+        write(with_images(splits, images.difference(error.images)))
 
 
 def with_images(splits: Splits, images: Container[str]) -> Splits:

@@ -10,7 +10,13 @@ from pathlib import Path
 from raygge import __version__
 from raygge.data import store
 from raygge.data.dataset import Dataset
-from raygge.data.importing.build import image_layout, input_paths, recorded, with_images
+from raygge.data.importing.build import (
+    image_layout,
+    input_paths,
+    recorded,
+    with_images,
+    write_usable,
+)
 from raygge.data.importing.description import Corrections
 from raygge.data.importing.detect import detect
 from raygge.data.importing.draft import open_draft
@@ -136,7 +142,7 @@ def add_test_set(
             store.write_unsealed(draft.outline, {"test": splits[name]}, dataset.vocabulary, layout)
             draft.finish(own, source, written.about(splits[name]))
 
-        write(splits)
+        write_usable(splits, options, write)
 
 
 def _new_images(

@@ -19,11 +19,12 @@ from raygge.data.importing.build import (
     assemble,
     input_paths,
     with_images,
+    write_usable,
 )
 from raygge.data.importing.draft import Draft, open_draft
 from raygge.data.importing.extras import noun_marker, read_glove, read_hints
 from raygge.data.importing.feature_files import open_sources
-from raygge.data.importing.features import DamagedImagesError, Source, locate
+from raygge.data.importing.features import Source, locate
 from raygge.data.importing.further_sets import add_test_set, parse_test_sets, questions_of_sets
 from raygge.data.importing.input_files import files_at
 from raygge.data.importing.questions import Read, question_files, read_questions
@@ -31,7 +32,7 @@ from raygge.data.importing.splitting import kept_apart
 from raygge.data.records import Splits, Written
 from raygge.data.summary import summarize
 from raygge.data.text import with_question_types
-from raygge.errors import InputError, some
+from raygge.errors import InputError
 from raygge.files import cache_directory, digest
 from raygge.options import ImportOptions
 from raygge.progress import step
@@ -132,7 +133,6 @@ def _make_dataset(
     everything = [question for questions in splits.values() for question in questions]
     image_model = sources[0].image_model if sources else None
     contents = Contents(
-        splits,
         images,
         read_hints(options.hints, everything, images) if options.hints else {},
         functools.partial(read_glove, options.glove) if options.glove else None,
@@ -141,15 +141,7 @@ def _make_dataset(
         Written(read.images.written, read.text_ids["test"]),
         read.names_the_best,
     )
-    try:
-        assemble(contents, options, draft)
-    except DamagedImagesError as error:
-        # Some damage shows only in the values, by when the store has been laid out.
-        if not options.drop_missing:
-            raise
-        logger.info(f"Starting again without the images {some(error.images)}.")
-        splits = with_images(splits, images.keys() - error.images)
-        assemble(replace(contents, splits=splits), options, draft)
+    write_usable(splits, options, lambda usable: assemble(usable, contents, options, draft))
 
 
 def _image_sources(options: ImportOptions, read: Read) -> list[Source]:

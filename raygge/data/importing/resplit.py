@@ -59,7 +59,6 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
         answers = filter(None, vocabulary.answers)
         kept_marks = vocabulary.marked is not None or any(map(needs_its_marks, answers))
         contents = Contents(
-            {"train": train, "test": test},
             images,
             hints,
             None if dataset.embeddings is None else embed,
@@ -68,7 +67,7 @@ def resplit(dataset: Dataset, test_fraction: float, options: ImportOptions) -> N
             dataset.written("test"),
             names_the_best=not kept_marks,
         )
-        assemble(contents, options, draft)
+        assemble({"train": train, "test": test}, contents, options, draft)
 
 
 def _pool(
