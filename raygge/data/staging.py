@@ -220,16 +220,17 @@ def preview_data(given: str | None) -> Dataset:
     location = Location.parse(given, "--data")
     if location.path:
         return Dataset(location.path)
-    main, sets = _preview(location / FILE_NAME), {}
+    main, sets = _cached_or(RemoteStore(location / FILE_NAME)), {}
     try:
         files = {n: location / TEST_SETS / n / FILE_NAME for n in (location / TEST_SETS).names()}
         files = {name: file for name, file in files.items() if file.size() is not None}
     except OSError as error:
         raise DatasetError(f"cannot read a dataset at {location}: {error}") from None
     for name, file in files.items():
-        own = Dataset(_preview(file), {})
-        if own.source.get("extends") == main.fingerprint:
-            sets[name] = own
+        # A cached copy has the same questions, but may have been made for another dataset.
+        remote = RemoteStore(file)
+        if Dataset(remote, {}).source.get("extends") == main.fingerprint:
+            sets[name] = Dataset(_cached_or(remote), {})
     return Dataset(main, sets)
 
 
@@ -289,11 +290,10 @@ def _stored(source: DataSource, node: str) -> StoreFile:
         return _cached(source.fingerprint, source.candidates())
 
 
-def _preview(origin: Location) -> StoreFile:
+def _cached_or(remote: RemoteStore) -> StoreFile:
     """Return this node's copy of a store if it has one, and else the store where it lies."""
-    remote = RemoteStore(origin)
     file = _in_cache(remote.fingerprint) or remote
-    file.origin = origin
+    file.origin = remote.origin
     return file
 
 

@@ -18,6 +18,7 @@ from raygge.errors import DatasetError, DatasetReplacedError
 from raygge.progress import shown_by
 from raygge.storage import Location
 from tests.commands import raygge_here
+from tests.data.samples import import_data, pictures, single_answer_records, write_json, write_tsv
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +124,23 @@ def test_a_preview_reads_the_nodes_copy_once_there_is_one(link, direct, stores):
     link.mend()
     assert preview.questions("test") == stores[0].questions("test")
     assert link.passed == 0
+
+
+def test_a_test_set_is_found_though_another_datasets_copy_of_it_is_cached(bucket, tmp_path):
+    """The features differ, and a set that lists ids has none, so both sets have one fingerprint."""
+    questions = write_json(tmp_path / "questions.json", single_answer_records(range(1, 7)))
+    options = {
+        "train": questions,
+        "test": questions,
+        "features": write_tsv(tmp_path / "features.tsv", pictures(range(1, 7))),
+        "test_set": f"part={write_json(tmp_path / 'ids.json', [1000, 1001])}",
+    }
+    for dtype in ("float32", "float16"):
+        dataset = import_data(tmp_path / dtype, dtype=dtype, **options)
+        folder = Location(bucket) / dtype
+        (folder / "dataset.h5").upload(dataset.path)
+        (folder / "test_sets" / "part" / "dataset.h5").upload(dataset.test_sets["part"].path)
+        assert open_data(str(folder)).sizes["test/part"] == 2
 
 
 def test_a_download_that_loses_its_connection_fetches_only_the_rest(link, stores, cache, capsys):
