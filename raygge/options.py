@@ -173,7 +173,10 @@ class AblateOptions(_Leaving, Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ResumeOptions(_TimeLimits, _Leaving, _Hardware):
-    """Whatever is not given stays as it was at the last start."""
+    """A count, a time limit, a place or a share of hardware that is not given stays as it was.
+
+    `address`, `detach`, `down_when_done` and `dry_run` hold only for the start that gives them.
+    """
 
     trials: int | None = None
     """How many trials each search gets in all."""
@@ -295,6 +298,29 @@ class PredictOptions:
             flag = "--out" if self.out else "--format"
             raise InputError(f"{flag} is for a whole split. For one question, use --json.")
         check_count("--top", self.top, 1)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class InspectOptions:
+    row: str | None = None
+    """The name of a row or a control. The default is the table's first row."""
+    against: str | None = None
+    """Another row or control, to compare with question by question."""
+    by: str = "answer_type"
+    """Group by answer_type, question_type, truth, image, or a field that the import kept."""
+    split: str = "test"
+    """test or test/NAME."""
+    seed: int | None = None
+    """Only this seed. The default is the mean of all, and the questions of the first."""
+    limit: int | None = None
+    """How many questions each list has. The default is 10, or with --json all of them."""
+    data: str | None = None
+    """The dataset, if it is no longer where the folder's command found it."""
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 0:
+            raise InputError(f"--limit {self.limit}: choose 0 or more.")
 
 
 Paths = Annotated[tuple[Path, ...], Parameter(consume_multiple=True, show_default=False)]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raygge.api.commands import as_text, as_warnings
-from raygge.options import Where
+from raygge.options import InspectOptions, Where
 
 if TYPE_CHECKING:
     import pandas
@@ -16,33 +16,29 @@ _FOLDER = ["folder", "fingerprint", "oracle"]
 
 
 def load_results(*directories: Where) -> "pandas.DataFrame":
-    """A line for each finished seed of each row and control, with its metrics and settings.
+    """Return a line for each finished seed of each row and control, with its metrics and settings.
 
     A directory is a results folder, or holds several.
     """
-    lines = [
-        _about(found)
-        | {"name": row["name"], "method": row["method"], "control": control}
-        # A control that needs no model has no seed and no run.
-        | {"seed": row["seeds"][n] if row["seeds"] else None}
-        | {"run_id": row["run_ids"][n] if row["run_ids"] else None}
-        | {metric: values[n] for metric, values in row["values"].items()}
-        | {
-            path: value
-            for path, value in found.settings.get(row["name"], {}).items()
-            if path != "seed"
-        }
-        for found in _read(directories)
-        for control, rows in ((False, found.results), (True, found.controls))
-        for row in rows
-        for n in range(row["n"])
-    ]
+    lines = []
+    for found in _read(directories):
+        for place, row in enumerate(found.rows):
+            is_control = place >= len(found.results)
+            about = {"name": row["name"], "method": row["method"], "control": is_control}
+            for n in range(row["n"]):
+                line = _about(found) | about
+                line |= {metric: values[n] for metric, values in row["values"].items()}
+                line |= found.settings.get(row["name"], {})
+                # A control that needs no model has no seed and no run.
+                line["seed"] = row["seeds"][n] if row["seeds"] else None
+                line["run_id"] = row["run_ids"][n] if row["run_ids"] else None
+                lines.append(line)
     first = [*_FOLDER, "name", "method", "control", "seed", "run_id"]
     return _frame(lines, first).astype({"seed": "Int64"})
 
 
 def load_trials(*directories: Where) -> "pandas.DataFrame":
-    """A line for each trial, with a column for each searched setting and each metric."""
+    """Return a line for each trial, with a column for each searched setting and each metric."""
     own = ["number", "state", "epochs", "seconds", "error"]
     lines = [
         _about(found)
@@ -68,7 +64,7 @@ def load_predictions(
     seed: int | None = None,
     data: Where | None = None,
 ) -> "pandas.DataFrame":
-    """A line for each test question on each seed of a row, as `raygge inspect` finds them.
+    """Return a line for each test question on each seed of a row, as `raygge inspect` finds them.
 
     `against` keeps the lines on which another row answers differently. With `by` there is a line
     for each group of questions instead, which covers all of them.
@@ -76,10 +72,9 @@ def load_predictions(
     from raygge.analysis.questions import breakdown, differing
     from raygge.commands.inspect import inspect
 
+    options = InspectOptions(row=row, against=against, split=split, seed=seed, data=as_text(data))
     with as_warnings():
-        found = inspect(
-            directory, row=row, against=against, split=split, seed=seed, data=as_text(data)
-        )
+        found = inspect(directory, options)
     return differing(found.lines) if by is None else breakdown(found.lines, by)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """Made by `load_model`. It answers with its own vocabularies, whatever the data."""
+    """A trained model from `load_model`. It answers with its own vocabularies on any data."""
 
     def __init__(self, trained: TrainedModel) -> None:
         self._trained = trained
@@ -31,7 +31,7 @@ class Model:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """These are the settings that it was trained with, by dotted path."""
+        """The settings that it was trained with, by dotted path."""
         return AnyCase(self._trained.settings)
 
     @property
@@ -58,7 +58,7 @@ class Model:
         return dict(found["metrics"])
 
     def predict(self, data: Where | None = None, *, split: str = "test") -> "pandas.DataFrame":
-        """A line for each question: `question_id`, `image`, `question` and `answer`."""
+        """Return a line for each question: `question_id`, `image`, `question` and `answer`."""
         import pandas
 
         from raygge.commands.evaluate import open_for
@@ -82,7 +82,7 @@ class Model:
         classes: Sequence[str] | None = None,
         top: int = 5,
     ) -> list[tuple[str, float]]:
-        """The best answers with their scores, for an image file or for `features` (K, D).
+        """Return the best answers with their scores, for an image file or for `features` (K, D).
 
         Only `vgqe` reads `classes`, the name of each region's class.
         """

@@ -3,13 +3,7 @@
 import shlex
 from typing import Any
 
-from raygge.cli.terminal import (
-    Json,
-    console,
-    new_table,
-    print_json,
-    print_table,
-)
+from raygge.cli.terminal import Json, TextTable, console, print_json
 from raygge.errors import RunError
 from raygge.options import AwsOptions, Options
 
@@ -35,10 +29,10 @@ def doctor(
     if as_json:
         print_json({"ok": not failed, "checks": [vars(check) for check in checks]})
     else:
-        table = new_table(["check", "status", ""])
+        table = TextTable(["check", "status", ""])
         for check in checks:
             table.add_row(check.name, check.status, check.detail, style=_STYLES[check.status])
-        print_table("Checks", table)
+        table.show("Checks")
     if failed:
         raise RunError(f"a sweep would not start: {failed[0].detail}")
 

@@ -10,14 +10,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 from rich.prompt import Confirm
 
-from raygge.cli.terminal import (
-    Directory,
-    Json,
-    console,
-    new_table,
-    print_json,
-    print_table,
-)
+from raygge.cli.terminal import Directory, Json, TextTable, console, print_json
 from raygge.errors import InputError, RunError, some
 from raygge.installation import shipped
 from raygge.reporting.wording import duration, one_line, setting
@@ -145,17 +138,17 @@ def list_names(*, out: str = "runs", as_json: Json = False) -> None:
         print_json({kind: list(names) for kind, names in groups.items()} | {"results": results})
         return
     for kind, names in groups.items():
-        table = new_table(["name", ""])
+        table = TextTable(["name", ""])
         for name, summary in names.items():
-            table.add_row(name, summary)
-        print_table(kind.capitalize(), table)
+            table.add_line(name, summary)
+        table.show(kind.capitalize())
     if results:
         _print_results(out, results)
 
 
 def _print_results(out: str, results: list[dict[str, Any]]) -> None:
     labels = ["name", "state", "command", "data", "methods", "updated"]
-    table = new_table(labels, ["trials", "runs", "best"])
+    table = TextTable(labels, ["trials", "runs", "best"])
     for found in results:
         cells = [found["name"], found["state"]]
         if found["state"] != "damaged":
@@ -168,8 +161,8 @@ def _print_results(out: str, results: list[dict[str, Any]]) -> None:
                 _ended(found["runs"]),
                 _score(found, found["best"]) if found["best"] else "",
             ]
-        table.add_row(*map(one_line, cells))
-    print_table(f"Results in {out}", table)
+        table.add_line(*cells)
+    table.show(f"Results in {out}")
 
 
 def _ended(counts: dict[str, int]) -> str:

@@ -1,18 +1,10 @@
 """`raygge inspect`."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from raygge.cli.terminal import (
-    Directory,
-    Json,
-    console,
-    new_table,
-    print_json,
-    print_table,
-    spread,
-)
-from raygge.errors import InputError
+from raygge.cli.terminal import Directory, Json, TextTable, console, print_json, spread
+from raygge.options import InspectOptions
 from raygge.reporting.wording import one_line
 
 if TYPE_CHECKING:
@@ -20,90 +12,57 @@ if TYPE_CHECKING:
 
     from raygge.commands.inspect import Inspection
 
+_DEFAULTS = InspectOptions()
 _SHOWN_QUESTIONS = 10
 _SHOWN_GROUPS = 70  # VQA has 65 question types
 
 
 def inspect(
-    directory: Directory,
-    /,
-    *,
-    row: str | None = None,
-    against: str | None = None,
-    by: str = "answer_type",
-    split: str = "test",
-    seed: int | None = None,
-    limit: int | None = None,
-    data: str | None = None,
-    as_json: Json = False,
+    directory: Directory, /, *, options: InspectOptions = _DEFAULTS, as_json: Json = False
 ) -> None:
-    """Show what a row answered to each test question, and where two rows differ.
-
-    Args:
-        row: The name of a row or a control. The default is the table's first row.
-        against: Another row or control, to compare with question by question.
-        by: Group by answer_type, question_type, truth, image, or a field that the import kept.
-        split: test or test/NAME.
-        seed: Only this seed. The default is the mean of all, and the questions of the first.
-        limit: How many questions each list has. The default is 10, or with --json all of them.
-        data: The dataset, if it is no longer where the folder's command found it.
-    """
-    if limit is not None and limit < 0:
-        raise InputError(f"--limit {limit}: choose 0 or more.")
-    from raygge.analysis import questions
+    """Show what a row answered to each test question, and where two rows differ."""
     from raygge.commands.inspect import inspect
 
-    found = inspect(directory, row=row, against=against, split=split, seed=seed, data=data)
-    groups, first = questions.breakdown(found.lines, by), questions.first_seed(found.lines)
-    shown = questions.telling(first, _SHOWN_QUESTIONS if limit is None else limit)
-    if not as_json:
-        _print_groups(found, split, by, _records(groups))
-        _print_questions(found, first, shown, by)
-        return
-    lines = _records(questions.differing(found.lines) if limit is None else shown)
-    kept = questions.kept_fields(found.lines)
-    for line in lines:
-        line["fields"] = {name: line.pop(name) for name in kept}
-    about = {"fingerprint": found.fingerprint, "row": found.row, "against": found.against}
-    tail = {"difference": found.difference, "groups": _records(groups), "questions": lines}
-    print_json(about | {"seeds": found.seeds} | tail)
+    found = inspect(directory, options)
+    if as_json:
+        print_json(found.describe(options.by, options.limit))
+    else:
+        _print_groups(found, options.split, options.by)
+        _print_questions(found, options.by, options.limit)
 
 
-def _records(frame: "pandas.DataFrame") -> list[dict[str, Any]]:
-    """Return the lines as plain values, with None for whatever is missing."""
-    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
-
-
-def _print_groups(found: "Inspection", split: str, by: str, groups: list[dict[str, Any]]) -> None:
+def _print_groups(found: "Inspection", split: str, by: str) -> None:
+    groups = found.groups(by)
     names = {"score": found.row}
     if found.against is not None:
         names |= {"other_score": found.against, "difference": "difference"}
-    table = new_table([one_line(by)], ["questions", *map(one_line, names.values())])
+    table = TextTable([by], ["questions", *names.values()])
     for group in groups[:_SHOWN_GROUPS]:
         cells = (
             spread(group[key], group[f"{key}_sd"], signed=key == "difference") for key in names
         )
-        table.add_row(one_line(group["group"]) or "(none)", f"{group['questions']:,}", *cells)
+        table.add_line(group["group"] or "(none)", f"{group['questions']:,}", *cells)
     seeds = ", ".join(map(str, found.seeds))
     title = f"Accuracy on {split}, in percent"
     if seeds:
         title += f", mean ± sd over seeds {seeds}" if len(found.seeds) > 1 else f", seed {seeds}"
-    print_table(title, table)
+    table.show(title)
     if (more := len(groups) - _SHOWN_GROUPS) > 0:
         console().print(f"And {more:,} smaller groups, which --json has.", style="dim")
     if gap := found.difference:
+        text = f"\nIn all, the difference is {gap['mean']:+.2f}"
         wider = gap.get("with_questions")
-        ends = wider and wider["interval"]
-        interval = " (95% interval over seeds and questions {:+.2f} to {:+.2f})"
-        console().print(
-            f"\nIn all, the difference is {gap['mean']:+.2f}"
-            f"{interval.format(*ends) if ends else ''}."
-        )
+        if wider and wider["interval"]:
+            low, high = wider["interval"]
+            text += f" (95% interval over seeds and questions {low:+.2f} to {high:+.2f})"
+        console().print(f"{text}.")
 
 
-def _print_questions(
-    found: "Inspection", lines: "pandas.DataFrame", shown: "pandas.DataFrame", by: str
-) -> None:
+def _print_questions(found: "Inspection", by: str, limit: int | None) -> None:
+    from raygge.analysis.questions import first_seed, telling
+
+    lines = first_seed(found.lines)
+    shown = telling(lines, _SHOWN_QUESTIONS if limit is None else limit)
     on_seed = f" on seed {found.seeds[0]}" if found.seeds else ""
     if found.against is None:
         title = f"{(lines['score'] == 0).sum():,} of {len(lines):,} answers score nothing{on_seed}"
@@ -121,14 +80,14 @@ def _print_questions(
 
 
 def _print_list(title: str, lines: "pandas.DataFrame", by: str, names: dict[str, str]) -> None:
-    """Print questions with the answer of each row, whose name stands under its columns' prefix."""
+    """Print questions with each row's answer. `names` maps a row's column prefix to its name."""
     if lines.empty:
         console().print(f"\n{title}.")
         return
     about = ["question_id", "image", "question", "truth"]
     if by not in (*about, "answer_type", "question_type"):
         about.insert(2, by)
-    table = new_table([one_line(name).removeprefix("question_") for name in about])
+    table = TextTable([name.removeprefix("question_") for name in about])
     for name in names.values():
         table.add_column(one_line(name), overflow="fold")
         for header in ("conf.", "score"):
@@ -137,10 +96,8 @@ def _print_list(title: str, lines: "pandas.DataFrame", by: str, names: dict[str,
         cells = [line[name] for name in about]
         for prefix in names:
             confidence = line[f"{prefix}confidence"]
-            cells += [
-                line[f"{prefix}answer"],
-                "" if math.isnan(confidence) else f"{confidence:.3f}",
-            ]
+            cells.append(line[f"{prefix}answer"])
+            cells.append("" if math.isnan(confidence) else f"{confidence:.3f}")
             cells.append(f"{line[f'{prefix}score']:.0f}")
-        table.add_row(*map(one_line, cells))
-    print_table(title, table)
+        table.add_line(*cells)
+    table.show(title)

@@ -4,18 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from raygge.cli.terminal import (
-    Json,
-    console,
-    new_table,
-    number,
-    print_json,
-    print_table,
-    spread,
-)
+from raygge.cli.terminal import Json, TextTable, console, number, print_json, spread
 from raygge.data.splits import Metric
 from raygge.options import EvaluateOptions, PredictOptions
-from raygge.reporting.wording import one_line
 
 _EVALUATE_DEFAULTS = EvaluateOptions()
 _PREDICT_DEFAULTS = PredictOptions()
@@ -57,28 +48,28 @@ def _print_rows(result: dict[str, Any]) -> None:
             for name in metrics
             if name == "official/accuracy" or not name.startswith(("official/", *_IN_JSON_ONLY))
         ]
-        table = new_table([""], ["n", *names])
+        table = TextTable([""], ["n", *names])
         for row in rows:
             scores = (row["metrics"].get(f"{split}/{name}") for name in names)
             cells = (spread(**score) if score else "-" for score in scores)
-            table.add_row(one_line(row["name"]), str(row["n"]), *cells)
-        print_table(f"{_title(split, result)}: mean ± sd over n seeds", table)
+            table.add_line(row["name"], str(row["n"]), *cells)
+        table.show(f"{_title(split, result)}: mean ± sd over n seeds")
 
 
 def _print_model(result: dict[str, Any]) -> None:
     for split, metrics in _by_split(result["metrics"]).items():
         official = ["official"] if "official/accuracy" in metrics else []
-        table = new_table([""], ["score", *official, "questions"])
+        table = TextTable([""], ["score", *official, "questions"])
         names = [name for name in metrics if not name.startswith(("official/", "shuffled_"))]
         for name in sorted(names, key=lambda name: name.startswith("question_type/")):
             count = result["questions"].get(f"{split}/{name.removesuffix('_mass')}")
-            table.add_row(
+            table.add_line(
                 name.replace("question_type/", "type: ", 1),
                 number(metrics[name]),
                 *(number(metrics.get(f"{column}/{name}")) for column in official),
                 "" if count is None else f"{count:,}",
             )
-        print_table(_title(split, result), table)
+        table.show(_title(split, result))
 
 
 def _by_split(metrics: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -111,9 +102,9 @@ def predict(
     elif options.question is None:
         console().print(f"Wrote {result['questions']:,} answers to {result['file']}")
     else:
-        table = new_table(["answer"], ["score"])
+        table = TextTable(["answer"], ["score"])
         for entry in result["answers"]:
-            table.add_row(entry["answer"], f"{entry['score']:.3f}")
-        print_table(options.question, table)
+            table.add_line(entry["answer"], f"{entry['score']:.3f}")
+        table.show(options.question)
         if options.draw:
             console().print(f"\nThe attended regions: {result['drawing']}")

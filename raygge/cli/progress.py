@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from rich.live import Live
 from rich.table import Table
 
-from raygge.cli.terminal import bar, console, new_table, number
+from raygge.cli.terminal import TextTable, bar, console, number
 from raygge.driver import Callback
 from raygge.progress import Advance, handled_by, shown_by
 
@@ -103,12 +103,12 @@ class ProgressReporter(Callback):
         return f"{run.name}: {', '.join(parts)}"
 
     def _table(self) -> Table:
-        table = new_table(["run", "state"], ["epoch", *self._metrics, "seconds"])
+        table = TextTable(["run", "state"], ["epoch", *self._metrics, "seconds"])
         counts = [f"{count} {state}" for state, count in self._counts.items()]
         table.caption = ", ".join([*counts, f"{len(self._running)} running"])
         for run in [*self._ended, *self._running.values()]:
             scores = [number(run.latest.get(name)) for name in self._metrics]
-            table.add_row(
+            table.add_line(
                 run.name,
                 run.state,
                 self._epochs(run),

@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rich import box
 
-from raygge.cli.terminal import (
-    Json,
-    console,
-    new_table,
-    print_json,
-    print_table,
-)
+from raygge.cli.terminal import Json, TextTable, console, print_json
 from raygge.options import Repeatable
 from raygge.reporting import document
 from raygge.reporting.wording import one_line
@@ -131,12 +125,14 @@ def _print_section(section: document.Section, first: Sequence[document.Table] = 
 
 
 def _print_cells(cells: document.Table) -> None:
-    header = [*map(one_line, cells.flat_header)]
-    table = new_table(header[: cells.text_columns], header[cells.text_columns :])
+    header = cells.flat_header
+    table = TextTable(header[: cells.text_columns], header[cells.text_columns :])
     table.box = box.HORIZONTALS
     for count, line in enumerate(cells.lines, start=1):
-        table.add_row(*map(one_line, line), end_section=count == cells.rule)
-    print_table(one_line(cells.title), table)
+        table.add_line(*line)
+        if count == cells.rule:
+            table.add_section()
+    table.show(cells.title)
     if cells.caption:
         console().print(one_line(cells.caption), style="dim")
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from cyclopts import Parameter
-from rich import box
+from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
 from raygge.progress import Advance, handled_by, in_lines, shown_by
+from raygge.reporting.wording import one_line
 
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON object on standard output.")]
 Directory = Annotated[
@@ -65,14 +66,24 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def new_table(labels: Sequence[str], numbers: Sequence[str] = ()) -> Table:
-    """Return an empty table whose columns of text come before its columns of numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, caption_justify="left")
-    for header in labels:
-        table.add_column(header, overflow="fold")
-    for header in numbers:
-        table.add_column(header, justify="right", overflow="fold")
-    return table
+class TextTable(Table):
+    """A table whose columns of text come before its columns of numbers."""
+
+    def __init__(self, labels: Sequence[str], numbers: Sequence[str] = ()) -> None:
+        super().__init__(box=SIMPLE_HEAD, pad_edge=False, show_edge=False, caption_justify="left")
+        for header in labels:
+            self.add_column(one_line(header), overflow="fold")
+        for header in numbers:
+            self.add_column(one_line(header), justify="right", overflow="fold")
+
+    def add_line(self, *cells: str, style: str | None = None) -> None:
+        """Add a row of texts, whose line breaks and control characters become spaces."""
+        self.add_row(*map(one_line, cells), style=style)
+
+    def show(self, title: str) -> None:
+        out = console()
+        out.print(f"\n{one_line(title)}", style="bold")
+        out.print(self, soft_wrap=False)
 
 
 def number(value: float | None) -> str:
@@ -81,9 +92,3 @@ def number(value: float | None) -> str:
 
 def spread(mean: float, sd: float | None, *, signed: bool = False) -> str:
     return format(mean, "+.2f" if signed else ".2f") + ("" if sd is None else f" ± {sd:.2f}")
-
-
-def print_table(title: str, table: Table) -> None:
-    out = console()
-    out.print(f"\n{title}", style="bold")
-    out.print(table, soft_wrap=False)

@@ -11,15 +11,7 @@ from cyclopts import Parameter
 
 from raygge.cli.progress import ProgressReporter
 from raygge.cli.review import print_findings
-from raygge.cli.terminal import (
-    Directory,
-    Json,
-    console,
-    new_table,
-    number,
-    print_json,
-    print_table,
-)
+from raygge.cli.terminal import Directory, Json, TextTable, console, number, print_json
 from raygge.data.splits import Metric, in_order
 from raygge.options import AblateOptions, CompareOptions, ResumeOptions, TrainOptions, TuneOptions
 from raygge.reporting.wording import duration, one_line, setting
@@ -114,10 +106,10 @@ def _show(result: dict[str, Any], as_json: bool) -> None:
 def _print_single_run(result: dict[str, Any]) -> None:
     scores = {Metric.parse(name): value for name, value in result["metrics"].items()}
     splits = in_order({metric.split for metric in scores} - {"train"})
-    table = new_table([""], splits)
+    table = TextTable([""], splits)
     for name in dict.fromkeys(metric.name for metric in scores if metric.split in splits):
-        table.add_row(name, *(number(scores.get(Metric(split, name))) for split in splits))
-    print_table("ORACLE: scores, in percent" if result["oracle"] else "Scores, in percent", table)
+        table.add_line(name, *(number(scores.get(Metric(split, name))) for split in splits))
+    table.show("ORACLE: scores, in percent" if result["oracle"] else "Scores, in percent")
     lines = [*result["notes"], result["selection"], f"The model: {result['checkpoint']}"]
     console().print("\n".join(["", *lines]))
     _print_review_command(result)
@@ -194,14 +186,17 @@ def _print_review_command(result: dict[str, Any]) -> None:
 
 
 def _runnable(command: str) -> str:
-    """`make sweep` leaves the environment inactive, and then `raygge` is not on the PATH."""
+    """Return the command in a form that also runs if `raygge` is not on the PATH.
+
+    That is so after `make sweep`, which leaves the environment inactive.
+    """
     if command.startswith("raygge ") and not shutil.which("raygge"):
         return f"{shlex.quote(sys.executable)} -m {command}"
     return command
 
 
 def _print_settings(title: str, settings: dict[str, Any]) -> None:
-    table = new_table(["setting", "value"])
+    table = TextTable(["setting", "value"])
     for path, value in settings.items():
-        table.add_row(path, setting(value))
-    print_table(title, table)
+        table.add_line(path, setting(value))
+    table.show(title)

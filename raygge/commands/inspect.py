@@ -1,15 +1,24 @@
 """`raygge inspect`: joins the predictions that a folder kept to the questions of its dataset."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas
 
 from raygge.analysis.bootstrap import Source
 from raygge.analysis.findings import Findings, read_findings
-from raygge.analysis.questions import ANSWER, OTHER, answer_lines
+from raygge.analysis.questions import (
+    ANSWER,
+    OTHER,
+    answer_lines,
+    breakdown,
+    differing,
+    first_seed,
+    kept_fields,
+    telling,
+)
 from raygge.commands.locating import find_dataset, one_folder
 from raygge.data.dataset import Dataset
 from raygge.data.records import Question, questions_digest
@@ -17,7 +26,7 @@ from raygge.data.splits import Metric
 from raygge.data.staging import preview_data
 from raygge.data.views import held_out
 from raygge.errors import InputError, some, unknown
-from raygge.options import Where
+from raygge.options import InspectOptions, Where
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import StoredPredictions, column_name
 from raygge.results.row import Difference, Row
@@ -38,47 +47,67 @@ class Inspection:
     difference: Difference | None
     """The gap in accuracy between the two rows, over all the seeds that they share."""
 
+    def groups(self, by: str) -> list[dict[str, Any]]:
+        return _records(breakdown(self.lines, by))
 
-def inspect(
-    directory: Where,
-    *,
-    row: str | None,
-    against: str | None,
-    split: str,
-    seed: int | None,
-    data: str | None,
-) -> Inspection:
-    """Return the answers of `row`, or of the first row, beside those of `against`."""
+    def describe(self, by: str, limit: int | None) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        lines = self.lines
+        questions = _records(
+            differing(lines) if limit is None else telling(first_seed(lines), limit)
+        )
+        kept = kept_fields(lines)
+        for question in questions:
+            question["fields"] = {name: question.pop(name) for name in kept}
+        return {
+            "fingerprint": self.fingerprint,
+            "row": self.row,
+            "against": self.against,
+            "seeds": self.seeds,
+            "difference": self.difference,
+            "groups": self.groups(by),
+            "questions": questions,
+        }
+
+
+def _records(frame: pandas.DataFrame) -> list[dict[str, Any]]:
+    """Return the lines as plain values, with None for whatever is missing."""
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+
+
+_Files = dict[int | None, tuple[StoredPredictions, Source]]
+"""The file with a row's answers on each seed, and where in that file they are."""
+
+
+def inspect(directory: Where, options: InspectOptions) -> Inspection:
+    """Return the answers of `--row`, or of the first row, beside those of `--against`."""
+    against, split = options.against, options.split
     folder = one_folder(directory)
     found = read_findings(folder)
     if not found.results:
         raise InputError(f"{found.name} has no tested run yet. Trials are never tested.")
-    rows = [_row(found, row, split)]
+    rows = [_row(found, options.row, split)]
     if against is not None:
         rows.append(_row(found, against, split))
-    if len(rows) == 2 and rows[0] is rows[1]:
-        raise InputError(f'"{against}" is compared with itself. Name another with --row.')
-    files = [_files(folder, found, own, split) for own in rows]
-    seeds = _shared_seeds(rows, files, seed)
-    chosen = {s: [own[s] if s in own else own[None] for own in files] for s in seeds}
-    digests = {file.digests[split] for both in chosen.values() for file, _ in both}
+        if rows[0] is rows[1]:
+            raise InputError(f'"{against}" is compared with itself. Name another with --row.')
+    files = [_files(folder, found, row, split) for row in rows]
+    answers: dict[int | None, dict[str, np.ndarray]] = {}
+    digests = set()
+    for seed in _shared_seeds(rows, files, options.seed):
+        answers[seed] = {}
+        for names, by_seed in zip((ANSWER, OTHER), files, strict=False):
+            file, source = by_seed.get(seed) or by_seed[None]
+            answers[seed].update(zip(names, _answers(file, source, split), strict=True))
+            digests.add(file.digests[split])
     if len(digests) > 1:
         raise InputError(f"these runs of {found.name} met different {split} questions. {_RESCORE}")
-    questions = _questions(folder, found, split, digests.pop(), data)
-    answers = {
-        own_seed: {
-            name: column
-            for names, (file, source) in zip((ANSWER, OTHER), both, strict=False)
-            for name, column in zip(names, _answers(file, source, split), strict=True)
-        }
-        for own_seed, both in chosen.items()
-    }
+    lines = answer_lines(_questions(folder, found, split, digests.pop(), options.data), answers)
     gap = None
-    if against is not None and seed is None:
+    if against is not None and options.seed is None:
         gap = found.bootstrap.difference(rows[0], rows[1], f"{split}/accuracy")
-    numbers = [own for own in seeds if own is not None]
-    lines = answer_lines(questions, answers)
-    return Inspection(found.fingerprint, rows[0]["name"], against, numbers, lines, gap)
+    seeds = [seed for seed in answers if seed is not None]
+    return Inspection(found.fingerprint, rows[0]["name"], against, seeds, lines, gap)
 
 
 def _row(found: Findings, name: str | None, split: str) -> Row:
@@ -99,10 +128,7 @@ def _row(found: Findings, name: str | None, split: str) -> Row:
     return row
 
 
-def _files(
-    folder: ResultsFolder, found: Findings, row: Row, split: str
-) -> dict[int | None, tuple[StoredPredictions, Source]]:
-    """Return the file with each seed's answers, and where in it they are."""
+def _files(folder: ResultsFolder, found: Findings, row: Row, split: str) -> _Files:
     runs = {run.key: run for run in folder.seed_runs()}
     files = {
         seed: (file, source)
@@ -116,13 +142,9 @@ def _files(
     return files
 
 
-def _shared_seeds(
-    rows: list[Row],
-    files: list[dict[int | None, tuple[StoredPredictions, Source]]],
-    asked: int | None,
-) -> list[int | None]:
-    """A control that needs no model has the seed None, and goes with any seed."""
-    trained: list[Mapping[int | None, object]] = [own for own in files if None not in own]
+def _shared_seeds(rows: list[Row], files: list[_Files], asked: int | None) -> list[int | None]:
+    """Return the seeds to show. A control with no model has the seed None, and goes with any."""
+    trained = [by_seed for by_seed in files if None not in by_seed]
     if not trained:
         return [None]
     seeds = [seed for seed in trained[0] if seed in trained[-1]]

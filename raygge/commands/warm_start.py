@@ -10,7 +10,7 @@ from pathlib import Path
 
 from raygge import plugins
 from raygge.commands.locating import fetch, is_storage
-from raygge.config import CLASS_PATHS, Settings
+from raygge.config import CLASS_PATHS
 from raygge.driver.reuse import EarlierTrial, Neighbours
 from raygge.errors import InputError, some
 from raygge.experiments.plan import Plan
@@ -26,7 +26,7 @@ from raygge.training.config import RunConfig
 
 log = logging.getLogger(__name__)
 
-_SUGGESTED_FROM = 5  # of the newest folders
+_RECENT_FOLDERS = 5
 
 
 def earlier_trials(plan: Plan, own: ResultsFolder, sources: Sequence[str]) -> list[EarlierTrial]:
@@ -39,13 +39,14 @@ def earlier_trials(plan: Plan, own: ResultsFolder, sources: Sequence[str]) -> li
             _suggest(plan, own)
         return []
     with own:
-        trained = {_identity(run.settings) for run in own.trials() if not run.source}
+        trained = {digest(run.settings, 16) for run in own.trials() if not run.source}
     taken: dict[str, EarlierTrial] = {}
-    for folder in _folders(experiment, own, sources):
-        fitting, reasons = _sift(plan, folder)
+    for folder in _source_folders(experiment, own, sources):
+        fitting, reasons = _fitting_trials(plan, folder)
         before = len(taken)
         for trial in fitting:
-            if (identity := _identity(trial.run.settings)) in trained or identity in taken:
+            identity = digest(trial.run.settings, 16)
+            if identity in trained or identity in taken:
                 reasons["this sweep has those settings already"] += 1
             else:
                 taken[identity] = trial
@@ -91,7 +92,7 @@ def _of_unchanged_searches(experiment: Experiment, own: ResultsFolder) -> list[E
 
 
 def _search_identity(experiment: Experiment, name: str) -> str:
-    """Return a hash of all that one search depends on, which no rival's code or space is."""
+    """Return a hash of all that one search depends on. Other searches' code is no part of it."""
     search = experiment.searches[name]
     settings = [fixed.settings for fixed in search.fixed]
     names = {own[path] for own in settings for path in CLASS_PATHS}
@@ -118,7 +119,7 @@ def _taken(search: str, run: Run, folder: ResultsFolder) -> EarlierTrial:
     return EarlierTrial(search, replace(run, source=source), folder.final_checkpoint(run.key))
 
 
-def _folders(
+def _source_folders(
     experiment: Experiment, own: ResultsFolder, sources: Sequence[str]
 ) -> list[ResultsFolder]:
     found: dict[Path, ResultsFolder] = {}
@@ -139,11 +140,11 @@ def _folders(
 
 
 def _suggest(plan: Plan, own: ResultsFolder) -> None:
-    """A changed space gets a new name, and so would otherwise start afresh without a word."""
+    """Suggest `--from` if a recent sweep has trials that fit. An edited space gets a new name."""
     others = [folder for folder in ResultsFolder.inside(own.path.parent) if folder.has_studies]
-    for other in sorted(others, key=lambda folder: -folder.last_started)[:_SUGGESTED_FROM]:
+    for other in sorted(others, key=lambda folder: -folder.last_started)[:_RECENT_FOLDERS]:
         with contextlib.suppress(InputError, OSError):
-            if fitting := _sift(plan, other)[0]:
+            if fitting := _fitting_trials(plan, other)[0]:
                 log.info(
                     f"Note: this space holds {counted(len(fitting), 'trial')} of an earlier sweep. "
                     f"To count them as done, add --from {shlex.quote(str(other.path))}"
@@ -151,7 +152,7 @@ def _suggest(plan: Plan, own: ResultsFolder) -> None:
                 return
 
 
-def _sift(plan: Plan, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counter[str]]:
+def _fitting_trials(plan: Plan, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counter[str]]:
     """Return a folder's trials that fit, and how many do not for each reason."""
     ours, theirs = plan.experiment, folder.experiment()
     with folder:
@@ -163,7 +164,8 @@ def _sift(plan: Plan, folder: ResultsFolder) -> tuple[list[EarlierTrial], Counte
     (name,) = ours.searches
     fitting, reasons = [], Counter[str]()
     for run in trials:
-        if isinstance(found := _refitted(run, plan, theirs), str):
+        found = _refitted(run, plan, theirs)
+        if isinstance(found, str):
             reasons[found] += 1
         else:
             fitting.append(_taken(name, found, folder))
@@ -215,7 +217,3 @@ def _refitted(run: Run, plan: Plan, theirs: Experiment) -> Run | str:
 
 def _inference(run: Run) -> object:
     return run.inference and (run.inference["grid"], run.inference["objective"])
-
-
-def _identity(settings: Settings) -> str:
-    return digest(settings, 16)
