@@ -21,31 +21,21 @@ INTRODUCTION = """\
 
 <!-- Generated from the config classes. To update it: python -m tests.settings_reference -->
 
-A setting is a dotted path. Give it with `--set train.epochs=3`, in a `--config` file, or in a
-search space. `seed` (default 0) decides the starting weights, the order of the data and every
-random draw. [Methods](methods.md) has the equations in which the settings appear.
+A setting is a dotted path, as in `--set train.epochs=3`. `seed` decides the starting weights, the
+order of the data and every random draw. [Methods](methods.md) has the equations.
 
 ## Which value wins
 
 Each layer overrides those before it:
 
 1. The method's defaults, which are the `paper` preset.
-2. Presets, in the order given. `--preset paper` undoes those before it.
-3. The `--config` file, or a space's `base`.
-4. Values that a sweep samples.
+2. [Presets](methods.md#presets), in the order given. `--preset paper` undoes those before it.
+3. The `base` of a space or a study, and then the `--config` file.
+4. Values that a sweep draws, or a study's row and grid.
 5. `--set`. On a searched path it pins the value.
 
-| preset | what it sets |
-|---|---|
-| `paper` | The paper's values, or its code's where it is silent or its own form fails. |
-| `released` | [What the authors' code does](methods.md#paper-and-released), at the paper's sizes. |
-| `small` | [A model that a CPU trains](methods.md#small). |
-
-The default is `paper` from 20,000 training questions, and `small` on fewer or on the built-in data.
-
 In the tables, an empty preset cell means the `paper` value. `small` is shown for 50,000 real
-training questions with 400 answers, and [differs on fewer](methods.md#small). `released` follows
-the method's variant. `raygge train --dry-run` prints the values of any run.
+training questions with 400 answers. `raygge train --dry-run` prints the values of any run.
 """
 BUILT_IN = """\
 ## The built-in data
@@ -76,7 +66,10 @@ def allowed(field):
         for name, sign in BOUNDS.items()
         if hasattr(rule, name)
     ]
-    return " ".join([kind, ", ".join(limits)]).strip() + ", or null" * (type(None) in options)
+    description = " ".join([kind, ", ".join(limits)]).strip()
+    if type(None) in options:
+        description += ", or null"
+    return description
 
 
 def table(runs, part, spec, inherited=(), shared=None, shown=None, name=None):

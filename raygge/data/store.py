@@ -1,4 +1,4 @@
-"""Writes a dataset as a fingerprinted HDF5 file, and reads it. docs/data-store.md has the layout.
+"""Writes a dataset as a fingerprinted HDF5 file, and reads it. docs/formats.md has the layout.
 
 A store may be replaced, rewritten or out of reach at any moment. So each read lies between two
 looks at the file's stamp. When the stamp is new, the content is checked against the fingerprint

@@ -46,7 +46,7 @@ class SearchCost(TypedDict):
 
 
 class Row(TypedDict):
-    """One configuration, summarised over its seeds. docs/reports.md describes each key."""
+    """One configuration, summarised over its seeds. docs/commands.md describes each key."""
 
     name: str
     method: str

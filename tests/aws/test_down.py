@@ -19,7 +19,7 @@ from tests.aws.by_hand import BUCKET, REGION
 from tests.aws.cloud import error
 from tests.cluster.recipes import recipe
 from tests.commands import raygge_here, result_here, small
-from tests.data.samples import pictures, tsv_row, vqa_records, zipped
+from tests.data.samples import download_vqa
 
 pytestmark = pytest.mark.slow
 STORAGE = f"s3://{BUCKET}/raygge"
@@ -38,19 +38,6 @@ def head(cloud, tiny, monkeypatch, without_plots):
         colleagues={cloud.start("raygge-ada-2", "head")},
         train=["train", "--method=baseline", *flags],
     )
-
-
-def download_vqa():
-    """Write small files under the names of the recipe's downloads."""
-    for name, numbers in {"Train": range(1, 31), "Val": range(31, 61)}.items():
-        for part, records in zip(("Questions", "Annotations"), vqa_records(numbers), strict=True):
-            content = {f"v2_{part}.json": json.dumps({part.lower(): records})}
-            Path(f"v2_{part}_{name}_mscoco.zip").write_bytes(zipped(content))
-        rows = "".join(tsv_row(picture, lxmert=True) + "\n" for picture in pictures(numbers))
-        Path(f"{name.lower()}2014_obj36.zip").write_bytes(zipped({f"{name}.tsv": rows}))
-    ids = {1000 * n + 2: "number" for n in range(21, 61)}
-    Path("qid2type_cpv2.json").write_text(json.dumps(ids))
-    Path("glove.6B.zip").write_bytes(zipped({"glove.6B.300d.txt": "what" + " 0.5" * 300}))
 
 
 def test_the_recipe_ends_the_workers_and_then_the_head_and_resumes_elsewhere(cloud, head):

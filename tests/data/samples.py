@@ -250,3 +250,16 @@ def refusals_of_damage(content, folder):
         except InputError:
             refused += 1
     return refused
+
+
+def download_vqa():
+    """Write small files under the names of the downloads that rebuild VQA-CP v2."""
+    for name, numbers in {"Train": range(1, 31), "Val": range(31, 61)}.items():
+        for part, records in zip(("Questions", "Annotations"), vqa_records(numbers), strict=True):
+            content = {f"v2_{part}.json": json.dumps({part.lower(): records})}
+            Path(f"v2_{part}_{name}_mscoco.zip").write_bytes(zipped(content))
+        rows = "".join(tsv_row(picture, lxmert=True) + "\n" for picture in pictures(numbers))
+        Path(f"{name.lower()}2014_obj36.zip").write_bytes(zipped({f"{name}.tsv": rows}))
+    ids = {1000 * n + 2: "number" for n in range(21, 61)}
+    Path("qid2type_cpv2.json").write_text(json.dumps(ids))
+    Path("glove.6B.zip").write_bytes(zipped({"glove.6B.300d.txt": "what" + " 0.5" * 300}))

@@ -12,11 +12,11 @@ from raygge.data.dataset import Dataset
 from tests.commands import raygge_here, result_here
 from tests.data.samples import (
     coco_instances,
+    download_vqa,
     labels_of,
     pictures,
     png,
     tsv_row,
-    vqa_records,
     write_arrow,
     write_parquet,
     zipped,
@@ -58,15 +58,12 @@ def ten(n):
 
 
 def vqa_cp_boxes():
+    download_vqa()
     boxes = {}
-    for name, numbers in {"Train": TRAIN, "Val": range(31, 61)}.items():
-        for part, records in zip(("Questions", "Annotations"), vqa_records(numbers), strict=True):
-            content = json.dumps({"info": {}, part.lower(): records})
-            write(f"v2_{part}_{name}_mscoco.zip", zipped({f"v2_{part}.json": content}))
+    for name, numbers in {"train": TRAIN, "val": range(31, 61)}.items():
         instances = coco_instances({n: [("dog", 0, 0, n, n)] for n in numbers})
-        boxes[f"annotations/instances_{name.lower()}2014.json"] = json.dumps(instances)
+        boxes[f"annotations/instances_{name}2014.json"] = json.dumps(instances)
     write("annotations_trainval2014.zip", zipped(boxes))
-    write("qid2type_cpv2.json", {1000 * n + 2: "number" for n in range(21, 61)})
 
 
 def gqa_ood():
@@ -213,7 +210,7 @@ def _beside_a_small_image_model(tmp_path, monkeypatch):
 
 
 def test_every_import_on_the_page_is_tested():
-    assert IMPORTS.keys() == {"vqa-cp-boxes", *DATASETS}
+    assert IMPORTS.keys() == {"vqa-cp-v2", "vqa-cp-boxes", *DATASETS}
 
 
 @pytest.mark.parametrize("name", DATASETS)
@@ -226,6 +223,14 @@ def test_the_line_imports_the_dataset(name):
     assert (dataset.questions("test")[0].id, labels_of(dataset)[0]) == (first_id, scores)
     assert not re.search(r"\d", "".join(dataset.vocabulary.words))
     assert len(dataset.images.offsets) - 1 == len(dataset.image_ids) >= 34
+
+
+def test_vqas_downloads_and_a_list_of_ids_rebuild_vqa_cp():
+    download_vqa()
+    raygge_here(*words(IMPORTS["vqa-cp-v2"]))
+    dataset = Dataset(Path("datasets/vqa-cp-v2"))
+    listed = json.loads(Path("qid2type_cpv2.json").read_text())
+    assert {question.id for question in dataset.questions("test")} == listed.keys()
 
 
 def test_cocos_boxes_lead_to_a_sweep():
