@@ -1,4 +1,5 @@
-# What bfloat16 does to accuracy. docs/performance.md has the commands.
+# What bfloat16 does to accuracy.
+#   raygge ablate --study benchmarks/precision.yaml --preset small --data DATASET
 base:
   method: {name: baseline}
 rows:

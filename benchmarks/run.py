@@ -1,4 +1,4 @@
-"""Measures raygge beside the plain baseline. docs/performance.md explains each figure.
+"""Measures raygge beside the plain baseline. docs/performance.md has the figures.
 
     python benchmarks/run.py [--json] [--only NAME ...]
 

@@ -1,4 +1,5 @@
-# What the switches that change the maths do to accuracy. docs/performance.md has the commands.
+# What the switches that change the maths do to accuracy.
+#   raygge ablate --study benchmarks/switches.yaml --seeds 5 --preset small --data DATASET
 base:
   method: {name: baseline}
 rows:
