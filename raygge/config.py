@@ -10,7 +10,7 @@ import json
 import re
 import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -54,6 +54,7 @@ class Spec(pydantic.BaseModel):
     @pydantic.field_validator("*", mode="before")
     @classmethod
     def _read_as_typed(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        """Take a choice or `none` in any case, and refuse a truth value for a number."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         options = typing.get_args(annotation)
         if isinstance(value, bool) and annotation in (int, float):
@@ -93,25 +94,26 @@ def validate(spec: type[SpecT], values: Any, prefix: str = "") -> SpecT:
     raise kind(f"{path} = {error['input']!r}: {reason}.", path.lower())
 
 
-def setting_paths(spec: type[pydantic.BaseModel], prefix: str = "") -> list[str]:
-    """Return the path of every setting, including those in groups."""
-
-    def walk(spec: type[pydantic.BaseModel], prefix: str, above: set[type]) -> Iterator[str]:
-        for key, name in _field_names(spec).items():
-            path, group = f"{prefix}.{key}" if prefix else key, _group(spec, name)
-            if group and group not in above:
-                yield from walk(group, path, above | {group})
-            else:
-                yield path
-
-    return list(walk(spec, prefix, {spec}))
+def setting_paths(
+    spec: type[pydantic.BaseModel], prefix: str = "", above: tuple[type, ...] = ()
+) -> list[str]:
+    """Return every setting's path. A group that is nested in its own class counts as one."""
+    paths, above = [], (*above, spec)
+    for key, name in _field_names(spec).items():
+        path, group = f"{prefix}.{key}" if prefix else key, _group(spec, name)
+        if group and group not in above:
+            paths += setting_paths(group, path, above)
+        else:
+            paths.append(path)
+    return paths
 
 
 def _field_names(spec: type[pydantic.BaseModel]) -> dict[str, str]:
     """Return each field's name by its part of a path."""
     names: dict[str, str] = {}
     for name in spec.model_fields:
-        if (twin := names.setdefault(name.lower(), name)) != name:
+        twin = names.setdefault(name.lower(), name)
+        if twin != name:
             raise InputError(
                 f"{spec.__qualname__} has both {twin} and {name}, but settings are named without "
                 "regard to case. Rename one."
@@ -258,13 +260,13 @@ def lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
 
 
 def section(settings: Settings, name: str) -> Settings:
-    """The settings under `name`, without that prefix."""
+    """Return the settings under `name`, without that prefix."""
     prefix = name + "."
     return {path.removeprefix(prefix): v for path, v in settings.items() if path.startswith(prefix)}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """One line for each path at which two nested dictionaries differ."""
+    """Return one line for each path at which two nested dictionaries differ."""
     before, after = flatten(old), flatten(new)
     absent = "(absent)"
     return [
@@ -276,15 +278,18 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def identify_classes(settings: Settings, folder: Path | None = None) -> Settings:
     """Return `settings` with the user's files named by their text. `folder` is tried first."""
-    names = {path: settings[path] for path in CLASS_PATHS if path in settings}
-    for path, name in names.items():
-        if isinstance(name, str) and not plugins.is_outside(name):
-            names[path] = _plain(name)
-    return settings | {path: plugins.identified(name, folder) for path, name in names.items()}
+    settings = dict(settings)
+    for path in CLASS_PATHS:
+        name = settings.get(path)
+        if plugins.is_outside(name):
+            settings[path] = plugins.identified(name, folder)
+        elif isinstance(name, str):
+            settings[path] = _plain(name)
+    return settings
 
 
 def same_value(first: Any, second: Any) -> bool:
-    """Whether two values, as a user typed them, mean the same."""
+    """Return whether two values, as a user typed them, mean the same."""
     words = {"yes": True, "on": True, "no": False, "off": False, "none": None}
     a, b = (words.get(_plain(x), _plain(x)) if isinstance(x, str) else x for x in (first, second))
     return bool(a == b)
@@ -295,7 +300,7 @@ def _plain(text: str) -> str:
 
 
 def lookup(kind: str, name: object, built_in: Mapping[str, str], base: type[T]) -> type[T]:
-    """The class behind a name. `built_in` maps names to `module:Class` import strings.
+    """Return the class behind a name. `built_in` maps names to `module:Class` import strings.
 
     The user's own class is named `FILE.py:Class` or `package.module:Class`.
     """

@@ -15,7 +15,6 @@ import sys
 import sysconfig
 import tempfile
 import traceback
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -98,7 +97,9 @@ def vouched(name: str, code: Sequence[str]) -> str | None:
     """Return `name` with the file or module of that name which the user gave as `--code`."""
     where, attribute = split(name)
     matches = [given for given in code if Path(given).name == Path(where).name]
-    return f"{where if where in matches else matches[0]}:{attribute}" if matches else None
+    if not matches:
+        return None
+    return name if where in matches else f"{matches[0]}:{attribute}"
 
 
 def short_name(name: str) -> str:
@@ -168,11 +169,10 @@ def version(code: Sources) -> str | None:
 def file_names(code: Sources) -> dict[str, str]:
     """Return the relative path of each source's copy. Files of one name get a folder each."""
     lone = {key: Path(key).name for key in code if is_lone_file(key)}
-    texts_by_name = Counter(name for name, _ in {(n, code[key].text) for key, n in lone.items()})
-    names = {key: lone.get(key, key) for key in code}
+    names = {key: key for key in code}
     for key, name in lone.items():
-        if texts_by_name[name] > 1:
-            names[key] = versioned(name, code[key].text)
+        texts = {code[other].text for other in lone if lone[other] == name}
+        names[key] = versioned(name, code[key].text) if len(texts) > 1 else name
     return names
 
 
@@ -280,7 +280,8 @@ def _import_file(key: str) -> ModuleType:
 def _import_module(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{name!r} is neither a .py file nor a module's name.")
-    if (top := name.partition(".")[0]) not in sys.modules:
+    top = name.partition(".")[0]
+    if top not in sys.modules:
         _imported[top] = _package(top)
     # Bytecode is dated to the second, so it could outlive a quick edit.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
@@ -312,12 +313,16 @@ def _roots(top: str) -> list[Path]:
 
 
 def _package(top: str) -> Sources:
-    return {key: source for key, source in _provided.items() if _top(key) == top} or {
-        path.relative_to(root.parent).as_posix(): Source(read_code(path))
-        for root in _roots(top)
-        for path in (sorted(root.rglob("*.py")) if root.is_dir() else [root])
-        if all(part.isidentifier() for part in path.relative_to(root.parent).with_suffix("").parts)
-    }
+    """Return the modules of the user's package `top`: those provided, or else those on disk."""
+    found = {key: source for key, source in _provided.items() if _top(key) == top}
+    if found:
+        return found
+    for root in _roots(top):
+        for file in sorted(root.rglob("*.py")) if root.is_dir() else [root]:
+            module = file.relative_to(root.parent)
+            if all(part.isidentifier() for part in module.with_suffix("").parts):
+                found[module.as_posix()] = Source(read_code(file))
+    return found
 
 
 @contextlib.contextmanager

@@ -130,7 +130,8 @@ def _name(key: object) -> str:
 def _named_rows(given: dict[Any, Any]) -> dict[str, Settings]:
     rows = {}
     for key, changes in given.items():
-        if not (name := _name(key)) or name in rows:
+        name = _name(key)
+        if not name or name in rows:
             raise InputError(f"the row name {key!r} is {'repeated' if name else 'empty'}.")
         if not isinstance(changes, dict | None):
             raise InputError(
@@ -142,6 +143,7 @@ def _named_rows(given: dict[Any, Any]) -> dict[str, Settings]:
 
 
 def _crossed(rows: dict[str, Settings], grid: Settings) -> dict[str, Settings]:
+    """Return each row with each combination of the grid's values."""
     for path, values in grid.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"grid.{path} = {values!r}: write a list of values, such as [1, 2].")
@@ -151,20 +153,19 @@ def _crossed(rows: dict[str, Settings], grid: Settings) -> dict[str, Settings]:
             raise InputError(f"both the grid and the row {owner!r} set {path}. Keep one.")
     if not rows and not grid:
         raise InputError("a study needs `rows`, a `grid`, or both.")
-    if (count := max(len(rows), 1) * math.prod(map(len, grid.values()))) > _MOST_ROWS:
+    count = max(len(rows), 1) * math.prod(map(len, grid.values()))
+    if count > _MOST_ROWS:
         raise InputError(
             f"this makes {count:,} rows, and the most is {_MOST_ROWS:,}. Search with `raygge tune`."
         )
     leaves = [path.rpartition(".")[2] for path in grid]
     labels = leaves if len(set(leaves)) == len(leaves) else list(grid)
     crossed = {}
-    for (name, row), values in itertools.product(
-        (rows or {"": {}}).items(), itertools.product(*grid.values())
-    ):
-        parts = [f"{label}={_name(value)}" for label, value in zip(labels, values, strict=True)]
-        crossed[", ".join(filter(None, [name, *parts]))] = row | dict(
-            zip(grid, values, strict=True)
-        )
+    for name, row in (rows or {"": {}}).items():
+        for values in itertools.product(*grid.values()):
+            parts = [f"{label}={_name(value)}" for label, value in zip(labels, values, strict=True)]
+            full_name = ", ".join([name, *parts] if name else parts)
+            crossed[full_name] = row | dict(zip(grid, values, strict=True))
     return crossed
 
 
@@ -197,8 +198,8 @@ def build(request: Request, options: AblateOptions) -> Experiment:
     plain = (
         n for n, c in rows.items() if is_plain(request, c) and c.backbone == reference.backbone
     )
-    controls = {}
-    if (baseline := next(plain, None)) is None:
+    baseline, controls = next(plain, None), {}
+    if baseline is None:
         given = ablation.base | _inherited(ablation, from_file, None, request)
         given |= {p: v for p, v in ablation.rows[name].items() if p.startswith("backbone.")}
         given |= request.overrides | {"train.dev_from_test": reference.train.dev_from_test}
@@ -287,8 +288,11 @@ def resolve_rows(
 
 
 def _read_winner(config: Path, code: Sequence[str], study: Ablation) -> Settings:
+    """Return the settings of `--config`, which must be of the study's method."""
     settings = read_config(config, code)
-    for path in (path for path in CLASS_PATHS if path in study.base and path in settings):
+    for path in CLASS_PATHS:
+        if path not in study.base or path not in settings:
+            continue
         ours, theirs = (plugins.short_name(found[path]) for found in (study.base, settings))
         if ours == theirs and study.base[path] != settings[path]:
             log.warning(
@@ -321,27 +325,23 @@ def _decided_by_rows(study: Ablation, from_file: Settings) -> set[str]:
     A row that is silent on a switch which another row turns means the switch's default. A tuned
     number is no switch, unless it is the very value that another row is there to try.
     """
-    return {
-        path
-        for changes in study.rows.values()
-        for path, value in changes.items()
-        if path in from_file and path not in CLASS_PATHS
-        if type(from_file[path]) not in (int, float) or from_file[path] == value
-    }
+    decided = set()
+    for changes in study.rows.values():
+        for path in (changes.keys() & from_file.keys()) - set(CLASS_PATHS):
+            is_number = type(from_file[path]) in (int, float)
+            if not is_number or from_file[path] == changes[path]:
+                decided.add(path)
+    return decided
 
 
 def _not_inherited(
     study: Ablation, from_file: Settings, rows: dict[str, RunConfig], request: Request
 ) -> Iterator[str]:
-    changed = [
-        path
-        for path in sorted(_decided_by_rows(study, from_file) - request.overrides.keys())
-        if any(
-            config.settings().get(path, from_file[path]) != from_file[path]
-            for name, config in rows.items()
-            if path not in study.rows[name]
-        )
-    ]
+    changed = []
+    for path in sorted(_decided_by_rows(study, from_file) - request.overrides.keys()):
+        silent = (config for name, config in rows.items() if path not in study.rows[name])
+        if any(c.settings().get(path, from_file[path]) != from_file[path] for c in silent):
+            changed.append(path)
     if changed:
         yield (
             f"The rows are there to compare values of {some(changed, 12)}, so they do not take "
@@ -368,5 +368,6 @@ def _unlike_the_paper(
 def _same_rows(rows: dict[str, RunConfig]) -> Iterator[str]:
     first: dict[str, str] = {}
     for name, config in rows.items():
-        if (twin := first.setdefault(digest(config.settings(), 16), name)) != name:
+        twin = first.setdefault(digest(config.settings(), 16), name)
+        if twin != name:
             yield f"{name} has the same settings as {twin} here, so they share their runs."

@@ -120,8 +120,8 @@ class Request:
         for start in starts:
             inherited |= marks_of(Checkpoint.load(locate(start)), self.dataset)
         view = held_out(self.dataset, configs[0].train.dev_from_test)
-        for split in filter(is_test, view.sizes if inherited.dev_images else ()):
-            if seen := inherited.among(view.image_names(split)):
+        for split in filter(is_test, view.sizes):
+            if inherited.dev_images and (seen := inherited.among(view.image_names(split))):
                 raise InputError(
                     f"--config or train.init_from was chosen on {len(seen):,} of the images of "
                     f"this run's {split} split, so its scores would be too high. Give the "
@@ -142,7 +142,8 @@ class Request:
             own = own_metric_names([method_class(config.method.name)])
             check_metrics("train.selection_metric", [metric], dataset, own)
         batches = epoch_batches(dataset.sizes["train"], train.batch_size, 0, 0)
-        if (smallest := min(map(len, batches))) < workers:
+        smallest = min(map(len, batches))
+        if smallest < workers:
             raise InputError(
                 f"with train.batch_size {train.batch_size}, a batch has only {smallest} questions "
                 f"for {workers} workers. Change the batch size, or lower --workers."
@@ -151,7 +152,8 @@ class Request:
     def own_code(self, configs: Sequence[RunConfig]) -> Sources:
         """Return the user's code behind `configs`, once a first batch has gone through it."""
         code: Sources = {}
-        for config in {(*c.class_names, *c.outside_files()): c for c in configs}.values():
+        one_of_each = {(*c.class_names, *c.outside_files()): c for c in configs}
+        for config in one_of_each.values():
             rehearse(config, self.dataset)
             code |= config.sources()
         return code
@@ -177,12 +179,8 @@ def comparable(value: Any) -> Any:
 
 def _check_name(name: str) -> None:
     reserved = name.startswith((".", layout.MLFLOW_STORE)) or name == "datasets"
-    if (
-        reserved
-        or not name.strip()
-        or re.search(r"[/\\\x00-\x1f]", name)
-        or len(name.encode()) > 200
-    ):
+    is_malformed = not name.strip() or re.search(r"[/\\\x00-\x1f]", name)
+    if reserved or is_malformed or len(name.encode()) > 200:
         raise InputError(
             f"--name {name!r} cannot name a results folder. Use up to 200 characters, with no "
             "slash and no leading dot; --out chooses where it goes."

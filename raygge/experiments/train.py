@@ -9,6 +9,7 @@ from raygge.training.config_file import read_config
 
 
 def build(request: Request, options: TrainOptions) -> Experiment:
+    """Return the experiment of a single run. The flags win over the settings of `--config`."""
     config, request = options.config, request.after(options.config)
     from_file = read_config(config, options.code) if config else {}
     names = {"method.name": options.method, "backbone.name": options.backbone}

@@ -30,11 +30,7 @@ def claim(
         mlflow_store: MLflow's file, if that belongs in the folder's snapshots.
     """
     _make(folder.path)
-    with contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_empty, folder)
-        stack.enter_context(locked(folder.path))
-        stack.callback(_unlock_if_unused, folder)
-        stack.enter_context(folder)
+    with _held(folder), contextlib.ExitStack() as stack:
         try:
             lease = None
             if folder.has_separate_storage:
@@ -52,7 +48,8 @@ def claim(
             folder.marker.write(b"raygge\n")
         except OSError as error:
             raise InputError(f"cannot use the storage {folder.storage}: {error}") from None
-        if restored := [name for name in restored if name not in snapshots.REWRITTEN]:
+        restored = [name for name in restored if name not in snapshots.REWRITTEN]
+        if restored:
             what = folder.path if layout.EXPERIMENT in restored else some(restored)
             log.info(f"Restored {what} from the snapshot in {folder.storage}.")
         try:
@@ -64,18 +61,15 @@ def claim(
             with contextlib.suppress(OSError, InputError):
                 if found is None and not folder.runs():
                     _discard(folder, experiment, keep_log=not isinstance(error, InputError))
-            if cause := _failed_write(error):
-                raise RunError(_cannot_save(cause, folder.path)) from error
+            if problem := _failed_write(error, folder.path):
+                raise RunError(f"{problem}. {RESUME_ADVICE}") from error
             raise
 
 
 def give_up(folder: ResultsFolder) -> None:
     """Free the name of a new folder whose detached driver was refused before any run."""
-    with contextlib.suppress(OSError, InputError), contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_empty, folder)
-        stack.enter_context(locked(folder.path))
-        stack.callback(_unlock_if_unused, folder)
-        if not stack.enter_context(folder).runs():
+    with contextlib.suppress(OSError, InputError), _held(folder):
+        if not folder.runs():
             (folder.path / layout.LOG).unlink()
             _discard(folder, folder.experiment(), keep_log=False)
 
@@ -85,16 +79,31 @@ def take_copy(folder: ResultsFolder, mlflow_store: Path | None) -> bool:
     if is_locked(folder.path):  # Its driver is on this machine, so the folder is the newer.
         return False
     _make(folder.path)
-    with contextlib.ExitStack() as stack:
-        stack.callback(_remove_if_empty, ResultsFolder(folder.path))
-        stack.enter_context(locked(folder.path))
-        stack.callback(_unlock_if_unused, folder)
+    with _held(ResultsFolder(folder.path)):  # Its storage is left out, and so stays untouched.
         restored = snapshots.restore(folder, mlflow_store)
         if layout.EXPERIMENT in restored:
             (folder.path / layout.FETCHED).touch()
         if folder.exists:
             _copy_code(folder, folder.experiment().code, {})
         return bool(restored)
+
+
+@contextlib.contextmanager
+def _held(folder: ResultsFolder) -> Iterator[None]:
+    """Lock the folder for the block. If it then holds nothing, remove it and its storage."""
+    try:
+        with locked(folder.path):
+            try:
+                yield
+            finally:
+                folder.close()
+                if not folder.exists and not folder.ray_log.exists():
+                    (folder.path / layout.LOCK).unlink(missing_ok=True)
+    finally:
+        if not folder.exists:
+            with contextlib.suppress(OSError):
+                folder.path.rmdir()
+                folder.storage.delete_if_empty()
 
 
 def _copy_code(folder: ResultsFolder, code: plugins.Sources, before: plugins.Sources) -> None:
@@ -127,8 +136,9 @@ def _check_holds_only(directory: Path, names: set[str]) -> None:
 
 def _check_is_no_results_folder(folder: ResultsFolder) -> None:
     """Refuse a storage that is the `--out` of other work, whose checkpoints look like ours."""
-    if not (folder.storage.path and (other := ResultsFolder(folder.storage.path)).exists):
+    if not folder.storage.path or not layout.is_results_folder(folder.storage.path):
         return
+    other = ResultsFolder(folder.storage.path)
     with contextlib.suppress(InputError):
         if other.holds(folder.experiment()):
             return
@@ -163,29 +173,14 @@ def _discard(folder: ResultsFolder, experiment: Experiment, keep_log: bool) -> N
     folder.marker.delete()
 
 
-def _unlock_if_unused(folder: ResultsFolder) -> None:
-    if not folder.exists and not folder.ray_log.exists():
-        (folder.path / layout.LOCK).unlink(missing_ok=True)
-
-
-def _remove_if_empty(folder: ResultsFolder) -> None:
-    if not folder.exists:
-        with contextlib.suppress(OSError):
-            folder.path.rmdir()
-            folder.storage.delete_if_empty()
-
-
-def _failed_write(error: BaseException) -> BaseException | None:
-    """Return the disk's or SQLite's own error, which SQLAlchemy and Optuna wrap in theirs."""
-    if isinstance(error, InputError | RunError):
-        return None
+def _failed_write(error: BaseException, directory: Path) -> str | None:
+    """Describe the disk's or SQLite's own error, which SQLAlchemy and Optuna wrap in theirs."""
     cause = error
     while cause.__cause__:
         cause = cause.__cause__
-    return cause if isinstance(error, OSError) or isinstance(cause, sqlite3.Error) else None
-
-
-def _cannot_save(cause: BaseException, directory: Path) -> str:
+    is_from_disk = isinstance(error, OSError) or isinstance(cause, sqlite3.Error)
+    if not is_from_disk or isinstance(error, InputError | RunError):
+        return None
     problem = "the disk is full" if is_disk_full(cause) else f"cannot update {directory}"
     text = str(cause).partition("\n")[0]
-    return f"{problem} ({text}). {RESUME_ADVICE}"
+    return f"{problem} ({text})"

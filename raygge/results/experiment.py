@@ -197,15 +197,18 @@ class Experiment(Record):
     @property
     def example(self) -> Settings:
         """The settings of a typical run, if any are known."""
-        trials = [fixed.settings for search in self.searches.values() for fixed in search.fixed]
-        return next(iter([*trials, *self.rows.values()]), {})
+        return next(iter(self._typical_runs), {})
 
     @property
     def methods(self) -> list[str]:
         """The methods that are searched, or else those of the rows."""
-        trials = [fixed.settings for search in self.searches.values() for fixed in search.fixed]
-        names = (settings["method.name"] for settings in trials or self.rows.values())
+        names = (settings["method.name"] for settings in self._typical_runs)
         return list(dict.fromkeys(map(plugins.short_name, names)))
+
+    @property
+    def _typical_runs(self) -> list[Settings]:
+        trials = [fixed.settings for search in self.searches.values() for fixed in search.fixed]
+        return trials or list(self.rows.values())
 
     @property
     def data_name(self) -> str | None:
@@ -222,12 +225,13 @@ class Experiment(Record):
         for argument in self.command:
             flag, has_value, _ = argument.replace("_", "-").partition("=")
             if not is_place and flag not in (*_PLACE_FLAGS, "--detach", "--down-when-done"):
+                # Of an absolute path or a URI, only the last part stays.
                 shown.append(re.sub(r"(^|=)(~|\w+:/)?/(.*/)?(?=.)", r"\1", argument))
             is_place = flag in _PLACE_FLAGS and not has_value
         return shown
 
     def marks_of(self, run: Run) -> Marks:
-        """Return a run's marks. The fixed rows beside a search owe nothing to its oracle."""
+        """Return a run's marks. An oracle's search did not choose the fixed rows beside it."""
         is_fixed = run.row in self.rows or run.row in self.controls
         if self.searches and is_fixed:
             return self.marks.model_copy(update={"oracle": False})
@@ -252,6 +256,8 @@ class PlannedRow(Record):
 
 
 class Outline(Record):
+    """The table as far as the scheduler has planned it: its rows, and the keys of their runs."""
+
     format_version: int = layout.FORMAT_VERSION
     rows: list[PlannedRow] = Field(default_factory=list)
     controls: list[PlannedRow] = Field(default_factory=list)

@@ -207,7 +207,7 @@ class ResultsFolder:
         return self._rewritten(layout.RESULT)
 
     def _rewritten(self, name: str) -> dict[str, Any]:
-        """Return a file that every start writes afresh, so that its damage counts as absence."""
+        """Return a file that every start writes afresh, or nothing if it is absent or damaged."""
         with contextlib.suppress(OSError, ValueError, TypeError):
             return dict(json.loads((self.path / name).read_bytes()))
         return {}
@@ -286,6 +286,7 @@ def _versioned(path: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _reading(path: Path, cure: str) -> Iterator[None]:
+    """Turn whatever shows that a stored file is malformed into a `DamagedFileError`."""
     try:
         yield
     except InputError:

@@ -146,14 +146,16 @@ class Lease:
                     self._taken_by = found["driver"]
                     return
                 self._write()
-                if not is_stopping and (is_stopping := self._stop_request.size() is not None):
+                if not is_stopping and self._stop_request.size() is not None:
+                    is_stopping = True
                     os.kill(os.getpid(), signal.SIGINT)
 
     def _read(self) -> dict[str, Any] | None:
         if not (content := self._file.read()):
             return None
         with contextlib.suppress(ValueError, TypeError):
-            if (found := dict(json.loads(content))).keys() >= self._mine.keys():
+            found = dict(json.loads(content))
+            if found.keys() >= self._mine.keys():
                 return found
         raise InputError(f"{self._file} is not raygge's. Move it away, or choose another --name.")
 

@@ -45,11 +45,12 @@ def clear_folder(path: Path, report_files: Collection[str]) -> None:
     experiment = folder.experiment()
     code = plugins.as_tree(experiment.code)
     logged = [*_ARTIFACTS, *report_files, *(f"code/{name}" for name in code)]
-    runs = [*folder.artifacts.glob("*/artifacts/"), *folder.artifacts.glob("*/")]
     parents = {experiment.top, *(search.parent for search in experiment.searches.values())}
-    places = (place.relative_to(folder.artifacts) for place in runs)
-    ours = [p for p in places if p.parts[0] in parents or _RUN_ARTIFACTS.fullmatch(p.parts[0])]
-    delete_files(folder.artifacts, (place / name for place in ours for name in logged))
+    places = []
+    for run in folder.artifacts.glob("*/"):
+        if run.name in parents or _RUN_ARTIFACTS.fullmatch(run.name):
+            places += [Path(run.name, "artifacts"), Path(run.name)]
+    delete_files(folder.artifacts, (place / name for place in places for name in logged))
     unedited = [
         name
         for name, text in code.items()
@@ -61,7 +62,7 @@ def clear_folder(path: Path, report_files: Collection[str]) -> None:
     clear_storage(folder)
     _clear(here / layout.RECORDS, _RECORD)
     for name in here.names():
-        if (partial[1] if (partial := _PARTIAL.fullmatch(name)) else name) in _TOP:
+        if _final_name(name) in _TOP:
             (here / name).delete()
     for own in (folder.report, path / layout.BEST_CONFIGS):
         delete_files(own, [])
@@ -82,6 +83,12 @@ def delete_files(directory: Path, names: Iterable[str | Path]) -> None:
 
 def _clear(directory: Location, ours: re.Pattern[str]) -> None:
     for name in directory.names():
-        if ours.fullmatch(partial[1] if (partial := _PARTIAL.fullmatch(name)) else name):
+        if ours.fullmatch(_final_name(name)):
             (directory / name).delete()
     directory.delete_if_empty()
+
+
+def _final_name(name: str) -> str:
+    """Return the name that a half-written file was to get, or else `name` itself."""
+    partial = _PARTIAL.fullmatch(name)
+    return partial[1] if partial else name

@@ -1,6 +1,5 @@
 """The one record of a run, whether it is a trial or one seed of a table's row."""
 
-import functools
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -134,16 +133,12 @@ class Run:
 
     def is_ahead_of(self, other: "Run | None") -> bool:
         """Return whether this version of a run has results that the `other` version lacks."""
+        return other is None or self._extent > other._extent
 
-        def extent(run: Run) -> tuple[int, int, bool, bool]:
-            return (
-                len(run.history),
-                len(run.metrics),
-                run.has_ended,
-                "predictions" in run.diagnostics,
-            )
-
-        return other is None or extent(self) > extent(other)
+    @property
+    def _extent(self) -> tuple[int, int, bool, bool]:
+        has_predictions = "predictions" in self.diagnostics
+        return len(self.history), len(self.metrics), self.has_ended, has_predictions
 
     def to_record(self) -> dict[str, Any]:
         return asdict(self)
@@ -151,12 +146,10 @@ class Run:
     @staticmethod
     def from_record(record: Any, search: str | None = None, number: int = -1) -> "Run":
         """Read a stored run. A trial's study gives the other arguments."""
-        return _reader().validate_python(migrations.run(record, search, number))
+        return _READER.validate_python(migrations.run(record, search, number))
 
 
-@functools.cache
-def _reader() -> pydantic.TypeAdapter[Run]:
-    return pydantic.TypeAdapter(Run)
+_READER = pydantic.TypeAdapter(Run)
 
 
 def sign(objective: str) -> int:

@@ -49,7 +49,7 @@ def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0)
     smaller than the `study_bytes` of the last snapshot, that one is the better copy and stays.
     """
     with tempfile.TemporaryDirectory(prefix="raygge-") as scratch:
-        packed = Path(scratch, layout.SNAPSHOT)
+        packed, study = Path(scratch, layout.SNAPSHOT), Path(scratch, layout.STUDY)
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             # MLflow's store comes first, so that it never knows of a run that the studies lack.
             if mlflow_store and mlflow_store.exists():
@@ -59,10 +59,11 @@ def save(folder: ResultsFolder, mlflow_store: Path | None, study_bytes: int = 0)
             for name in [*_state_files(folder.path), layout.EXPERIMENT]:
                 file = folder.path / name
                 if name == layout.STUDY:
-                    _back_up(file, file := Path(scratch, name))
+                    _back_up(file, study)
+                    file = study
                 archive.write(file, name)
-        study = Path(scratch, layout.STUDY)
-        if (size := study.stat().st_size if study.exists() else 0) < study_bytes:
+        size = study.stat().st_size if study.exists() else 0
+        if size < study_bytes:
             raise OSError(f"{folder.path / layout.STUDY} has shrunk, so the last snapshot stays")
         (folder.storage / layout.SNAPSHOT).upload(packed)
     for name in (layout.STATUS, layout.LOG):  # Beside it, these are quick to fetch.
@@ -119,20 +120,20 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
         files = _state_files(copy)
         with_runs = [name for name in files if name not in REWRITTEN]
         standing = {name: _standing(name, folder.path, copy, bool(ours)) for name in with_runs}
-        is_as_new = ours is not None and ours.starts == theirs.starts
-        is_as_new &= not any(found.is_ahead for found in standing.values())
-        targets = {
-            name: folder.path / name
-            for name in files
-            if (ours and is_older)
-            or (standing[name].is_behind if name in standing else is_older or is_as_new)
-            if not _is_same(copy / name, folder.path / name)
-        }
+        ahead = [name for name in with_runs if standing[name].is_ahead]
+        if ours and is_older:
+            wanted = files
+        else:
+            wanted = [name for name in with_runs if standing[name].is_behind]
+            if ours is None or (ours.starts == theirs.starts and not ahead):
+                wanted += [name for name in files if name in REWRITTEN]
+        changed = (name for name in wanted if not _is_same(copy / name, folder.path / name))
+        targets = {name: folder.path / name for name in changed}
         has_store = mlflow_store and mlflow_store.exists() and mlflow_store.stat().st_size
         if mlflow_store and not has_store and (copy / layout.MLFLOW_STORE).exists():
             targets = {layout.MLFLOW_STORE: mlflow_store} | targets
         for name, target in targets.items():
-            _put_back(copy / name, target, keep_old=name in standing and standing[name].is_ahead)
+            _put_back(copy / name, target, keep_old=name in ahead)
     restored = list(targets)
     if is_older:  # The experiment comes last, so that an interrupted restore is done again.
         folder.save_experiment(theirs)
@@ -142,6 +143,7 @@ def restore(folder: ResultsFolder, mlflow_store: Path | None) -> list[str]:
 
 
 def _state_files(directory: Path) -> list[str]:
+    """Return the relative paths of a folder's files that a snapshot holds, but the experiment."""
     patterns = (layout.STUDY, f"{layout.RECORDS}/[!.]*.json", *REWRITTEN)
     return [f.relative_to(directory).as_posix() for p in patterns for f in directory.glob(p)]
 

@@ -25,7 +25,7 @@ _KEYS = {
 
 
 def about(experiment: Experiment) -> Status:
-    """Return what the work is."""
+    """Return the keys of a status that say what the work is."""
     return {
         "kind": experiment.kind,
         "command": experiment.command,
@@ -41,17 +41,16 @@ def describe(
     trials = [run for run in runs.values() if run.search]
     keys = {key for row in (*outline.rows, *outline.controls) for key in row.keys}
     seeds = [runs[key] for key in keys if key in runs]
-    best, searches, objective = None, {}, next(iter(experiment.objectives), None)
-    if objective:
-        rule = experiment.rule
-        leaders = {name: run for name in experiment.searches if (run := rule.winner(name, runs))}
-        searches = {
-            name: summarize_trial(run, experiment.objectives, rule, run_ids)
-            for name, run in leaders.items()
-        }
-        best = max(
-            searches.values(), key=lambda t: sign(objective) * t["metrics"][objective], default=None
-        )
+    objective = next(iter(experiment.objectives), None)
+    searches = {}
+    for name in experiment.searches:
+        if winner := experiment.rule.winner(name, runs):
+            searches[name] = summarize_trial(
+                winner, experiment.objectives, experiment.rule, run_ids
+            )
+    best = None
+    if objective and searches:
+        best = max(searches.values(), key=lambda t: sign(objective) * t["metrics"][objective])
     is_over = not outline.is_searching and len(keys) == sum(run.has_ended for run in seeds)
     wanted = experiment.trials * len(experiment.searches)
     return {
@@ -75,7 +74,7 @@ def describe(
 
 
 def parse(content: bytes | None) -> Status | None:
-    """Read what a driver wrote. Each start writes it afresh, so damage is absence."""
+    """Return what a driver wrote, or None if that is damaged. Each start writes it afresh."""
     with contextlib.suppress(ValueError, TypeError):
         found = dict(json.loads(content or ""))
         return migrations.status(found) if found.keys() >= _KEYS else None
@@ -107,7 +106,7 @@ class Cause(NamedTuple):
 
 
 def causes(runs: Iterable[Run]) -> list[Cause]:
-    """Return the commonest first. Errors that differ only in their numbers are one cause."""
+    """Return why runs failed, commonest first. Errors that differ only in numbers are one."""
     found: dict[str, Cause] = {}
     for run in (run for run in runs if run.state == "failed"):
         line = (run.error or "").strip().partition("\n")[0] or "no cause was recorded"
