@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from raygge import plugins
-from raygge.backbones.pinned import Pinned, locate
+from raygge.backbones.pinned import locate
 from raygge.config import Settings, identify_classes
 from raygge.data.info import DataInfo
 from raygge.data.loading import epoch_batches
@@ -115,9 +115,8 @@ class Request:
 
     def marks(self, configs: Sequence[RunConfig]) -> Marks:
         """Return the marks of these runs' models, or refuse to test them on what chose them."""
-        inherited, trains = self._marks, [config.train for config in configs]
-        starts = {Pinned(own.init_from, own.init_revision) for own in trains if own.init_from}
-        for start in starts:
+        inherited = self._marks
+        for start in {config.train.start for config in configs if config.train.start}:
             inherited |= marks_of(Checkpoint.load(locate(start)), self.dataset)
         view = held_out(self.dataset, configs[0].train.dev_from_test)
         for split in filter(is_test, view.sizes):

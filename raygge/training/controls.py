@@ -1,7 +1,7 @@
 """The answers of the controls that have no run of their own, which every row must beat.
 
-A new one goes in `table_controls` if it needs no model, or else in `baseline_controls`. It is then
-scored and stored with the rest, and `analysis/controls.py` gives it a name and a row.
+A new one goes in `controls_from_data` or `controls_from_baseline`, and is then scored and stored
+with the rest. An entry of `CONTROLS` in `analysis/controls.py` gives it a name and a row.
 
 The tables see no image. They have a cell for each question type and each kind of wording: one that
 asks for yes or no, one that asks for a number, and any other. docs/controls.md gives their rules.
@@ -53,7 +53,7 @@ class TableAnswers(NamedTuple):
     """Whether the question's wording asks for yes, no or a number."""
 
 
-def table_controls(tables: Mapping[str, TableAnswers]) -> dict[str, BySplit]:
+def controls_from_data(tables: Mapping[str, TableAnswers]) -> dict[str, BySplit]:
     """Return the answers of the controls that need no model, from each split's `table_answers`."""
     return {
         "prior": {split: Answers(own.prior, own.prior) for split, own in tables.items()},
@@ -63,7 +63,9 @@ def table_controls(tables: Mapping[str, TableAnswers]) -> dict[str, BySplit]:
     }
 
 
-def baseline_controls(tables: Mapping[str, TableAnswers], baseline: BySplit) -> dict[str, BySplit]:
+def controls_from_baseline(
+    tables: Mapping[str, TableAnswers], baseline: BySplit
+) -> dict[str, BySplit]:
     """Return the answers of the controls that are made from a baseline's own."""
     inverted_where_closed = {}
     for split, (given, shuffled) in baseline.items():
@@ -142,22 +144,26 @@ class _Tables:
 
         of_kind = np.stack([scores[cell_kinds == kind].sum(0) for kind in _KINDS])[cell_kinds]
         self._commonest = _highest(scores, otherwise=of_kind.argmax(1))
-        second = _highest(_without(scores, self._commonest), otherwise=self._commonest)
-        # What a cell should hold is told by the cells with like answers, and for a count by size.
-        is_open = (cell_kinds == _OTHER) & won.any(1)
-        shares = _shares(won[is_open])
-        likeness = shares @ shares.T
-        np.fill_diagonal(likeness, 0)
-        expected = np.zeros(shape)
-        expected[is_open] = likeness @ shares
-        expected[cell_kinds == _NUMBER] = [*map(_how_often_counted, dataset.vocabulary.answers)]
-        expected[cell_kinds == _YES_NO] = self._answer_kinds == _YES_NO
+        second = runner_up(scores, self._commonest)
+        expected = self._expected(won, cell_kinds, dataset.vocabulary.answers)
         is_lacking = _shares(won) < _SELDOM * _shares(expected)
         lacking = _highest(expected * is_lacking, otherwise=second)
         # VQA-CP moves whole groups of a type and a best answer, so in train the test's favourite
         # shows only in the votes of annotators who were outvoted.
         outvoted = _highest(given * (won < _SELDOM * given), otherwise=lacking)
         self._inverses = [outvoted, lacking, second, rarest(won, self._commonest)]
+
+    def _expected(self, won: np.ndarray, cell_kinds: np.ndarray, answers: list[str]) -> np.ndarray:
+        """Return what each cell should hold: as cells with like answers do, or counts by size."""
+        is_open = (cell_kinds == _OTHER) & won.any(1)
+        shares = _shares(won[is_open])
+        likeness = shares @ shares.T
+        np.fill_diagonal(likeness, 0)
+        expected = np.zeros(won.shape)
+        expected[is_open] = likeness @ shares
+        expected[cell_kinds == _NUMBER] = [*map(_how_often_counted, answers)]
+        expected[cell_kinds == _YES_NO] = self._answer_kinds == _YES_NO
+        return expected
 
     def wording_kinds(self, split: Split) -> np.ndarray:
         """Return what each question asks for, by its grammar or by train's like openings.

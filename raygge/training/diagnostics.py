@@ -19,10 +19,10 @@ from raygge.training.controls import (
     STRENGTHS,
     Answers,
     BySplit,
-    baseline_controls,
+    controls_from_baseline,
+    controls_from_data,
     curve_offsets,
     table_answers,
-    table_controls,
 )
 from raygge.training.evaluation import predict_split, scored_splits
 from raygge.training.metrics import GroundingConfig, accuracy_metrics, group_sizes, split_metrics
@@ -50,7 +50,7 @@ def diagnose(method: Method, prior: Tensor, dataset: Dataset, batch_size: int) -
     """Answer each test set with its own images and with others, and trace a baseline's curve."""
     tables = table_answers(dataset)
     found = Diagnosis(_seen_in_train(dataset), {None: {}})
-    found.answers.update(table_controls(tables).items())
+    found.answers.update(controls_from_data(tables).items())
 
     def with_shuffled(split: str, given: np.ndarray, offsets: Tensor | None = None) -> Answers:
         if not (method.needs_images and is_test(split)):
@@ -86,7 +86,7 @@ def diagnose(method: Method, prior: Tensor, dataset: Dataset, batch_size: int) -
         for place, strength in enumerate(STRENGTHS):
             points[strength][split] = Answers(given[:, place], shuffled[:, place])
     found.answers["prior_corrected"] = points[1]  # Reports take its metrics from the curve.
-    for control, by_split in baseline_controls(tables, points[0]).items():
+    for control, by_split in controls_from_baseline(tables, points[0]).items():
         found.answers[control] = by_split
         found.summary[control] = _control_metrics(dataset, by_split, found.seen)
     found.summary["prior_curve"] = [
@@ -101,7 +101,7 @@ def table_control_metrics(dataset: Dataset) -> dict[str, dict[str, float]]:
     seen = _seen_in_train(dataset)
     return {
         control: _control_metrics(dataset, by_split, seen)
-        for control, by_split in table_controls(table_answers(dataset)).items()
+        for control, by_split in controls_from_data(table_answers(dataset)).items()
     }
 
 
