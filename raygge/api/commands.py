@@ -76,7 +76,7 @@ def resume(directory: Where, *, quiet: bool = False, **keywords: Any) -> dict[st
 
     options = _parsed(["resume", ".", *_flags(ResumeOptions, keywords)])
     with _progress(quiet) as progress:
-        return launch.resume(os.fspath(directory), options, progress)
+        return launch.resume(directory, options, progress)
 
 
 def as_tuple(given: Where | Sequence[Where]) -> tuple[str, ...]:
@@ -165,14 +165,32 @@ def _plain(path: str, value: Any) -> Any:
     return value
 
 
-def aws(**options: Any) -> dict[str, Any]:
+def aws(
+    *,
+    region: str,
+    bucket: str,
+    name: str | None = None,
+    instance_type: str = AwsOptions.instance_type,
+    max_workers: int = AwsOptions.max_workers,
+    out: Where = str(AwsOptions.out),
+    grant: bool = False,
+) -> dict[str, Any]:
     """Check an AWS account, and write a cluster file for it. Only `grant` changes the account.
 
     It returns what `raygge aws --json` prints, in which "ok" says whether the account is ready.
     """
     from raygge.commands.aws import prepare
 
-    return prepare(AwsOptions(**options))
+    options = AwsOptions(
+        region=region,
+        bucket=bucket,
+        name=name,
+        instance_type=instance_type,
+        max_workers=max_workers,
+        out=Path(out),
+        grant=grant,
+    )
+    return prepare(options)
 
 
 def import_data(**options: Any) -> dict[str, Any]:

@@ -154,7 +154,7 @@ def score_rows(folder: ResultsFolder, options: EvaluateOptions) -> dict[str, Any
     # A missing model is reported before any is scored.
     checkpoints = [[_checkpoint(folder, row, seed) for seed in row["seeds"]] for row in rows]
     if options.data is None:
-        dataset = fetched(find_dataset(folder, folder.experiment()).preview)
+        dataset = fetched(find_dataset(folder, found.experiment).preview)
     else:
         dataset = open_data(options.data)
     results = []

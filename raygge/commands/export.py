@@ -98,23 +98,21 @@ class _Archive:
     def __init__(self) -> None:
         self.files: dict[str, str | bytes] = {}
         self._places = {str(Path.home()), str(Path.cwd())}
-        self._people = {socket.gethostname().partition(".")[0]}
+        self._names = {socket.gethostname().partition(".")[0]}
         with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
-            self._people.add(getpass.getuser())
+            self._names.add(getpass.getuser())
         self._datasets: dict[str, str] = {}
         self._imports: list[str] = []
         self._steps: list[str] = []
-        self._commands: list[str] = []
-        self._versions: dict[str, None] = {}
 
     def add_work(self, folder: ResultsFolder, found: Findings) -> None:
         """Add one folder's code and settings, and the commands that train its rows again."""
-        work, inside = folder.experiment(), f"work/{found.name}"
+        work, inside = found.experiment, f"work/{found.name}"
         files = [work.data_location, *work.directories, *(s.path for s in work.code.values())]
         self._places |= {str(Path(file).parent) for file in files if file and file.startswith("/")}
         hosts = {epoch.get("host", "") for run in folder.seed_runs() for epoch in run.history}
-        self._people |= {host.partition(".")[0] for host in hosts}
-        plan = self._repetition(work, found)
+        self._names |= {host.partition(".")[0] for host in hosts}
+        plan = self._repetition(found)
         self.files[f"{inside}/rows.json"] = json.dumps(plan.model_dump(mode="json"), indent=1)
         texts = {f"{search.space}.yaml": search.text for search in work.searches.values()}
         if work.study:
@@ -130,13 +128,6 @@ class _Archive:
         if dataset := self._dataset(folder, work):
             resume, prepare = [*resume, "--data", dataset], [*prepare, dataset]
         self._steps += [shlex.join(prepare), f'{shlex.join(resume)} "$@"']
-        if work.command:
-            self._commands.append(shlex.join(["raygge", *work.public_command]))
-        for name, version in work.versions.items():
-            # pip would fetch whatever bears raygge's name on a public index.
-            is_package = name not in ("raygge", "python")
-            line = f"{name}=={version.partition('+')[0]}" if is_package else f"# {name} {version}"
-            self._versions[line] = None
 
     def add_tables(self, findings: Sequence[Findings], choice: Choice) -> None:
         """Add the report and the files at the top. This comes after all the work."""
@@ -152,19 +143,20 @@ class _Archive:
         self.files |= {
             "reproduce.sh": script.replace("@COMMANDS@", commands),
             "scores.csv": spreadsheet.each_seed(findings),
-            "requirements.txt": "".join(f"{line}\n" for line in self._versions),
-            "README.md": _README + "".join(f"    {command}\n" for command in self._commands),
+            "requirements.txt": _requirements(findings),
+            "README.md": _readme(findings),
         }
 
     def write(self, target: Path) -> None:
+        """Write the archive without absolute paths, and warn of a user's or a host's name in it."""
         texts = {
             n: self._without_paths(text) for n, text in self.files.items() if isinstance(text, str)
         }
-        for person in sorted(filter(None, self._people)):
-            word = re.compile(rf"(?<![\w+/]){re.escape(person)}(?![\w+])", re.IGNORECASE)
+        for own_name in sorted(filter(None, self._names)):
+            word = re.compile(rf"(?<![\w+/]){re.escape(own_name)}(?![\w+])", re.IGNORECASE)
             if named := [name for name, text in texts.items() if word.search(f"{name} {text}")]:
                 log.warning(
-                    f"{some(named)} holds the word {person!r}, the name of your account or of a "
+                    f"{some(named)} holds the word {own_name!r}, the name of your account or of a "
                     "machine. See whether it gives you away."
                 )
         with atomic(target) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -180,11 +172,12 @@ class _Archive:
         starts = "|".join(map(re.escape, [*places, *(f"/{root}" for root in sorted(roots))]))
         return re.sub(rf"""(?<![^\s"'`=(\[])(?:{starts})/(?:[^\s/"'`]+/)*""", "", text)
 
-    def _repetition(self, work: Experiment, found: Findings) -> Experiment:
+    def _repetition(self, found: Findings) -> Experiment:
         """Return the experiment that trains the same table, with no search and no absolute path."""
-        code, keys = {}, {}
+        work, code, keys = found.experiment, {}, {}
         for key, source in work.code.items():
-            if (text := self._without_paths(source.text)) != source.text:
+            text = self._without_paths(source.text)
+            if text != source.text:
                 log.warning(f"the archive's {Path(key).name} has its absolute paths shortened.")
             is_lone = plugins.is_lone_file(key)
             keys[key] = plugins.versioned(Path(key).name, text) if is_lone else key
@@ -240,6 +233,23 @@ class _Archive:
                 self._imports.append(f"if [ ! -d datasets/{shlex.quote(name)} ]; then")
                 self._imports += [*(f"  {shlex.join(command)}" for command in commands), "fi"]
         return f"datasets/{self._datasets[work.fingerprint]}"
+
+
+def _requirements(findings: Sequence[Findings]) -> str:
+    lines = []
+    for found in findings:
+        for name, version in found.experiment.versions.items():
+            # pip would fetch whatever bears raygge's name on a public index.
+            if name in ("raygge", "python"):
+                lines.append(f"# {name} {version}\n")
+            else:
+                lines.append(f"{name}=={version.partition('+')[0]}\n")
+    return "".join(dict.fromkeys(lines))
+
+
+def _readme(findings: Sequence[Findings]) -> str:
+    commands = (found.experiment.public_command for found in findings if found.experiment.command)
+    return _README + "".join(f"    {shlex.join(['raygge', *command])}\n" for command in commands)
 
 
 def _import_commands(dataset: Dataset, name: str) -> Iterator[list[str]]:

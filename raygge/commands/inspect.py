@@ -180,7 +180,7 @@ def _questions(
         return questions if questions_digest(questions) == digest else []
 
     if data is None:
-        _, dataset = find_dataset(folder, folder.experiment(), will_do=lambda d: bool(matching(d)))
+        _, dataset = find_dataset(folder, found.experiment, will_do=lambda d: bool(matching(d)))
     else:
         dataset = preview_data(data)
     if questions := matching(dataset):

@@ -38,6 +38,7 @@ from raygge.options import (
     ResumeOptions,
     TrainOptions,
     TuneOptions,
+    Where,
 )
 from raygge.reporting.notes import faults, notes
 from raygge.reporting.verdict import verdict
@@ -85,7 +86,7 @@ def launch(options: NewWork, arguments: Sequence[str], progress: Callback) -> di
         return start.carry_out(asked.earlier)
 
 
-def resume(directory: str, options: ResumeOptions, progress: Callback) -> dict[str, Any]:
+def resume(directory: Where, options: ResumeOptions, progress: Callback) -> dict[str, Any]:
     """Go on with the work in a folder or a storage, and return what its command would."""
     started = time.monotonic()
     folder, stored = resuming.named_work(directory, options.out)

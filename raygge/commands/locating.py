@@ -59,8 +59,9 @@ def _make_outputs(folder: ResultsFolder) -> None:
     """Write the winner's settings and weights, as the driver did on its own machine."""
     from raygge.driver.callbacks import SingleModel, Winners  # loads torch
 
-    if (findings := read_findings(folder)).finished and not folder.has_driver:
-        outputs = SingleModel(folder) if folder.experiment().is_single_run else Winners(folder)
+    findings = read_findings(folder)
+    if findings.finished and not folder.has_driver:
+        outputs = SingleModel(folder) if findings.experiment.is_single_run else Winners(folder)
         outputs.on_experiment_end(findings)
 
 
@@ -133,7 +134,8 @@ def recorded_tracker(experiment: Experiment, given: str | None, out: Path) -> st
     if not (recorded := experiment.tracker):
         return f"sqlite:///{quote(str(out.absolute() / layout.MLFLOW_STORE))}"
     # Only the environment may still have the secrets.
-    if (whole := os.environ.get("MLFLOW_TRACKING_URI")) and str(TrackerAddress(whole)) == recorded:
+    whole = os.environ.get("MLFLOW_TRACKING_URI")
+    if whole and str(TrackerAddress(whole)) == recorded:
         return whole
     if "***" in recorded:
         raise InputError(f"its runs are at {recorded}. Give that in full, as --tracking-uri.")

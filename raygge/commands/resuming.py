@@ -15,7 +15,7 @@ from raygge.errors import DamagedFileError, InputError, some
 from raygge.experiments.ablation import rows_in
 from raygge.experiments.plan import Plan
 from raygge.experiments.request import Request, comparable
-from raygge.options import Options, ResumeOptions, check_count
+from raygge.options import Options, ResumeOptions, Where, check_count
 from raygge.results import snapshots
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
@@ -42,7 +42,7 @@ def _stored_in(folder: ResultsFolder) -> Experiment | None:
     return theirs if is_behind else ours
 
 
-def named_work(directory: str, out: Path) -> tuple[ResultsFolder, Experiment]:
+def named_work(directory: Where, out: Path) -> tuple[ResultsFolder, Experiment]:
     """Return the folder that `raygge resume` names, with its storage, and its experiment."""
     folder = one_folder(directory, out)
     if not folder.has_separate_storage:
@@ -196,7 +196,9 @@ def _ablation_rows(
     only as the study says.
     """
     assert asked.study
-    before, now = rows_in(stored.study[1]) if stored.study else None, rows_in(asked.study[1])
+    # These are the rows as the study's file wrote them, and `old` and `new` are what they came to.
+    before = rows_in(stored.study[1]) if stored.study else None
+    now = rows_in(asked.study[1])
     old, new = stored.rows | stored.controls, asked.rows | asked.controls
 
     def stays(name: str) -> bool:
@@ -225,7 +227,8 @@ def _ablation_rows(
 
 def say_newer_defaults(plan: Plan, asked: Experiment, folder: ResultsFolder) -> None:
     """Say where work that goes on differs from what the same command would begin today."""
-    kept, newer = plan.experiment, dict[str, tuple[Any, Any]]()
+    kept = plan.experiment
+    newer: dict[str, tuple[Any, Any]] = {}
     pairs: list[tuple[Settings, Settings]] = [
         ({"presets": kept.presets}, {"presets": asked.presets}),
         ({"objective": kept.objectives}, {"objective": asked.objectives}),
