@@ -118,7 +118,8 @@ class _Driver:
         self.place = place = Location(found["directory"])
         self._folder = place.path if place.path and layout.is_results_folder(place.path) else None
         holder = lock.holder(self._folder) if self._folder else None
-        self._pid, self._host = holder or (None, None)
+        self._pid = holder[0] if holder else None
+        self._host = holder[1] if holder else None
         self._process = None
         self._is_a_command = False
         """Whether the process is the `raygge` command, and not a program that calls the API."""
