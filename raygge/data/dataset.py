@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from raygge.data import store
-from raygge.data.records import Question, SparseRows, Split, Written, priors_differ
+from raygge.data.records import Question, SparseRows, Split, WrittenIds, priors_differ
 from raygge.data.splits import in_order
 from raygge.data.store import StoreFile, reading
 from raygge.data.vocabulary import Labeller, Vocabulary, numbered
@@ -197,15 +197,15 @@ class Dataset:
         spellings = {**(others or {}), **self.answer_spellings()}
         return [spellings.get(answer, answer) for answer in self.vocabulary.answers]
 
-    def written(self, split: str) -> Written | None:
+    def written(self, split: str) -> WrittenIds | None:
         """Return how the files wrote the ids of `split`, unless the store does not record it."""
         text = self._attribute("written")
-        ours = Written(**json.loads(text)) if text else None
+        ours = WrittenIds(**json.loads(text)) if text else None
         other = self._test_set(split)
         theirs = other.written("test") if other else None
         if theirs is None:
             return ours
-        return Written((ours.images if ours else {}) | theirs.images, theirs.text_ids)
+        return WrittenIds((ours.images if ours else {}) | theirs.images, theirs.text_ids)
 
     def region_classes(self, split: str = "train") -> np.ndarray | None:
         """Return the class name of each region of `images_of(split)`, if they were imported."""

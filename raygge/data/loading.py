@@ -133,7 +133,7 @@ class Loader:
 
 @functools.cache
 def _copy_stream(card: int) -> torch.cuda.Stream:
-    """On a stream of their own, a batch's copies run while the card works on the one before."""
+    """Return the stream on which a batch is copied while the card works on the one before."""
     return torch.cuda.Stream(card)
 
 

@@ -39,7 +39,7 @@ Splits = dict[str, list[Question]]
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenIds:
     """How the imported files wrote the ids of images and questions. Result files need that."""
 
     images: dict[str, str] = field(default_factory=dict)
@@ -47,10 +47,10 @@ class Written:
     text_ids: bool = False
     """Whether the question ids were texts, even if they hold only digits."""
 
-    def about(self, questions: Iterable[Question]) -> "Written":
+    def about(self, questions: Iterable[Question]) -> "WrittenIds":
         """Return a copy that has only the images of `questions`."""
         images = {q.image: self.images[q.image] for q in questions if q.image in self.images}
-        return Written(images, self.text_ids)
+        return WrittenIds(images, self.text_ids)
 
 
 def merged(first: Kept, second: Kept) -> Kept:

@@ -61,7 +61,7 @@ class RemoteStore(StoreFile):
         return self.origin
 
     @property
-    def source(self) -> transfers.Source:
+    def source(self) -> transfers.FoundFile:
         """The file as it was last seen."""
         assert self._paged
         return self._paged.source
@@ -132,7 +132,7 @@ class _Sample:
 class _PagedFile(io.RawIOBase):
     """The file object that h5py reads. It keeps whole pages, as HDF5 makes many small reads."""
 
-    def __init__(self, source: transfers.Source) -> None:
+    def __init__(self, source: transfers.FoundFile) -> None:
         self.source = source
         self.has_fetched = False
         self.failure: OSError | None = None

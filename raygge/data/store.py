@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import h5py
 import numpy as np
 
-from raygge.data.records import ImageStream, Question, Split, Written, priors_differ
+from raygge.data.records import ImageStream, Question, Split, WrittenIds, priors_differ
 from raygge.data.vocabulary import Vocabulary, encode, numbered
 from raygge.errors import DatasetError, DatasetReplacedError
 from raygge.files import atomic, check_format
@@ -100,7 +100,7 @@ def write_unsealed(
             _write_images(file.create_group("images"), images)
 
 
-def seal(path: Path, source: Mapping[str, Any], written: Written | None = None) -> None:
+def seal(path: Path, source: Mapping[str, Any], written: WrittenIds | None = None) -> None:
     """Add the fingerprint and the version. `source` and `written` are not in the fingerprint."""
     # The long read is done without write access, so a kill during it cannot hurt the file.
     with h5py.File(path, "r", locking=False) as file:

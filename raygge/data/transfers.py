@@ -34,7 +34,7 @@ _PART_NAME = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
-class Source:
+class FoundFile:
     """A file as it was found, whether it is stored whole or in parts."""
 
     location: Location
@@ -59,7 +59,7 @@ class Index:
         (_parts_of(target) / "index.json").write(json.dumps(content).encode())
 
 
-def find(location: Location) -> Source | None:
+def find(location: Location) -> FoundFile | None:
     """Return the file at `location`, or None if there is none."""
     if index := _index_of(location):
         return _in_parts(location, index)
@@ -74,7 +74,7 @@ def find(location: Location) -> Source | None:
         about = stream.metadata()
         version = [str(about.get(key)) for key in ("ETag", "generation")]  # S3's, and Google's
     size = stream.size()
-    return Source(
+    return FoundFile(
         location, size, digest([size, version], 32), lambda at, length: stream.read_at(length, at)
     )
 
@@ -86,7 +86,7 @@ class Download:
     is written. After a power cut it may claim too much, so check the finished `file`.
     """
 
-    def __init__(self, source: Source, folder: Path, name: str) -> None:
+    def __init__(self, source: FoundFile, folder: Path, name: str) -> None:
         self._source, self._folder = source, folder
         self.file, self._journal = folder / name, folder / "journal"
         self._heading = digest([str(source.location), source.version, BLOCK_BYTES], 32).encode()
@@ -198,7 +198,7 @@ def _index_of(location: Location) -> Index | None:
     raise damaged
 
 
-def _in_parts(location: Location, index: Index) -> Source:
+def _in_parts(location: Location, index: Index) -> FoundFile:
     def read(start: int, length: int) -> bytes:
         pieces, end = [], min(start + length, index.size)
         while start < end:
@@ -209,7 +209,7 @@ def _in_parts(location: Location, index: Index) -> Source:
             start += wanted
         return b"".join(pieces)
 
-    return Source(location, index.size, digest(asdict(index), 32), read)
+    return FoundFile(location, index.size, digest(asdict(index), 32), read)
 
 
 def _side_by_side(move: Callable[[int], int], blocks: Iterable[int], advance: Advance) -> None:

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from raygge.data.importing.description import Corrections
+from raygge.data.importing.description import FieldFlags
 from raygge.data.importing.extras import read_glove
 from raygge.data.importing.input_files import File, is_json_or_pickle, read_values
 from raygge.data.importing.splitting import read_ids
@@ -26,7 +26,7 @@ def test_undecodable_ids_are_refused_rather_than_merged(key):
 def test_a_pickled_list_of_undecodable_ids_is_refused_by_name(tmp_path):
     (tmp_path / "ids.pkl").write_bytes(pickle.dumps([b"q\xe8", b"q\xe9"]))
     with pytest.raises(InputError, match=r"ids\.pkl.*q\\xe8.*not UTF-8"):
-        read_ids(File(tmp_path / "ids.pkl"), set(), Corrections.parse())
+        read_ids(File(tmp_path / "ids.pkl"), set(), FieldFlags.parse())
 
 
 def test_odd_bytes_in_word_vectors_are_no_word_of_the_questions(tmp_path):

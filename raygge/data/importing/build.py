@@ -15,7 +15,7 @@ from raygge.data.importing.draft import Draft
 from raygge.data.importing.features import DamagedImagesError, Entry
 from raygge.data.importing.input_files import files_under
 from raygge.data.importing.splitting import with_validation
-from raygge.data.records import ImageStream, Question, Splits, Written
+from raygge.data.records import ImageStream, Question, Splits, WrittenIds
 from raygge.data.splits import in_order
 from raygge.data.text import lower_case, meaning_of, tokenize
 from raygge.data.vocabulary import Labeller, Vocabulary, collect_answers, collect_words
@@ -43,7 +43,7 @@ class Contents:
     mark_nouns: Callable[[Sequence[Question], int], np.ndarray] | None
     """Gives the noun mask of these questions, for this many tokens."""
     origin: Mapping[str, Any]
-    written: Written | None
+    written: WrittenIds | None
     names_the_best: bool
     """Whether the data gives a best answer beside its annotators', as VQA's does."""
 
@@ -149,7 +149,7 @@ def image_layout(
 def _vocabulary(
     words: list[str], train: list[Question], follows_papers: bool, options: ImportOptions
 ) -> Vocabulary:
-    """Data that `follows_papers` gets the labels of the VQA papers' code, with its losses."""
+    """Choose the answers. With `follows_papers`, labels lose what VQA's papers' code loses."""
     count = options.min_answer_count or 1
     answers = collect_answers(train, count, keep_marks=not follows_papers)
     if len(answers) == 1 and not follows_papers:
@@ -183,7 +183,7 @@ def _vocabulary(
 
 
 def _note_poor_fit(splits: Splits, vocabulary: Vocabulary) -> None:
-    """VQA's conventions suit VQA's files. Say so where they would quietly ruin others."""
+    """Warn where VQA's conventions, which suit its own files, would quietly ruin these."""
     samples = {name: own[:: max(1, len(own) // _SAMPLE_SIZE)] for name, own in splits.items()}
     labeller, train = Labeller(vocabulary), samples["train"]
     if 10 * sum(len(tokenize(question.text)) == 1 for question in train) > len(train):

@@ -46,14 +46,14 @@ LAYOUTS = [Layout(name, **quirks) for name, quirks in KNOWN["layouts"].items()]
 
 
 @dataclass(frozen=True, eq=False)
-class Corrections:
+class FieldFlags:
     """What `--field` and `--keep` say. An empty name means that no key holds the field."""
 
     fields: Mapping[str, str]
     keep: Keys
 
     @classmethod
-    def parse(cls, assignments: Iterable[str] = (), keep: Iterable[str] = ()) -> "Corrections":
+    def parse(cls, assignments: Iterable[str] = (), keep: Iterable[str] = ()) -> "FieldFlags":
         fields = {}
         for assignment in assignments:
             kind, sign, name = (part.strip() for part in assignment.partition("="))

@@ -17,8 +17,8 @@ from raygge.data.importing.description import (
     LAYOUTS,
     NESTING,
     OWN_KEY,
-    Corrections,
     Description,
+    FieldFlags,
     Fields,
     Keys,
     Layout,
@@ -26,7 +26,7 @@ from raygge.data.importing.description import (
     Record,
 )
 from raygge.data.importing.rows import could_be_a_list, from_text
-from raygge.data.importing.tables import Content, json_records
+from raygge.data.importing.tables import Parsed, json_records
 from raygge.data.importing.values import (
     ABSENT,
     as_object,
@@ -47,7 +47,7 @@ _LIST_NAMES = ("questions", "annotations", "data")
 _IMAGE_COLUMNS = ("image_bytes", "jpg", "png")
 
 
-def detect(content: Content, flags: Corrections) -> Description:
+def detect(content: Parsed, flags: FieldFlags) -> Description:
     """Describe a file, as far as it can be described. `check` says whether that is enough."""
     found = _outline(content, flags)
     layout = found.layout if found.layout.name else _layout(found.keys, flags)
@@ -64,7 +64,7 @@ def detect(content: Content, flags: Corrections) -> Description:
     return found
 
 
-def check(content: Content, description: Description, flags: Corrections) -> None:
+def check(content: Parsed, description: Description, flags: FieldFlags) -> None:
     """Refuse a file that lacks a field, or in which most answers could be read in two ways."""
     file, fields = content.file, description.fields.keys()
     if content.json is None:
@@ -96,7 +96,7 @@ def check(content: Content, description: Description, flags: Corrections) -> Non
         logger.info(f"{doubt} Each such text is read as one answer.")
 
 
-def has_key(content: Content, description: Description, kind: str, name: str) -> bool:
+def has_key(content: Parsed, description: Description, kind: str, name: str) -> bool:
     """Return whether the file has the key, or the path, that `--field` gives for a field."""
     is_used = plain_name(description.fields.get(kind, [""])[0]) == plain_name(name)
     values = (value_at(own, name) for _, own in _sample(content, description))
@@ -156,7 +156,7 @@ def fields_among(keys: Keys, given: Mapping[str, str]) -> dict[str, Keys]:
     return found
 
 
-def _layout(keys: Keys, flags: Corrections) -> Layout:
+def _layout(keys: Keys, flags: FieldFlags) -> Layout:
     present = set(map(plain_name, keys))
     has_question = "question" in fields_among(keys, flags.fields)
     for layout in LAYOUTS:
@@ -167,19 +167,20 @@ def _layout(keys: Keys, flags: Corrections) -> Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def fields_of(keys: Keys, flags: Corrections) -> Fields:
+def fields_of(keys: Keys, flags: FieldFlags) -> Fields:
+    """Return the fields of a record that has these keys, by its layout and the flags."""
     if len(keys) > _MOST_COLUMNS:
         return {}
     return fields_among(keys, {**_layout(keys, flags).fields, **flags.fields})
 
 
-def _describes_questions(keys: Keys, flags: Corrections) -> bool:
+def _describes_questions(keys: Keys, flags: FieldFlags) -> bool:
     """Return whether these are the keys of a question or of an annotation."""
     found = fields_of(keys, flags).keys() - {"split"}
     return len(found) > 1 and bool(found & {"question", *ANSWERS, *NESTING})
 
 
-def _sample(content: Content, description: Description) -> Iterator[tuple[str, Record]]:
+def _sample(content: Parsed, description: Description) -> Iterator[tuple[str, Record]]:
     """Yield the first questions' records, each after the words that locate it."""
     for found in itertools.islice(tables.records(content, description), _SAMPLE_SIZE):
         with contextlib.suppress(InputError):  # Reading reports a flawed record.
@@ -187,8 +188,8 @@ def _sample(content: Content, description: Description) -> Iterator[tuple[str, R
                 yield tables.place_of(found, description), record
 
 
-def _with_label(content: Content, description: Description) -> Fields:
-    """A `label` may be an answer, soft scores, or a class's number, which is left alone."""
+def _with_label(content: Parsed, description: Description) -> Fields:
+    """Return the fields with `label` as an answer or as scores, unless it numbers classes."""
     labels = [description.values(own).get("answer") for _, own in _sample(content, description)]
     labels = [as_object(label) for label in labels if as_text(label)]
     fields = dict(description.fields)
@@ -220,7 +221,7 @@ def _image_column(schema: Any, fields: Fields) -> str:
     return columns[0] if len(columns) == 1 else ""
 
 
-def _outline(content: Content, flags: Corrections) -> Description:
+def _outline(content: Parsed, flags: FieldFlags) -> Description:
     """Return the format, the place of the records, and their keys."""
     if content.schema is not None:
         return Description("Arrow", keys=(*content.schema.names, *tables.outer_columns(content)))
@@ -239,7 +240,7 @@ def _outline(content: Content, flags: Corrections) -> Description:
     return Description("CSV", separator=separator, skipped_lines=skipped, keys=header)
 
 
-def _places(value: Any, path: tuple[str | int, ...], flags: Corrections) -> Iterator[Place]:
+def _places(value: Any, path: tuple[str | int, ...], flags: FieldFlags) -> Iterator[Place]:
     """Yield where `value` holds records: itself, or under a header's or a split's key."""
 
     def is_record(item: Any) -> bool:
@@ -270,7 +271,7 @@ def _places(value: Any, path: tuple[str | int, ...], flags: Corrections) -> Iter
                 yield from _places(items, (*path, key), flags)
 
 
-def _is_one_record(value: Record, flags: Corrections) -> bool:
+def _is_one_record(value: Record, flags: FieldFlags) -> bool:
     fields = fields_of(tuple(value), flags)
     found = Description("JSON", fields=fields).values(value)
     single = (found[kind] for kind in ("question_id", "answer") if kind in found)
@@ -280,7 +281,7 @@ def _is_one_record(value: Record, flags: Corrections) -> bool:
     return is_question or (has_single and not is_header)
 
 
-def _table_shape(value: Record, flags: Corrections) -> Any:
+def _table_shape(value: Record, flags: FieldFlags) -> Any:
     """Return how `value` is a table, written column by column or as pandas' `split`, or None."""
     header, rows = value.get("columns"), value.get("data")
     if isinstance(header, list) and isinstance(rows, list):
@@ -297,7 +298,7 @@ def _table_shape(value: Record, flags: Corrections) -> Any:
     return "columns" if _is_one_record(first, flags) else None
 
 
-def _header(content: Content, flags: Corrections) -> tuple[str, int, Keys]:
+def _header(content: Parsed, flags: FieldFlags) -> tuple[str, int, Keys]:
     """Return the separator, the number of lines before the rows, and the columns' names."""
     file, lines = content.file, [line[: 1 << 16] for line in content.lines[:_TITLE_LINES]]
     tried = {

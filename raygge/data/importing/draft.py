@@ -24,7 +24,7 @@ from rich.filesize import decimal
 
 from raygge.data import store
 from raygge.data.importing.features import DamagedImagesError, Entry, Regions, Source
-from raygge.data.records import Written
+from raygge.data.records import WrittenIds
 from raygge.errors import InputError
 from raygge.files import atomic, check_not_read, put_in_place
 from raygge.progress import step
@@ -59,7 +59,7 @@ class Draft:
             )
 
     def finish(
-        self, images: Mapping[str, Entry], source: Mapping[str, Any], written: Written | None
+        self, images: Mapping[str, Entry], source: Mapping[str, Any], written: WrittenIds | None
     ) -> None:
         """Fill the outline with the features of `images`, and move it into place."""
         path = self._adopt_outline()

@@ -302,7 +302,7 @@ class CocoSource(Source):
 
 
 def _shrink(record: dict[str, Any]) -> Any:
-    """An annotation loses its outline as it is parsed, since outlines are most of the file."""
+    """Drop an annotation's outline as it is parsed, since outlines are most of the file."""
     if "bbox" in record and "category_id" in record and "image_id" in record:
         is_crowd = record.get("iscrowd") in (1, "1")
         return _Object(record["image_id"], record["category_id"], record["bbox"], is_crowd)

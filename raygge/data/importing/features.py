@@ -120,7 +120,7 @@ def locate(
 
 
 def _check_same(image: str, matches: Sequence[Entry]) -> None:
-    """Two sources may spell one image differently, but two spellings in one are two images."""
+    """Refuse matches that are two images. Only different sources may spell one differently."""
     spellings = {(match.source, match.key) for match in matches}
     keys, sources = {image_key(key) for _, key in spellings}, {source for source, _ in spellings}
     if len(keys) > 1 or len(spellings) > len(sources):
@@ -132,7 +132,7 @@ def _check_same(image: str, matches: Sequence[Entry]) -> None:
 
 
 def _check_distinct(found: Mapping[str, Entry], aliases: Mapping[str, str]) -> None:
-    """Names match loosely, so "train/7" and "test/7" could both take the features of "7"."""
+    """Refuse two images that match one entry, as "train/7" and "test/7" both match "7"."""
     owners: dict[Entry, str] = {}
     for image, entry in found.items():
         short, long = sorted((owners.setdefault(entry, image), image), key=len)

@@ -17,15 +17,15 @@ from raygge.data.importing.build import (
     with_images,
     write_usable,
 )
-from raygge.data.importing.description import Corrections
+from raygge.data.importing.description import FieldFlags
 from raygge.data.importing.detect import detect
 from raygge.data.importing.draft import open_draft
 from raygge.data.importing.features import Entry, Source, locate
-from raygge.data.importing.questions import Read, labelled, question_files
+from raygge.data.importing.questions import ReadSplits, labelled, question_files
 from raygge.data.importing.splitting import check_unseen, split_by_ids
 from raygge.data.importing.tables import parse
 from raygge.data.importing.values import ImageIndex
-from raygge.data.records import Question, Splits, Written, merged
+from raygge.data.records import Question, Splits, WrittenIds, merged
 from raygge.data.splits import check_test_set_name
 from raygge.data.text import with_question_types
 from raygge.errors import InputError, some
@@ -44,7 +44,7 @@ Files = dict[str, list[Path]]
 
 def parse_test_sets(options: ImportOptions) -> tuple[Files, Files]:
     """Return the files of each `NAME=FILE`: the sets that give questions, then those of ids."""
-    found, flags = defaultdict(list), Corrections.parse(options.field)
+    found, flags = defaultdict(list), FieldFlags.parse(options.field)
     for flag in options.test_set:
         name, _, file = flag.partition("=")
         if not file:
@@ -60,7 +60,7 @@ def parse_test_sets(options: ImportOptions) -> tuple[Files, Files]:
     return question_sets, id_sets
 
 
-def _holds_questions(path: Path, flags: Corrections) -> bool:
+def _holds_questions(path: Path, flags: FieldFlags) -> bool:
     files = question_files(path)
     try:
         return any("question" in detect(parse(file), flags).fields for file in files)
@@ -69,7 +69,7 @@ def _holds_questions(path: Path, flags: Corrections) -> bool:
 
 
 def questions_of_sets(
-    read: Read, id_sets: Files, test: Sequence[Question], options: ImportOptions
+    read: ReadSplits, id_sets: Files, test: Sequence[Question], options: ImportOptions
 ) -> Splits:
     """Return the sets that were `read`, and the parts of `test` whose ids `id_sets` list."""
     sets = {}
@@ -100,7 +100,11 @@ def _with_twins(questions: Sequence[Question], test: Sequence[Question]) -> list
 
 
 def add_test_set(
-    name: str, given: list[Question], read: Read, sources: Sequence[Source], options: ImportOptions
+    name: str,
+    given: list[Question],
+    read: ReadSplits,
+    sources: Sequence[Source],
+    options: ImportOptions,
 ) -> None:
     """Store the split `test/NAME`, with features only for the images that the dataset lacks."""
     dataset = Dataset(Path(options.out))
@@ -128,8 +132,10 @@ def add_test_set(
         source["files"] = [Path(file).name for own, _, file in named_files if own == name]
         source |= {"raygge": __version__, "extends": dataset.fingerprint}
         source["description"] = read.description
-        of_test = dataset.written("test") or Written()  # A set that lists ids has test's own.
-        written = Written(read.images.written, read.text_ids.get(f"test/{name}", of_test.text_ids))
+        of_test = dataset.written("test") or WrittenIds()  # A set that lists ids has test's own.
+        written = WrittenIds(
+            read.images.written, read.text_ids.get(f"test/{name}", of_test.text_ids)
+        )
 
         def write(splits: Splits) -> None:
             named = dict.fromkeys(question.image for question in splits[name])

@@ -11,12 +11,12 @@ from typing import IO, Any
 import numpy as np
 import torch
 
-from raygge.data.importing.description import Corrections
+from raygge.data.importing.description import FieldFlags
 from raygge.data.importing.detect import detect
 from raygge.data.importing.features import Entry, Regions, Source
 from raygge.data.importing.input_files import File, files_under
 from raygge.data.importing.rows import ImageNames, image_file
-from raygge.data.importing.tables import Inside, is_arrow, parse, read_images, records
+from raygge.data.importing.tables import Embedded, is_arrow, parse, read_images, records
 from raygge.data.importing.values import IMAGE_SUFFIXES, as_text, image_key
 from raygge.errors import InputError, missing_extra
 from raygge.progress import step
@@ -98,7 +98,7 @@ class GridEncoder:
 class GridSource(Source):
     """Extracts the features of image files, or of images inside tables, in one pass over each."""
 
-    def __init__(self, images: Sequence[tuple[str, Path | Inside]], model: str) -> None:
+    def __init__(self, images: Sequence[tuple[str, Path | Embedded]], model: str) -> None:
         with step(f"Loading {model}"):
             self._images, self._encoder = images, GridEncoder(model)
         self.image_model = model
@@ -128,13 +128,15 @@ class GridSource(Source):
 
     def _open(self, entries: Sequence[Entry]) -> Iterator[Path | IO[bytes]]:
         images = [self._images[entry.position][1] for entry in entries]
-        if not (inside := [image for image in images if isinstance(image, Inside)]):
+        if not (inside := [image for image in images if isinstance(image, Embedded)]):
             yield from (entry.path for entry in entries)
         for (file, column), own in itertools.groupby(inside, lambda image: image[:2]):
             yield from map(io.BytesIO, read_images(file, column, [image.row for image in own]))
 
 
-def images_at(place: Path | None, inside: Mapping[str, Inside]) -> list[tuple[str, Path | Inside]]:
+def images_at(
+    place: Path | None, inside: Mapping[str, Embedded]
+) -> list[tuple[str, Path | Embedded]]:
     """Return the images of a folder or a table, or else those `inside` the question files."""
     if place and not any(image.file.path.is_relative_to(place) for image in inside.values()):
         if place.is_dir() or not is_arrow(File(place)):
@@ -146,10 +148,10 @@ def images_at(place: Path | None, inside: Mapping[str, Inside]) -> list[tuple[st
     return [*sorted(inside.items(), key=lambda item: (str(item[1].file), item[1].row))]
 
 
-def _images_in(file: File) -> dict[str, Inside]:
+def _images_in(file: File) -> dict[str, Embedded]:
     """Return the images of a table that has no questions, in which `id` is the image's."""
     content, images = parse(file), ImageNames()
-    description = detect(content, Corrections.parse())
+    description = detect(content, FieldFlags.parse())
     for found in records(content, description, images=True):
         values = description.values(found.record)
         number = as_text(values.get("image_id", values.get("question_id")))

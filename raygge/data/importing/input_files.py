@@ -113,7 +113,7 @@ class File:
             return None if stream.read(2) == b"\x1f\x8b" else self.path.stat().st_size
 
     def _check_packing(self, size: int, packed: int) -> None:
-        """Unpacking up to the limit takes seconds, so a file that is all padding ends sooner."""
+        """Refuse a file that unpacks to too much. One that is all padding is refused early."""
         check_size(self, size)
         if size > max(_ANY_PACKING, _TIGHTEST_PACKING * packed):
             raise InputError(

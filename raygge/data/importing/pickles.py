@@ -67,7 +67,7 @@ def _real(dtype: object) -> np.dtype:
 
 
 def _bytes(data: Any = b"", *_: object) -> bytes:
-    """Python 2's bytes arrive as text, and Python 3 writes them as text in old protocols."""
+    """Return bytes, which arrive as text from Python 2, and from Python 3's old protocols."""
     return data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))
 
 

@@ -27,9 +27,9 @@ from raygge.data.importing.feature_files import open_sources
 from raygge.data.importing.features import Source, locate
 from raygge.data.importing.further_sets import add_test_set, parse_test_sets, questions_of_sets
 from raygge.data.importing.input_files import files_at
-from raygge.data.importing.questions import Read, question_files, read_questions
+from raygge.data.importing.questions import ReadSplits, question_files, read_questions
 from raygge.data.importing.splitting import kept_apart
-from raygge.data.records import Splits, Written
+from raygge.data.records import Splits, WrittenIds
 from raygge.data.summary import summarize
 from raygge.data.text import with_question_types
 from raygge.errors import InputError
@@ -122,7 +122,11 @@ def _check(options: ImportOptions) -> None:
 
 
 def _make_dataset(
-    options: ImportOptions, read: Read, splits: Splits, sources: Sequence[Source], draft: Draft
+    options: ImportOptions,
+    read: ReadSplits,
+    splits: Splits,
+    sources: Sequence[Source],
+    draft: Draft,
 ) -> None:
     mark_nouns = noun_marker() if options.nouns else None
     images = {}
@@ -138,13 +142,13 @@ def _make_dataset(
         functools.partial(read_glove, options.glove) if options.glove else None,
         mark_nouns,
         {"image_model": image_model, "description": read.description},
-        Written(read.images.written, read.text_ids["test"]),
+        WrittenIds(read.images.written, read.text_ids["test"]),
         read.names_the_best,
     )
     write_usable(splits, options, lambda usable: assemble(usable, contents, options, draft))
 
 
-def _image_sources(options: ImportOptions, read: Read) -> list[Source]:
+def _image_sources(options: ImportOptions, read: ReadSplits) -> list[Source]:
     """Return the source of --images, or of the images inside the question files."""
     inside, place = read.images.inside, options.images
     if not place and not (inside and options.image_model):

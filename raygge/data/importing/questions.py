@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from raygge.data.importing.description import KNOWN, Corrections, Description
+from raygge.data.importing.description import KNOWN, Description, FieldFlags
 from raygge.data.importing.detect import (
     check,
     detect,
@@ -50,8 +50,8 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Read:
-    """What the files of questions hold. A missing question type is still empty."""
+class ReadSplits:
+    """The questions of all files, by split. A missing question type is still empty."""
 
     splits: dict[str, list[Question]]
     """By the split's name, which is `test/NAME` for a further test set."""
@@ -82,9 +82,9 @@ def question_files(path: Path) -> list[File]:
 
 def read_questions(
     options: ImportOptions, test_sets: Mapping[str, list[Path]], usual: ListMeaning | None = None
-) -> Read:
+) -> ReadSplits:
     """Read every split. `usual` is what lists mean in the dataset that gets the test sets."""
-    files = _Files(options)
+    files = _QuestionFiles(options)
     rows = files.main_rows() if options.train else {}
     for name, paths in test_sets.items():
         rows[f"test/{name}"] = [row for path in paths for row in files.take(path, "test")[0]]
@@ -117,14 +117,16 @@ def read_questions(
     splits = {name: _with_distinct_ids(splits[name], name) for name in order}
     described = [{"file": f.name, **own.summary()} for f, own in files.descriptions.items()]
     description = {"files": described, "answers": meaning}
-    return Read(splits, text_ids, files.images, names_the_best and meaning == "votes", description)
+    return ReadSplits(
+        splits, text_ids, files.images, names_the_best and meaning == "votes", description
+    )
 
 
-class _Files:
+class _QuestionFiles:
     """The files of one import. Each is read once, however many splits it serves."""
 
     def __init__(self, options: ImportOptions) -> None:
-        self.flags = Corrections.parse(options.field, options.keep)
+        self.flags = FieldFlags.parse(options.field, options.keep)
         self.images = ImageNames()
         self.descriptions: dict[File, Description] = {}
         self._rows: dict[File, list[Row]] = {}
@@ -178,7 +180,10 @@ class _Files:
         return rows, offered
 
     def _part_names(self, path: Path, rows: Sequence[Row], role: str) -> list[str]:
-        """A set that was split anew often keeps its old column, so that alone divides no file."""
+        """Return the name of the split that each row says it is in.
+
+        A set that was split anew often keeps its old column, so that alone divides no file.
+        """
         if path in self._shared or "split" in self.flags.fields:
             return [row.part or row.split for row in rows]
         column = sorted({row.split for row in rows if not row.part})
@@ -315,7 +320,7 @@ def _with_alternatives(question: Question) -> Question:
 
 
 def _with_distinct_ids(questions: list[Question], split: str) -> list[Question]:
-    """Exact copies are left out. Other questions that repeat an id become ID-2, ID-3 and so on."""
+    """Leave out exact copies, and number other repeats of an id as ID-2, ID-3 and so on."""
     taken = {question.id for question in questions}
     if len(taken) == len(questions):
         return questions

@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 
 from raygge.data.importing.description import NESTING, Description, Record
 from raygge.data.importing.input_files import File
-from raygge.data.importing.tables import Content, Found, Inside, place_of, questions_within, records
+from raygge.data.importing.tables import (
+    Embedded,
+    Located,
+    Parsed,
+    place_of,
+    questions_within,
+    records,
+)
 from raygge.data.importing.values import (
     ABSENT,
     as_keyword,
@@ -91,7 +98,7 @@ def from_text(cell: str, field: str) -> Any:
 
 
 def could_be_a_list(text: str, field: str) -> bool:
-    """Under `answer`, only bars, brackets or annotators who agree suggest a list."""
+    """Return whether a text may be a list. Under `answer` it needs bars, brackets or repeats."""
     parts = [part for part in map(str.strip, _SEPARATOR.split(text)) if part]
     is_suggestive = field == "answers" or "|" in text or len(set(parts)) < len(parts)
     return (len(parts) > 1 and is_suggestive) or bool(_BRACKETED.fullmatch(text))
@@ -168,7 +175,7 @@ class Row(NamedTuple):
     has_text_id: bool
     part: str
     split: str
-    """The value of its split field, whereas `part` is that of `tables.Found`."""
+    """The value of its split field, whereas `part` is that of `tables.Located`."""
     file: File
 
 
@@ -180,11 +187,11 @@ class ImageNames:
     """The id of each image that records give both a file name and an id."""
     written: dict[str, str] = field(default_factory=dict)
     """The name that the records first gave each key, where it is another."""
-    inside: dict[str, Inside] = field(default_factory=dict)
+    inside: dict[str, Embedded] = field(default_factory=dict)
     """The images whose bytes are in the question files."""
     in_this_file: dict[str, str] = field(default_factory=dict)
 
-    def add(self, name: str, number: str, inside: Inside | None) -> str:
+    def add(self, name: str, number: str, inside: Embedded | None) -> str:
         """Return the key of an image, which is empty if nothing names it."""
         written = name or number or (inside.name if inside else "")
         key = _key(written)
@@ -207,7 +214,7 @@ class ImageNames:
 
 
 def read_rows(
-    content: Content, description: Description, images: ImageNames, drop_any: bool
+    content: Parsed, description: Description, images: ImageNames, drop_any: bool
 ) -> list[Row]:
     """Return the file's sound rows, and add their images to `images`."""
     file, rows, flaws = content.file, [], []
@@ -238,7 +245,7 @@ def leave_out(count: int, total: int, fault: str, drop_any: bool, cure: str = ""
 
 
 def _row(
-    record: Record, found: Found, description: Description, file: File, images: ImageNames
+    record: Record, found: Located, description: Description, file: File, images: ImageNames
 ) -> Row:
     values = description.values(record)
     for kind in _SINGLE_VALUES:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from raygge.data.importing.description import Corrections
+from raygge.data.importing.description import FieldFlags
 from raygge.data.importing.detect import detect, fields_of
 from raygge.data.importing.input_files import File, files_at, is_json_or_pickle, read_values
 from raygge.data.importing.tables import is_arrow, parse, records
@@ -158,7 +158,7 @@ def split_by_ids(
     questions: Sequence[Question], paths: Sequence[Path], options: ImportOptions, kind: str
 ) -> Parts:
     """Hold out the questions whose ids are listed, which is how VQA-CP is rebuilt from VQA."""
-    known, flags = {question.id for question in questions}, Corrections.parse(options.field)
+    known, flags = {question.id for question in questions}, FieldFlags.parse(options.field)
     files = (file for path in paths for file in files_at(path))
     listed = dict.fromkeys(key for file in files for key in read_ids(file, known, flags))
     if not listed:
@@ -176,7 +176,7 @@ def split_by_ids(
     return _partition(questions, lambda question: question.id in wanted)
 
 
-def read_ids(file: File, known: set[str], flags: Corrections) -> list[str]:
+def read_ids(file: File, known: set[str], flags: FieldFlags) -> list[str]:
     """Return the ids that a file lists. The `known` ones tell ids from a title above them."""
     if is_arrow(file):
         content = parse(file)
@@ -194,11 +194,11 @@ def read_ids(file: File, known: set[str], flags: Corrections) -> list[str]:
         raise InputError(f"{file}: {error}") from None
 
 
-def _id_key(keys: Iterable[object], flags: Corrections) -> str:
+def _id_key(keys: Iterable[object], flags: FieldFlags) -> str:
     return fields_of(tuple(map(str, keys)), flags).get("question_id", [""])[0]
 
 
-def _items(value: Any, flags: Corrections) -> list[Any]:
+def _items(value: Any, flags: FieldFlags) -> list[Any]:
     """Return a list's items, the keys of a dictionary, or the one list under a header."""
     if isinstance(value, np.ndarray):
         return value.ravel().tolist()
@@ -210,7 +210,7 @@ def _items(value: Any, flags: Corrections) -> list[Any]:
     return [value] if _id_key(value, flags) else list(value)
 
 
-def _text_ids(text: str, known: set[str], flags: Corrections) -> Iterator[str]:
+def _text_ids(text: str, known: set[str], flags: FieldFlags) -> Iterator[str]:
     """Yield ids that stand one to a line, all on one line, or in the id column of a table."""
     text = re.sub(r"[\t;|]", ",", text.rstrip("\x1a"))
     try:

@@ -35,7 +35,7 @@ _ASKS, _ANSWERS = ("human", "user"), ("gpt", "assistant")
 _IMAGE_MARKER = re.compile(r"\s*<(image|video)>\s*")
 
 
-class Content(NamedTuple):
+class Parsed(NamedTuple):
     """A parsed file. It has one of `json`, `lines` and `schema`."""
 
     file: File
@@ -44,7 +44,7 @@ class Content(NamedTuple):
     schema: Any = None
 
 
-class Inside(NamedTuple):
+class Embedded(NamedTuple):
     """An image whose bytes are in a table."""
 
     file: File
@@ -55,7 +55,7 @@ class Inside(NamedTuple):
     digest: str
 
 
-class Found(NamedTuple):
+class Located(NamedTuple):
     """A record, and where in its file it was found."""
 
     number: int
@@ -64,18 +64,18 @@ class Found(NamedTuple):
     """A dictionary if it is sound. A row that does not fit its header is an `InputError`."""
     part: str = ""
     """The name of the split under which JSON lists it."""
-    image: Inside | None = None
+    image: Embedded | None = None
 
 
 def is_arrow(file: File) -> bool:
     return file.head(6).startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
 
 
-def parse(file: File, *, whole_annotators: bool = False) -> Content:
+def parse(file: File, *, whole_annotators: bool = False) -> Parsed:
     """Parse a file. An entry of VQA's annotators becomes its answer, unless it is wanted whole."""
     if is_arrow(file):
         with _opened(file) as (schema, _):
-            return Content(file, schema=schema)
+            return Parsed(file, schema=schema)
     if file.head(263)[257:] in (b"ustar\0", b"ustar "):
         raise InputError(f"{file} is a tar archive. Unpack it, and name the files to read.")
     if file.head(2) in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
@@ -86,19 +86,21 @@ def parse(file: File, *, whole_annotators: bool = False) -> Content:
     if text.startswith("version https://git-lfs"):
         raise InputError(f"{file} is only a Git LFS pointer. Fetch it with `git lfs pull`.")
     if not is_json(text):
-        return Content(file, lines=io.StringIO(text, newline="").readlines())
+        return Parsed(file, lines=io.StringIO(text, newline="").readlines())
     values = parse_json(text, file, None if whole_annotators else _only_the_answer)
-    return Content(file, json=values[0] if len(values) == 1 else values)
+    return Parsed(file, json=values[0] if len(values) == 1 else values)
 
 
 def _only_the_answer(record: Record) -> Any:
-    """VQA v2 has 6.6 million annotators' entries, so each shrinks as it is parsed."""
+    """Shrink an annotator's entry to its answer as it is parsed: VQA v2 has 6.6 million."""
     if "answer_confidence" in record and len(record) <= 4 and type(record.get("answer")) is str:
         return sys.intern(record["answer"])
     return record
 
 
-def records(content: Content, description: Description, *, images: bool = False) -> Iterator[Found]:
+def records(
+    content: Parsed, description: Description, *, images: bool = False
+) -> Iterator[Located]:
     """Yield the file's records. The bytes of `images` are read only on request."""
     if description.format == "JSON":
         numbers = itertools.count(1)
@@ -106,7 +108,7 @@ def records(content: Content, description: Description, *, images: bool = False)
             splits = (key for key in place.path[::-1] if isinstance(key, str) and role_of(key))
             part = next(splits, "")
             for record in json_records(content.json, place):
-                yield Found(next(numbers), record, part)
+                yield Located(next(numbers), record, part)
     elif description.format == "CSV":
         yield from _csv_records(content, description)
     elif description.format == "lines":
@@ -115,7 +117,7 @@ def records(content: Content, description: Description, *, images: bool = False)
         yield from _arrow_records(content, description, description.image_column if images else "")
 
 
-def place_of(found: Found, description: Description) -> str:
+def place_of(found: Located, description: Description) -> str:
     unit = {"JSON": "record", "Arrow": "row"}.get(description.format, "line")
     return f"{unit} {found.number}"
 
@@ -139,7 +141,7 @@ def csv_cells(lines: Sequence[str], separator: str, *, strict: bool = False) -> 
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _csv_records(content: Content, description: Description) -> Iterator[Found]:
+def _csv_records(content: Parsed, description: Description) -> Iterator[Located]:
     file, lines, separator = content.file, content.lines, description.separator
     header, start = description.keys, description.skipped_lines
     reader = csv_cells(lines[start:], separator)
@@ -153,9 +155,9 @@ def _csv_records(content: Content, description: Description) -> Iterator[Found]:
                 others = "other rows have" if header[0] == "1" else "header names"
                 fault = f"{len(cells)} cells, but the {others} {named}."
                 cure = f"Put quotes around text that holds {separator!r}."
-                yield Found(start + 1, InputError(f"{fault} {cure}"))
+                yield Located(start + 1, InputError(f"{fault} {cure}"))
             elif any(cells) and cells != header:  # Files joined with `cat` repeat their header.
-                yield Found(start + 1, dict(itertools.zip_longest(header, cells[: len(header)])))
+                yield Located(start + 1, dict(itertools.zip_longest(header, cells[: len(header)])))
             start = end
     except csv.Error as error:
         raise InputError(f"{file}, line {start + 1}: {error}. Is a quote left open?") from None
@@ -170,17 +172,17 @@ def _swallows_rows(lines: Sequence[str], separator: str, columns: int) -> bool:
     return all(line.count(separator) == columns - 1 for line in lines if line.strip())
 
 
-def _line_pairs(content: Content, pattern: re.Pattern[str]) -> Iterator[Found]:
+def _line_pairs(content: Parsed, pattern: re.Pattern[str]) -> Iterator[Located]:
     lines = ((n, line) for n, line in enumerate(map(as_text, content.lines), start=1) if line)
     for number, line in lines:
         question, (_, answer) = pattern.match(line), next(lines, (0, ""))
         if not question or not answer or pattern.match(answer):
             fault = "expected a question that ends as the first does, and then its answer"
             raise InputError(f"{content.file}, line {number}: {fault}.")
-        yield Found(number, {"question": line, "answer": answer, **question.groupdict()})
+        yield Located(number, {"question": line, "answer": answer, **question.groupdict()})
 
 
-def outer_columns(content: Content) -> dict[str, Any]:
+def outer_columns(content: Parsed) -> dict[str, Any]:
     """Return the columns that a table keeps outside its rows, each as a range or as one value.
 
     pandas keeps a consecutive index in the schema, and partition columns in folders' names.
@@ -197,7 +199,7 @@ def outer_columns(content: Content) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in content.schema.names}
 
 
-def _arrow_records(content: Content, description: Description, column: str) -> Iterator[Found]:
+def _arrow_records(content: Parsed, description: Description, column: str) -> Iterator[Located]:
     file, schema, needed = content.file, content.schema, description.needed()
     plain = [name for name in needed if name in schema.names and name != description.image_column]
     outer = {name: value for name, value in outer_columns(content).items() if name in needed}
@@ -222,11 +224,11 @@ def _arrow_records(content: Content, description: Description, column: str) -> I
                 inside = None
                 if pixels := _bytes_of(image):
                     digest = hashlib.sha256(pixels).hexdigest()[:16]
-                    inside = Inside(file, column, number, path or "", digest)
+                    inside = Embedded(file, column, number, path or "", digest)
                 elif path:
                     record[column] = path
                 number += 1
-                yield Found(number, record, image=inside)
+                yield Located(number, record, image=inside)
 
 
 def _checked_rows(file: File, names: list[str]) -> int:
@@ -287,7 +289,7 @@ def _bytes_of(image: Any) -> bytes:
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """The hub stores a `ClassLabel` column as numbers, and their names in the schema."""
+    """Return the names of each `ClassLabel` column, whose cells the hub stores as numbers."""
     try:
         columns = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
         kinds = {name: kind for name, kind in columns.items() if isinstance(kind, dict)}
@@ -344,7 +346,7 @@ def questions_within(record: Any, description: Description) -> list[Record]:
 
 
 def _objects(value: Any) -> list[Record]:
-    """The Hugging Face hub turns a list of objects into an object of lists."""
+    """Return a list of objects, which the Hugging Face hub may have made an object of lists."""
     value = parse_cell(value) if isinstance(value, str) else value
     return list(json_records(value, Place((), "columns" if isinstance(value, dict) else "list")))
 

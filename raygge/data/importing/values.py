@@ -161,7 +161,7 @@ def as_object(value: Any) -> Any:
 
 
 def _with_comma(match: re.Match[str]) -> str:
-    """NumPy writes no commas, and Python would join two texts that have none between them."""
+    """Add the comma that NumPy omits, since Python would join two texts that have none."""
     if match[1] == "":
         raise ValueError("a quote is misplaced")
     return f"{match[0]}," if match[1] or match[2] else match[0]
