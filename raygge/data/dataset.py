@@ -79,19 +79,18 @@ class Dataset:
     """
 
     def __init__(
-        self, directory: Path | StoreFile, test_sets: Mapping[str, "Dataset"] | None = None
+        self, directory: Path | StoreFile, test_sets: Mapping[str, StoreFile] | None = None
     ) -> None:
         """Open the store in `directory`. By default its further `test_sets` are those beside it."""
         self.file = directory if isinstance(directory, StoreFile) else _find(directory)
         self.path, self.fingerprint = self.file.path, self.file.fingerprint
-        self.source: dict[str, Any] = json.loads(self.file.read(lambda file: file.attrs["source"]))
+        self.source: dict[str, Any] = self.file.read_source()
         marked = json.loads(self._attribute("marked_answers") or "null")
         self.vocabulary = Vocabulary(**self._json("vocabulary"), marked=marked)
         self.question_types: list[str] = self._json("names/question_types")
         self.answer_types: list[str] = self._json("names/answer_types")
-        self.test_sets: dict[str, Dataset] = (
-            self._sets_beside() if test_sets is None else dict(test_sets)
-        )
+        files = self._sets_beside() if test_sets is None else test_sets
+        self.test_sets: dict[str, Dataset] = {name: Dataset(files[name], {}) for name in files}
         sizes = self.file.read(_split_sizes)
         for name, other in self.test_sets.items():
             sizes[f"test/{name}"] = other.sizes["test"]
@@ -222,17 +221,12 @@ class Dataset:
         """Return the files of the store and of its further test sets."""
         return [self.path, *(own.path for own in self.test_sets.values())]
 
-    def check(self) -> None:
-        """Raise the error that a read would, if the store or a test set is no longer there."""
-        for dataset in (self, *self.test_sets.values()):
-            dataset.file.check()
-
-    def _sets_beside(self) -> dict[str, "Dataset"]:
-        with reading(folder := self.path.parent / store.TEST_SETS):
+    def _sets_beside(self) -> dict[str, StoreFile]:
+        folder = self.path.parent / store.TEST_SETS
+        with reading(folder):
             paths = sorted(folder.glob(f"*/{store.FILE_NAME}"))
-        found = {path.parent.name: Dataset(StoreFile(path), {}) for path in paths}
-        # One that was made for a dataset since replaced no longer counts.
-        return {n: own for n, own in found.items() if own.source.get("extends") == self.fingerprint}
+        files = {path.parent.name: StoreFile(path) for path in paths}
+        return {name: file for name, file in files.items() if file.extends(self.file)}
 
     def _test_set(self, split: str) -> "Dataset | None":
         return self.test_sets.get(split.partition("/")[2])

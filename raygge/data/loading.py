@@ -41,7 +41,7 @@ class Loader:
         self._resident = resident_features(dataset, device) if is_stored else None
         self._num_answers = len(dataset.vocabulary.answers)
         self._device, self._dtype = device, dtype
-        self._gather = Gatherer(device, dtype)
+        self._stored, self._widened = _Buffer(), _Buffer()
         known = {name: row for row, name in enumerate(dataset.known_types())}
         self._type_rows = np.array([known.get(name, -1) for name in dataset.question_types])
         class_names = self._images.class_names if self._images else []
@@ -121,6 +121,20 @@ class Loader:
 
         return itertools.starmap(_once_copied, one_ahead(on_card, parts))
 
+    def _gather(self, features: np.ndarray, regions: np.ndarray) -> Tensor:
+        """Return `features[regions]` on the device. At the papers' sizes that is 151 MB a step."""
+        shape, dtype = (*regions.shape, features.shape[1]), _DTYPES[features.dtype.name]
+        cuda = self._device.type == "cuda"
+        if cuda:  # torch reuses pinned memory itself, once the copy out of it has ended.
+            found = torch.empty(shape, dtype=dtype, pin_memory=True)
+        else:
+            found = self._stored.lend(shape, dtype)
+        # In its default mode, `take` fills a temporary array first.
+        features.take(regions, axis=0, out=found.numpy(), mode="clip")
+        if self._device.type == "cpu" and dtype != self._dtype:
+            return self._widened.lend(shape, self._dtype).copy_(found)
+        return found.to(self._device, non_blocking=cuda).to(self._dtype)
+
     def _move(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         # From pinned memory the copy is queued, and the host need not wait for the card.
@@ -179,29 +193,6 @@ def epoch_batches(
     if cuts and size - cuts[-1] < min(batch_size, _SHORTEST_BATCH):
         cuts.pop()
     return np.split(order, cuts)
-
-
-class Gatherer:
-    """Makes `features[regions]` a tensor on one device. At the papers' sizes that is 151 MB."""
-
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self._device, self._dtype = device, dtype
-        self._stored, self._widened = _Buffer(), _Buffer()
-
-    def __call__(self, features: np.ndarray, regions: np.ndarray) -> Tensor:
-        shape, dtype = (*regions.shape, features.shape[1]), _DTYPES[features.dtype.name]
-        cuda = self._device.type == "cuda"
-        # torch reuses pinned memory itself, once the copy out of it has ended.
-        found = (
-            torch.empty(shape, dtype=dtype, pin_memory=True)
-            if cuda
-            else self._stored.lend(shape, dtype)
-        )
-        # In its default mode, `take` fills a temporary array first.
-        features.take(regions, axis=0, out=found.numpy(), mode="clip")
-        if self._device.type == "cpu" and dtype != self._dtype:
-            return self._widened.lend(shape, self._dtype).copy_(found)
-        return found.to(self._device, non_blocking=cuda).to(self._dtype)
 
 
 class _Buffer:

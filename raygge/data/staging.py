@@ -220,25 +220,21 @@ def preview_data(given: str | None) -> Dataset:
     location = Location.parse(given, "--data")
     if location.path:
         return Dataset(location.path)
-    main, sets = _cached_or(RemoteStore(location / FILE_NAME)), {}
+    main, folder = _cached_or(RemoteStore(location / FILE_NAME)), location / TEST_SETS
     try:
-        files = {n: location / TEST_SETS / n / FILE_NAME for n in (location / TEST_SETS).names()}
-        files = {name: file for name, file in files.items() if file.size() is not None}
+        places = {name: folder / name / FILE_NAME for name in folder.names()}
+        sets = {name: RemoteStore(at) for name, at in places.items() if at.size() is not None}
     except OSError as error:
         raise DatasetError(f"cannot read a dataset at {location}: {error}") from None
-    for name, file in files.items():
-        # A cached copy has the same questions, but may have been made for another dataset.
-        remote = RemoteStore(file)
-        if Dataset(remote, {}).source.get("extends") == main.fingerprint:
-            sets[name] = Dataset(_cached_or(remote), {})
-    return Dataset(main, sets)
+    # The remote file is asked, since a cached copy may have been made for another dataset.
+    return Dataset(main, {name: _cached_or(own) for name, own in sets.items() if own.extends(main)})
 
 
 def fetched(dataset: Dataset) -> Dataset:
     """Return `dataset` with every store on this machine."""
     if not any(isinstance(d.file, RemoteStore) for d in (dataset, *dataset.test_sets.values())):
         return dataset
-    sets = {name: fetched(own) for name, own in dataset.test_sets.items()}
+    sets = {name: _whole(own.file) for name, own in dataset.test_sets.items()}
     return Dataset(_whole(dataset.file), sets)
 
 
@@ -271,14 +267,15 @@ def stage(source: DataSource, node: str) -> Dataset:
     if not is_there:
         _opened.cache_clear()  # a copy that was cleared from the node's cache can be fetched again
         return _opened(source, node)
-    dataset.check()
+    for own in (dataset, *dataset.test_sets.values()):
+        own.file.check()
     return dataset
 
 
 @functools.lru_cache(maxsize=1)
 def _opened(source: DataSource, node: str) -> Dataset:
     main = _stored(source, node)
-    return Dataset(main, {name: Dataset(_stored(own, node), {}) for name, own in source.test_sets})
+    return Dataset(main, {name: _stored(own, node) for name, own in source.test_sets})
 
 
 def _stored(source: DataSource, node: str) -> StoreFile:

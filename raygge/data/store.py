@@ -224,6 +224,13 @@ class StoreFile:
         """Return an array that is too large to load."""
         return MappedArray(self, name)
 
+    def read_source(self) -> dict[str, Any]:
+        return dict(json.loads(self.read(lambda file: file.attrs["source"])))
+
+    def extends(self, main: "StoreFile") -> bool:
+        """Return whether this is a test set of `main`, and not of a dataset since replaced."""
+        return self.read_source().get("extends") == main.fingerprint
+
     def read(self, fetch: Callable[[h5py.File], T]) -> T:
         """Return what `fetch` takes from the file, which is blamed for any error in `fetch`."""
 
