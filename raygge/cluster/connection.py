@@ -63,6 +63,12 @@ def is_on_a_head() -> bool:
     return address != "local" and bool(address or cluster_file().get("provider"))
 
 
+def usable_cores() -> int:
+    """Return how many cores this process may run on, which `taskset` or Slurm may limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def find_cluster(given: str | None) -> str | None:
     """Return the address to join: `--address`, RAY_ADDRESS, or that of a `ray start` here."""
     address = given or os.environ.get("RAY_ADDRESS")
@@ -146,12 +152,15 @@ def connect(
 def _init(address: str | None, for_ray_train: bool) -> None:
     """Call `ray.init`, and keep it from changing what signals do."""
     import ray
+    from ray._private import utils
 
     options: dict[str, Any] = {}
     if not address:
         # Ray Train frees a pruned run's workers through the dashboard's state API.
         options["include_dashboard"] = for_ray_train
         options["object_store_memory"] = 200 << 20  # Nothing large goes through it.
+        # Ray's own count heeds a container's quota, but not this process's affinity.
+        options["num_cpus"] = min(utils.get_num_cpus(), usable_cores())
     python = shlex.quote(sys.executable)
     if python != sys.executable:
         # Ray hands its workers' Python to a shell unquoted, so a space would stop them all.

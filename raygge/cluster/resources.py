@@ -1,13 +1,13 @@
 """How many runs fit on a cluster at once, and what each of their workers gets."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 
+from raygge.cluster.connection import usable_cores
 from raygge.errors import InputError
 
 if TYPE_CHECKING:  # Workers import this module, and need no command line.
@@ -24,8 +24,7 @@ class Machines:
 
 
 def this_machine() -> Machines:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Machines(cores or 1, torch.cuda.device_count())
+    return Machines(usable_cores(), torch.cuda.device_count())
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Neither a long TMPDIR nor another user's Ray folder gets in the way."""
+"""Which cluster is joined, and which folder and cores a private one gets."""
 
 import os
 import socket
@@ -47,6 +47,17 @@ def test_a_folder_that_the_user_chose_is_used_and_kept(monkeypatch, tmp_path, fo
     with connect(None):
         assert folder_at_start()[0] == tmp_path
     assert (tmp_path / "ray").exists()
+
+
+@pytest.mark.parametrize(("quota", "expected"), [(64, 3), (2, 2)])
+def test_a_private_cluster_has_only_the_cores_that_it_may_use(monkeypatch, quota, expected):
+    given = {}
+    monkeypatch.setattr(ray, "init", lambda address, **options: given.update(options))
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    monkeypatch.setattr("ray._private.utils.get_num_cpus", lambda: quota)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1, 4, 5}, raising=False)
+    with connect(None):
+        assert given["num_cpus"] == expected
 
 
 def test_another_users_cluster_is_joined_only_on_request(monkeypatch, tmp_path):
