@@ -1,6 +1,8 @@
 """A worker never trains on the CPU in place of its GPU. `tests/faults` shows that on real Ray."""
 
 import contextlib
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch
 from raygge.cluster import executors
 from raygge.cluster.gpus import gpu_problem, training_device
 from raygge.cluster.resources import Allocation, Launch, Machines
-from raygge.driver.run_results import Failed
+from raygge.driver.run_results import Failed, WorkerLost
 from raygge.errors import CaptureError, UnusableGpuError
 from raygge.training import devices
 from tests.commands import raygge_here, result_here, small
@@ -96,6 +98,24 @@ def test_a_worker_whose_cuda_is_broken_is_not_reused(
     assert [type(result) for result in sent] == told
 
 
+def test_after_a_failed_capture_the_run_goes_on_with_ordinary_steps(tmp_path, said):
+    from raygge.cluster import trial, tuner
+
+    scheduler = Mock(**{"suggest.return_value.key": "run", "fail_hung_runs.return_value": []})
+    launch = Launch(Allocation(1, 1, 1, 1), embedded=True)
+    adapter = tuner._Adapter(scheduler, lambda run: None, launch)
+    assert trial.unpack(adapter.suggest("first"))[1].may_capture
+
+    (text := tmp_path / "error.txt").write_text("raygge.errors.CaptureError: it was invalid")
+    ended = SimpleNamespace(
+        trial_id="first", is_finished=lambda: True, error_file=text, pickled_error_file=None
+    )
+    adapter.on_step_end(1, [ended])
+    scheduler.on_result.assert_called_once_with("run", WorkerLost(text.read_text()))
+    assert not trial.unpack(adapter.suggest("second"))[1].may_capture
+    assert said == ["Warning: A CUDA graph failed, so runs now take ordinary steps."]
+
+
 def test_a_model_is_scored_on_the_cpu_when_the_gpu_fails(monkeypatch):
     cuda_build(monkeypatch, "CUDA error: no kernel image is available", is_available=True)
     assert devices.move_for_scoring(torch.nn.Linear(1, 1)).type == "cpu"
@@ -107,3 +127,19 @@ def test_work_on_a_gpu_uses_tf32_and_needs_no_compiler(monkeypatch):
     devices.prepare(torch.device("cuda"))
     assert chosen == ["high"]
     assert torch.backends.python_native.is_operation_disabled("bmm")
+
+
+@pytest.mark.parametrize(
+    ("is_t4", "precision", "warnings"),
+    [(True, "bfloat16", 1), (True, "float32", 0), (False, "bfloat16", 0)],
+)
+def test_a_gpu_that_only_emulates_bfloat16_gets_a_warning(
+    monkeypatch, said, is_t4, precision, warnings
+):
+    def is_supported(including_emulation=True):
+        return including_emulation or not is_t4
+
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda precision: None)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", is_supported)
+    devices.prepare(torch.device("cuda"), precision)
+    assert sum("only emulates bfloat16" in message for message in said) == warnings
