@@ -14,7 +14,13 @@ import numpy as np
 import scipy  # loads `special` on first use
 
 from raygge.analysis.controls import FROM_DATA, PriorCurve
-from raygge.analysis.statistics import NO_SPREAD, correct_together, estimate, paired
+from raygge.analysis.statistics import (
+    NO_SPREAD,
+    correct_together,
+    estimate,
+    paired,
+    subtract_by_seed,
+)
 from raygge.data.splits import Metric
 from raygge.results.folder import ResultsFolder
 from raygge.results.predictions import StoredPredictions, column_name, curve_point
@@ -149,10 +155,8 @@ class Bootstrap:
         if not (by_seed := paired(row, other, metric)):
             return None
         found = estimate(by_seed)
-        ours = self._errors_by_seed(row, metric)
         theirs = (elsewhere or self)._errors_by_seed(other, metric)
-        pairs = [(seed, seed if other["seeds"] else None) for seed in row["seeds"]]
-        gaps = [ours[a] - theirs[b] for a, b in pairs if a in ours and b in theirs]
+        gaps = subtract_by_seed(self._errors_by_seed(row, metric), theirs)
         if len(gaps) == len(by_seed):
             found["with_questions"] = with_questions(by_seed, np.mean(gaps, 0), self._sizes[metric])
         return found

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import scipy  # loads `stats` on first use, which takes a second
 
@@ -37,17 +37,24 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def paired(row: Row, other: Row, metric: str) -> list[float]:
-    """Return `row` minus `other` for each seed that both completed.
-
-    A control that needs no model has one score and no seeds, and is paired with every seed.
-    """
+    """Return `row` minus `other` for each seed that both completed."""
     if metric not in row["values"] or metric not in other["values"]:
         return []
-    if not other["seeds"]:
-        return [value - other["values"][metric][0] for value in row["values"][metric]]
-    theirs = dict(zip(other["seeds"], other["values"][metric], strict=True))
-    ours = zip(row["seeds"], row["values"][metric], strict=True)
-    return [value - theirs[seed] for seed, value in ours if seed in theirs]
+    return subtract_by_seed(_by_seed(row, metric), _by_seed(other, metric))
+
+
+def _by_seed(row: Row, metric: str) -> dict[int | None, float]:
+    seeds: Sequence[int | None] = row["seeds"] or [None]
+    return dict(zip(seeds, row["values"][metric], strict=True))
+
+
+def subtract_by_seed(ours: Mapping[Any, Any], theirs: Mapping[Any, Any]) -> list[Any]:
+    """Return a difference for each shared seed. A blind control's None goes with every seed."""
+    if None in theirs:
+        return [value - theirs[None] for value in ours.values()]
+    if None in ours:
+        return [ours[None] - value for value in theirs.values()]
+    return [value - theirs[seed] for seed, value in ours.items() if seed in theirs]
 
 
 class Interval(NamedTuple):

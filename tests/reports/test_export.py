@@ -58,9 +58,8 @@ def project(tmp_path_factory):
 def sweep(project):
     flags = ["--data", project / "toy", "--out", project / "runs"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "raygge.reporting.report_files._plots", lambda *arguments: []
-        )  # They are slow.
+        # Plots are slow.
+        patch.setattr("raygge.reporting.report_files._plots", lambda *arguments: [])
         command = ["tune", "--space", project / "mine.yaml", "--trials=2", "--seeds=2", *flags]
         found = result_here(*command, "--oracle", "--objective=test/accuracy", "--name=sweep")
         start = f"--set=train.init_from={found['checkpoint']}"

@@ -30,9 +30,8 @@ params: {train.learning_rate: {log: [1e-3, 1e-2]}}
 @pytest.fixture
 def on_the_head(tiny, tmp_path, monkeypatch, capsys):
     """Run a command on a head that is then destroyed, and go to an empty folder."""
-    monkeypatch.setattr(
-        "raygge.reporting.report_files._plots", lambda *arguments: []
-    )  # they are slow
+    # Plots are slow.
+    monkeypatch.setattr("raygge.reporting.report_files._plots", lambda *arguments: [])
     heads = (tmp_path / f"head-{number}" for number in itertools.count())
 
     def command(*arguments, storage=tmp_path / "storage"):

@@ -44,9 +44,8 @@ def ablate(*flags):
 @pytest.fixture(scope="module", autouse=True)
 def _no_plots():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "raygge.reporting.report_files._plots", lambda *arguments: []
-        )  # they are slow
+        # Plots are slow.
+        patch.setattr("raygge.reporting.report_files._plots", lambda *arguments: [])
         yield
 
 
@@ -110,6 +109,16 @@ def test_two_rows_by_a_kept_field(result):
     assert listed == [*differing[["seed", "question_id", "scene"]].itertuples(False, None)] != []
     frame = api.load_predictions("runs/work", row=ROWS[1], against="slow", by="scene")
     assert frame.to_dict("records") == groups
+
+
+def test_a_control_without_seeds_may_stand_on_either_side(result):
+    ours, theirs = (
+        result_here("inspect", "runs/work", "--row", row, "--against", other)["difference"]
+        for row, other in [("inverted prior", "slow"), ("slow", "inverted prior")]
+    )
+    assert (ours["n"], ours["mean"]) == (2, pytest.approx(-theirs["mean"]))
+    low, high = theirs["with_questions"]["interval"]
+    assert ours["with_questions"]["interval"] == pytest.approx([-high, -low], abs=0.5)
 
 
 def test_the_terminal_shows_users_text_as_text(result):

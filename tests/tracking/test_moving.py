@@ -23,9 +23,8 @@ NEEDS_ITS_NEIGHBOUR = "\nopen(__file__.replace('mine.py', 'beside.txt')).close()
 def tune(tiny, tmp_path, monkeypatch):
     (project := tmp_path / "project").mkdir()
     monkeypatch.chdir(project)
-    monkeypatch.setattr(
-        "raygge.reporting.report_files._plots", lambda *arguments: []
-    )  # they are slow
+    # Plots are slow.
+    monkeypatch.setattr("raygge.reporting.report_files._plots", lambda *arguments: [])
     shutil.copy(ROOT / "examples/reweight.py", "mine.py")
     Path("space.yaml").write_text(SPACE)
     flags = ["--space=space.yaml", "--data", tiny.path.parent, "--preset=small", "--seeds=1"]
