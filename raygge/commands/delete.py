@@ -51,9 +51,12 @@ class Deletion:
         count = 0
         with locked(self.path) if self.is_here else contextlib.nullcontext():
             if self.tracker:
-                from raygge.tracking.experiment import delete_runs  # loads MLflow
+                from raygge.tracking.experiment import TrackedFolder  # loads MLflow
+                from raygge.tracking.store import check_reachable
 
-                count = delete_runs(self.tracker, ResultsFolder(self.path), self.experiment)
+                check_reachable(self.tracker)
+                folder = ResultsFolder(self.path)
+                count = TrackedFolder(self.tracker, folder, self.experiment).delete()
             if self.storage:
                 removal.clear_storage(ResultsFolder(self.path, self.storage))
             if self.is_here:

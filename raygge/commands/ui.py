@@ -18,10 +18,10 @@ from raygge.results.folder import ResultsFolder
 from raygge.results.lock import is_locked, locked
 from raygge.storage import Location
 from raygge.tracking.address import TrackerAddress, hide_secrets, link
-from raygge.tracking.entries import stamp_of
-from raygge.tracking.experiment import find_experiment, is_current, newest_page
+from raygge.tracking.entries import stamp_of, table_of
+from raygge.tracking.experiment import TrackedFolder, newest_page
 from raygge.tracking.server import free_port, serve
-from raygge.tracking.store import check_reachable, connect
+from raygge.tracking.store import check_reachable
 from raygge.tracking.views import first_view, runs_page
 
 log = logging.getLogger(__name__)
@@ -81,19 +81,19 @@ def prepare_review(
             "folder or its --storage."
         )
     check_reachable(address)
-    client, pages = connect(address), {}
+    pages = {}
     for folder in {folder.path: folder for folder in (*local, *asked)}.values():
         try:
             work = folder.experiment()
             _refresh(folder, address, is_asked=folder in fetched)
-            if experiment := find_experiment(client, folder, work):
+            if experiment := TrackedFolder(address, folder, work).find():
                 # The page is that of the folder which was asked for, or else of the newest.
                 is_chosen = chosen is not None and folder.path == chosen.path
                 page = runs_page(experiment.experiment_id, first_view(work))
                 pages[is_chosen, folder in fetched, folder.last_started] = page
         except (InputError, OSError) as error:  # The other folders can still be reviewed.
             log.warning(str(error))
-    return pages[max(pages)] if pages else newest_page(client)
+    return pages[max(pages)] if pages else newest_page(address)
 
 
 def keep_current(
@@ -135,8 +135,8 @@ def _refresh(folder: ResultsFolder, address: TrackerAddress, is_asked: bool = Fa
     work = folder.experiment()
     with folder:
         runs = {run.key: run for run in folder.runs()}
-    stamp = stamp_of(folder, work, folder.outline(), runs.values())
-    if not is_asked and is_current(connect(address), folder, work, stamp):
+    stamp = stamp_of(folder, work, table_of(folder), runs.values())
+    if not is_asked and TrackedFolder(address, folder, work).is_current(stamp):
         return
     from raygge.driver.callbacks import Report  # These two load torch.
     from raygge.tracking.callback import MlflowCallback

@@ -8,11 +8,14 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from raygge.tracking.address import cause_of
 from raygge.tracking.entries import Entry
-from raygge.tracking.writer import Writer
+
+if TYPE_CHECKING:
+    from raygge.tracking.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -20,30 +23,31 @@ _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 120
 
 
-class Tracker:
-    def __init__(
-        self,
-        make_writer: Callable[[], Writer],
-        known: Iterable[Entry],
-    ) -> None:
-        """`known` lists every run so far, parents first."""
+class BackgroundWriter:
+    def __init__(self, make_writer: Callable[[], "Writer"]) -> None:
         self._make_writer = make_writer
-        self._waiting = {entry.key: entry for entry in known}
-        self._keys = set(self._waiting)
+        self._waiting: dict[str, Entry] = {}
+        self._keys: set[str] = set()
         self._changed = threading.Condition()
         self._closed = False
         self._failing_since: float | None = None
         self._writer: Writer | None = None
+        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
         self.run_ids: dict[str, str] = {}
         self.experiment_id: str | None = None
-        self._thread = threading.Thread(target=self._work, name="mlflow", daemon=True)
-        self._thread.start()
 
-    def record(self, entry: Entry) -> None:
+    @property
+    def has_started(self) -> bool:
+        return self._thread.ident is not None
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Queue these entries. The first call must list every run so far, parents first."""
         with self._changed:
-            self._waiting[entry.key] = entry
-            self._keys.add(entry.key)
+            self._waiting |= {entry.key: entry for entry in entries}
+            self._keys.update(entry.key for entry in entries)
             self._changed.notify_all()
+        if not self.has_started:
+            self._thread.start()
 
     def flush(self, limit: float = float("inf")) -> bool:
         """Wait until all is written, `limit` seconds pass, or MLflow has stayed down too long."""
@@ -58,7 +62,7 @@ class Tracker:
         return True
 
     def close(self, limit: float = float("inf"), stamp: str | None = None) -> None:
-        """`stamp` is that of the folder, if the entries have told all of it."""
+        """Flush and stop. `stamp` is that of the folder, if the entries have told all of it."""
         if not self.flush(limit=limit):
             log.warning(
                 f"{len(self._waiting)} runs are not up to date in MLflow. Nothing is lost: "
@@ -91,17 +95,17 @@ class Tracker:
         """Return the first failure's cause. One refused entry does not hold the others back."""
         cause = None
         for entry in entries:
+            if self._closed:
+                break
             writer = None
             try:
-                if self._closed:
-                    break
                 writer = self._writer = self._writer or self._connect()
                 writer.write(entry)
             except Exception as error:  # each backend raises its own kinds
                 cause = cause or cause_of(error)
                 # A call that failed may still have taken effect, so MLflow's state is read again.
                 self._writer = None
-                if writer is None:
+                if writer is None:  # Without a connection, the others would fail too.
                     break
                 continue
             with self._changed:
@@ -111,7 +115,7 @@ class Tracker:
                 self._changed.notify_all()
         return cause
 
-    def _connect(self) -> Writer:
+    def _connect(self) -> "Writer":
         writer = self._make_writer()
         self.experiment_id = writer.experiment_id
         writer.discard_unknown(self._keys)

@@ -1,9 +1,8 @@
-"""Finds the MLflow experiment of a results folder, also after the folder has moved."""
+"""The MLflow experiment of a results folder, which is found also after the folder has moved."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
 from mlflow.entities import Run, ViewType
 from mlflow.exceptions import MlflowException
@@ -11,140 +10,122 @@ from mlflow.exceptions import MlflowException
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.tracking.address import TrackerAddress
-from raygge.tracking.store import check_reachable, connect
-from raygge.tracking.views import is_edited, keys_among, runs_page, saved_views
+from raygge.tracking.store import connect
+from raygge.tracking.views import first_view_among, is_edited, runs_page, saved_views
 
 _PAGE = 200
 _NAMESAKES = 1000
 
 
-def open_experiment(
-    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, work: Experiment
-) -> str:
-    """Return the id of the folder's experiment, which is made if need be, and has its views."""
-    experiment = find_experiment(client, folder, work) or _named(client, address, folder, work)
-    number = str(experiment.experiment_id)
-    was = _recorded_path(experiment, work)
-    is_renamed = was is not None and experiment.name == was.name != folder.path.name
-    if is_renamed and not client.get_experiment_by_name(folder.path.name):
-        client.rename_experiment(number, folder.path.name)
-    for name, view in saved_views(work).items():
-        if (stored := experiment.tags.get(name)) is None or not (
-            stored == view or is_edited(stored)
-        ):
-            client.set_experiment_tag(number, name, view)
-    if _stamp_tag(work) in experiment.tags:  # It holds again only once all has been written.
-        client.delete_experiment_tag(number, _stamp_tag(work))
-    if was != folder.path:
-        client.set_experiment_tag(number, path_tag(work), str(folder.path))
-    return number
+class TrackedFolder:
+    """What MLflow has of one results folder: its runs, in an experiment that others may share."""
+
+    def __init__(self, address: TrackerAddress, folder: ResultsFolder, work: Experiment) -> None:
+        self.client = connect(address)
+        self._address, self._folder, self._work = address, folder, work
+        # MLflow does not show tags with this prefix.
+        self._path_tag = f"mlflow.raygge.{work.id}"
+        self._stamp_tag = f"mlflow.raygge.stamp.{work.id}"
+
+    def find(self) -> MlflowExperiment | None:
+        """Return the experiment that has recorded this work, here or at a place that it left."""
+        for found in self.client.search_experiments(filter_string=f"tags.`{self._path_tag}` != ''"):
+            was = Path(found.tags[self._path_tag])
+            # A copy beside its original, under another name, gets an experiment of its own.
+            if was.name == self._folder.path.name or not ResultsFolder(was).holds(self._work):
+                return found
+        return None
+
+    def open(self) -> str:
+        """Return the id of the folder's experiment, which is made if need be, and has its views."""
+        client, path = self.client, self._folder.path
+        found = self.find() or self._named()
+        experiment_id, was = str(found.experiment_id), found.tags.get(self._path_tag)
+        is_renamed = was and found.name == Path(was).name != path.name
+        if is_renamed and not client.get_experiment_by_name(path.name):
+            client.rename_experiment(experiment_id, path.name)
+        for name, view in saved_views(self._work).items():
+            stored = found.tags.get(name)
+            if stored is None or (stored != view and not is_edited(stored)):
+                client.set_experiment_tag(experiment_id, name, view)
+        if self._stamp_tag in found.tags:  # It holds again only once all has been written.
+            client.delete_experiment_tag(experiment_id, self._stamp_tag)
+        if was != str(path):
+            client.set_experiment_tag(experiment_id, self._path_tag, str(path))
+        return experiment_id
+
+    def runs(self, experiment_id: str) -> Iterator[Run]:
+        query, token = f"tags.`raygge.folder_id` = '{self._work.id}'", None
+        while True:
+            page = self.client.search_runs(
+                [experiment_id], query, max_results=_PAGE, page_token=token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def mark_current(self, experiment_id: str, stamp: str) -> None:
+        """Note that an experiment has all of the folder with this stamp."""
+        value = self._with_deleted(experiment_id, stamp)
+        self.client.set_experiment_tag(experiment_id, self._stamp_tag, value)
+
+    def is_current(self, stamp: str) -> bool:
+        """Return whether MLflow has all of the folder with this stamp, and has lost no run."""
+        if (found := self.find()) is None:
+            return False
+        return bool(
+            found.tags.get(self._stamp_tag) == self._with_deleted(found.experiment_id, stamp)
+        )
+
+    def delete(self) -> int:
+        """Return how many runs were deleted. The experiment goes too, unless it has other runs."""
+        client, path, found = self.client, self._folder.path, self.find()
+        was = Path(found.tags[self._path_tag]) if found else path
+        if was != path and ResultsFolder(was).holds(self._work):
+            return 0  # This is a copy, and the runs are the original's.
+        found = found or client.get_experiment_by_name(path.name)
+        if not found or found.lifecycle_stage != "active":
+            return 0
+        experiment_id = found.experiment_id
+        runs = list(self.runs(experiment_id))
+        for run in runs:
+            client.delete_run(run.info.run_id)
+        if client.search_runs([experiment_id], max_results=1):
+            for name in found.tags.keys() & {*saved_views(self._work), self._path_tag}:
+                client.delete_experiment_tag(experiment_id, name)
+        elif runs or self._path_tag in found.tags:
+            # MLflow never frees the name of a deleted experiment.
+            client.rename_experiment(experiment_id, f"{path.name} (deleted {experiment_id})")
+            client.delete_experiment(experiment_id)
+        return len(runs)
+
+    def _with_deleted(self, experiment_id: str, stamp: str) -> str:
+        deleted = self.client.search_runs([experiment_id], run_view_type=ViewType.DELETED_ONLY)
+        return f"{stamp}-{len(deleted)}"
+
+    def _named(self) -> MlflowExperiment:
+        """Return the experiment of the folder's name, or of the next that this user may use."""
+        client, path = self.client, self._folder.path
+        for name in (path.name, *(f"{path.name} ({number})" for number in range(2, _NAMESAKES))):
+            try:
+                if (found := client.get_experiment_by_name(name)) is None:
+                    break
+                # MLflow never frees the name of a deleted experiment.
+                if found.lifecycle_stage == "active":
+                    client.set_experiment_tag(found.experiment_id, self._path_tag, str(path))
+                    return found
+            except MlflowException as error:
+                if error.error_code != "PERMISSION_DENIED":  # That one is another user's.
+                    raise
+        # A server keeps artifacts itself. Otherwise MLflow would use ./mlruns, wherever that is.
+        location = self._folder.artifacts.as_uri() if self._address.is_database else None
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return client.get_experiment(client.create_experiment(name, location, tags))
 
 
-def find_experiment(
-    client: MlflowClient, folder: ResultsFolder, work: Experiment
-) -> MlflowExperiment | None:
-    """Return the experiment that has recorded this work, here or at a place that it has left."""
-    for experiment in client.search_experiments(filter_string=f"tags.`{path_tag(work)}` != ''"):
-        was = _recorded_path(experiment, work)
-        # A copy beside its original, under another name, gets an experiment of its own.
-        if was is None or was.name == folder.path.name or not ResultsFolder(was).holds(work):
-            return experiment
-    return None
-
-
-def mark_current(client: MlflowClient, number: str, work: Experiment, stamp: str) -> None:
-    """Note that an experiment has all of the folder with this stamp."""
-    client.set_experiment_tag(number, _stamp_tag(work), _with_deleted(client, number, stamp))
-
-
-def is_current(client: MlflowClient, folder: ResultsFolder, work: Experiment, stamp: str) -> bool:
-    """Return whether MLflow has all of the folder with this stamp, and has lost no run since."""
-    if (experiment := find_experiment(client, folder, work)) is None:
-        return False
-    wanted = _with_deleted(client, experiment.experiment_id, stamp)
-    return bool(experiment.tags.get(_stamp_tag(work)) == wanted)
-
-
-def _with_deleted(client: MlflowClient, number: str, stamp: str) -> str:
-    return f"{stamp}-{len(client.search_runs([number], run_view_type=ViewType.DELETED_ONLY))}"
-
-
-def _stamp_tag(work: Experiment) -> str:
-    return f"mlflow.raygge.stamp.{work.id}"
-
-
-def newest_page(client: MlflowClient) -> str:
-    found = client.search_experiments(max_results=1, order_by=["creation_time DESC"])
+def newest_page(address: TrackerAddress) -> str:
+    """Return the page of the newest experiment, on a view of raygge's if it has one."""
+    found = connect(address).search_experiments(max_results=1, order_by=["creation_time DESC"])
     if not found:
         return runs_page("0", None)
-    return runs_page(found[0].experiment_id, next(iter(keys_among(found[0].tags)), None))
-
-
-def find_runs(client: MlflowClient, experiment_ids: list[str], folder_id: str) -> Iterator[Run]:
-    token = None
-    while True:
-        page = client.search_runs(
-            experiment_ids,
-            f"tags.`raygge.folder_id` = '{folder_id}'",
-            max_results=_PAGE,
-            page_token=token,
-        )
-        yield from page
-        if not (token := page.token):
-            return
-
-
-def _named(
-    client: MlflowClient, address: TrackerAddress, folder: ResultsFolder, work: Experiment
-) -> MlflowExperiment:
-    """Return the experiment of the folder's name, or of the next name that this user may use."""
-    name = folder.path.name
-    for candidate in (name, *(f"{name} ({number})" for number in range(2, _NAMESAKES))):
-        try:
-            if (found := client.get_experiment_by_name(candidate)) is None:
-                break
-            # MLflow never frees the name of a deleted experiment.
-            if found.lifecycle_stage == "active":
-                client.set_experiment_tag(found.experiment_id, path_tag(work), str(folder.path))
-                return found
-        except MlflowException as error:
-            if error.error_code != "PERMISSION_DENIED":  # That one is another user's.
-                raise
-    # A server keeps artifacts itself. Otherwise MLflow would use ./mlruns, wherever that is.
-    location = folder.artifacts.as_uri() if address.is_database else None
-    tags = {"mlflow.experimentKind": "custom_model_development"}
-    return client.get_experiment(client.create_experiment(candidate, location, tags))
-
-
-def path_tag(work: Experiment) -> str:
-    return f"mlflow.raygge.{work.id}"  # MLflow does not show a tag with this prefix.
-
-
-def _recorded_path(experiment: MlflowExperiment, work: Experiment) -> Path | None:
-    path = experiment.tags.get(path_tag(work))
-    return Path(path) if path else None
-
-
-def delete_runs(address: TrackerAddress, folder: ResultsFolder, work: Experiment) -> int:
-    """Return how many runs were deleted. The experiment goes too, unless it has other runs."""
-    check_reachable(address)
-    client = connect(address)
-    experiment = find_experiment(client, folder, work)
-    was = Path(experiment.tags[path_tag(work)]) if experiment else folder.path
-    if was != folder.path and ResultsFolder(was).holds(work):
-        return 0  # This is a copy, and the runs are the original's.
-    named = client.get_experiment_by_name(folder.path.name)
-    if not (experiment := experiment or named) or experiment.lifecycle_stage != "active":
-        return 0
-    number, is_tagged = experiment.experiment_id, path_tag(work) in experiment.tags
-    runs = list(find_runs(client, [number], work.id))
-    for run in runs:
-        client.delete_run(run.info.run_id)
-    if client.search_runs([number], max_results=1):
-        for name in experiment.tags.keys() & {*saved_views(work), path_tag(work)}:
-            client.delete_experiment_tag(number, name)
-    elif runs or is_tagged:
-        # MLflow never frees the name of a deleted experiment.
-        client.rename_experiment(number, f"{folder.path.name} (deleted {number})")
-        client.delete_experiment(number)
-    return len(runs)
+    return runs_page(found[0].experiment_id, first_view_among(found[0].tags))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from raygge import __version__, plugins
+from raygge.config import CLASS_PATHS
 from raygge.errors import InputError
 from raygge.files import write_json
 from raygge.results import layout
@@ -26,18 +27,16 @@ from raygge.training.trained_model import Picture, TrainedModel
 _CODE_FILE = "code.json"
 
 
-def save_model(checkpoint: Path, names: list[str], folder: Path, code: plugins.Sources) -> None:
-    """Write the MLflow model into `folder`.
-
-    `names` are the run's method and backbone, and `code` holds the source of the user's own.
-    """
+def save_model(checkpoint: Path, folder: Path, code: plugins.Sources) -> None:
+    """Write the MLflow model into `folder`. `code` holds the source of the user's own classes."""
     import mlflow.pyfunc
 
+    settings = Checkpoint.load(checkpoint).settings
+    names = [settings[path] for path in CLASS_PATHS]
     outside = [plugins.split(name)[0] for name in names if plugins.is_outside(name)]
     if missing := [where for where in outside if where.endswith(".py") and where not in code]:
         raise InputError(f"the results folder has no copy of {missing[0]}.")
-    has_model = Checkpoint.load(checkpoint).settings.get("backbone.text_revision")
-    packages = ["torch", "transformers"] if has_model else ["torch"]
+    packages = ["torch", "transformers"] if settings.get("backbone.text_revision") else ["torch"]
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "raygge")
         texts = {key: source.text for key, source in code.items()}
@@ -104,9 +103,9 @@ def _as_columns(given: Any) -> Any:
     """A dict may hold one question, or a list or array in each column."""
     if not isinstance(given, dict):
         return given
-    return (
-        [given] if isinstance(given.get("question"), str) else {k: [*v] for k, v in given.items()}
-    )
+    if isinstance(given.get("question"), str):
+        return [given]
+    return {name: list(column) for name, column in given.items()}
 
 
 def _matrix(rows: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Starts MLflow's own server on loopback, for one person to review results."""
+"""MLflow's own server on loopback, open only to the one person who has its token."""
 
 import contextlib
 import hmac
@@ -20,13 +20,14 @@ from raygge.errors import InputError, RunError
 from raygge.files import digest
 from raygge.tracking.address import TrackerAddress, hide_secrets
 
-TOKEN_VARIABLE = "RAYGGE_UI_TOKEN"
+_TOKEN_VARIABLE = "RAYGGE_UI_TOKEN"
 _HOST = "127.0.0.1"
 _START_SECONDS = 180
 
 
 def free_port(wanted: int | None) -> int:
-    """`wanted` if it is free. Without one, the first free port from 5000, which macOS may hold."""
+    """Return `wanted` if it is free, or by default the first free one from 5000."""
+    # macOS may hold 5000 itself.
     for port in [wanted] if wanted is not None else range(5000, 5020):
         with socket.socket() as probe, contextlib.suppress(OSError, OverflowError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -48,7 +49,7 @@ def serve(
     # Secrets go by environment, since any user can read a command line. The job runner serves
     # only MLflow's GenAI features.
     environment = os.environ | {
-        TOKEN_VARIABLE: token,
+        _TOKEN_VARIABLE: token,
         constants.BACKEND_STORE_URI_ENV_VAR: address.uri,
         constants.SERVE_ARTIFACTS_ENV_VAR: "true",
         constants.ARTIFACT_ROOT_ENV_VAR: "mlflow-artifacts:/",
@@ -155,5 +156,5 @@ def application() -> ASGIApp:
     """uvicorn calls this by name, in the server's process."""
     from mlflow.server.fastapi_app import create_fastapi_app
 
-    inner, token = create_fastapi_app(), os.environ.pop(TOKEN_VARIABLE)
+    inner, token = create_fastapi_app(), os.environ.pop(_TOKEN_VARIABLE)
     return Gate(inner, token) if token else inner

@@ -1,4 +1,4 @@
-"""Opens MLflow's store, and looks after the SQLite file that raygge makes for it."""
+"""Connects to MLflow, and looks after the SQLite store that raygge makes for it."""
 
 import functools
 import glob
@@ -35,7 +35,6 @@ def connect(address: TrackerAddress) -> MlflowClient:
 def check_reachable(address: TrackerAddress) -> None:
     """Refuse a tracker that does not answer."""
     try:
-        prepare(address)
         connect(address).search_experiments(max_results=1)
     except Exception as error:  # each backend raises its own kinds
         raise InputError(

@@ -9,48 +9,46 @@ from collections.abc import Iterable
 from typing import Any
 
 from raygge.results.experiment import Experiment
-from raygge.results.ranking import Requirement
-from raygge.tracking.entries import (
+from raygge.tracking.names import (
     FINALIST_MEAN,
     OBJECTIVE,
     OBJECTIVE_SO_FAR,
     ORDER,
+    VIEW,
     axis_names,
     searched,
     view_key,
 )
 
-VIEW = "raygge.view"
-"""The tag that names the view in which a run appears."""
 _PREFIX = "mlflow.sharedViewState."
 _MOST_COLUMNS, _MOST_CHARTS = 60, 16  # MLflow limits the length of a tag.
 _MOST_AXES = 6
 _SCORES = ("test/accuracy", "test/accuracy_sd", "val/accuracy", "seeds")
 
 
-def saved_views(work: Experiment) -> dict[str, str]:
+def saved_views(experiment: Experiment) -> dict[str, str]:
     """Return the experiment's tags: a view of the table's rows, and one of any trials."""
     scores = [f"metrics.`{name}`" for name in _SCORES]
     origin = [f"attributes.`{name}`" for name in ("Dataset", "Source", "Version", "Models")]
-    views = [_view(work, "results", "Results", [*scores, *origin])]
-    if paths := searched(work):
-        required = map(Requirement.parse, work.requirements)
-        scores = [FINALIST_MEAN, OBJECTIVE, *(requirement.metric for requirement in required)]
+    views = [_view(experiment, "results", "Results", [*scores, *origin])]
+    if paths := searched(experiment):
+        required = (requirement.metric for requirement in experiment.rule.requirements)
+        scores = [FINALIST_MEAN, OBJECTIVE, *required]
         columns = [f"metrics.`{name}`" for name in dict.fromkeys(scores)]
         columns += [f"params.`{name}`" for name in list(axis_names(paths).values())[:_MOST_COLUMNS]]
-        views.append(_view(work, "trials", "Trials", columns, **_charts(work)))
+        views.append(_view(experiment, "trials", "Trials", columns, **_charts(experiment)))
     return dict(views)
 
 
-def keys_among(tags: Iterable[str]) -> list[str]:
-    """Return the keys of raygge's views among an experiment's tags, with those of trials first."""
+def first_view_among(tags: Iterable[str]) -> str | None:
+    """Return the key of one of raygge's views among an experiment's tags, of trials if it can."""
     ours = (f"{_PREFIX}trials-", f"{_PREFIX}results-")
-    return sorted((t.removeprefix(_PREFIX) for t in tags if t.startswith(ours)), reverse=True)
+    return max((tag.removeprefix(_PREFIX) for tag in tags if tag.startswith(ours)), default=None)
 
 
 def first_view(experiment: Experiment) -> str:
     """Return the key of the view on which a folder opens: any search's trials, or its results."""
-    return view_key("trials" if experiment.searches else "results", experiment.id)
+    return view_key("trials" if experiment.searches else "results", experiment)
 
 
 def runs_page(experiment_id: str, view: str | None) -> str:
@@ -65,9 +63,9 @@ def is_edited(view: str) -> bool:
 
 
 def _view(
-    work: Experiment, what: str, name: str, columns: list[str], **more: Any
+    experiment: Experiment, what: str, name: str, columns: list[str], **more: Any
 ) -> tuple[str, str]:
-    key = view_key(what, work.id)
+    key = view_key(what, experiment)
     state = {
         "searchFilter": f"tags.{VIEW} = '{key}'",
         "orderByKey": f"tags.`{ORDER}`",
@@ -80,12 +78,12 @@ def _view(
     return _PREFIX + key, json.dumps({"name": name, "createdAt": 0, "state": json.dumps(state)})
 
 
-def _charts(work: Experiment) -> dict[str, Any]:
+def _charts(experiment: Experiment) -> dict[str, Any]:
     """Return a section for each search, with a few of its settings a chart, and then the curves."""
-    names, objective = axis_names(searched(work)), work.objectives[0]
-    is_comparison = len(work.searches) > 1
+    names, objective = axis_names(searched(experiment)), experiment.objectives[0]
+    is_comparison = len(experiment.searches) > 1
     titles, charts = [], list[dict[str, Any]]()
-    for name, search in work.searches.items():
+    for name, search in experiment.searches.items():
         axes = [names[path] for path in (*search.params, *search.inference)]
         titles.append(f"{name}: {objective}" if is_comparison else objective)
         count = math.ceil(len(axes) / _MOST_AXES)

@@ -1,6 +1,7 @@
 """Makes MLflow match a list of entries. Writing one again, even after a crash, adds nothing."""
 
 import contextlib
+import difflib
 import itertools
 import json
 import logging
@@ -9,22 +10,21 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from mlflow.entities import Run as MlflowRun
 
 from raygge.files import digest
+from raygge.migrations import files as migrations
 from raygge.results.experiment import Experiment
 from raygge.results.folder import ResultsFolder
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress, cause_of
-from raygge.tracking.description import merged_tags
-from raygge.tracking.entries import Entry, acceptable, param_text
-from raygge.tracking.experiment import find_runs, mark_current, open_experiment
-from raygge.tracking.views import VIEW
+from raygge.tracking.entries import Entry, param_text
+from raygge.tracking.experiment import TrackedFolder
+from raygge.tracking.names import VIEW, acceptable
 
 log = logging.getLogger(__name__)
 
@@ -40,57 +40,41 @@ _STATUS = {
 _TITLE = "mlflow.runName.raygge"
 """The name that raygge last gave a run. Any other is a person's, and stays."""
 _REMARK = re.compile(rf" \((best|earlier|infeasible|{'|'.join(_STATUS)})\)")
-_PARENT = "mlflow.parentRunId"
+_NOTE = "mlflow.note.content"
+_OWN_NOTE = "mlflow.note.raygge.text"
+"""The description that raygge last gave a run. MLflow does not show a tag with this prefix."""
+_FEWEST_WORDS = 4  # A shorter run of raygge's words may stand in anyone's sentence.
+_LONGEST_NOTE = 8000  # characters of an MLflow tag
 
 
-@dataclass
 class _Written:
-    run_id: str
-    started: int
-    epochs: int
-    status: str
-    version: str | None
-    """A hash of the last entry that was written whole."""
-    params: dict[str, str]
-    has_dataset: bool
-    wording: object = None
-    """The name and description that this writer last gave."""
-    tags: dict[str, str] = field(default_factory=dict)
+    """What MLflow has of one run, as far as this writer knows."""
 
-    @classmethod
-    def of(cls, run: MlflowRun) -> "_Written":
-        info, data = run.info, run.data
-        return cls(
-            run_id=info.run_id,
-            started=info.start_time,
-            epochs=int(data.metrics.get("epoch", 0)),
-            status=info.status,
-            version=data.tags.get("raygge.version"),
-            params=dict(data.params),
-            has_dataset=bool(run.inputs and run.inputs.dataset_inputs),
-            tags=dict(data.tags),
+    def __init__(self, run: MlflowRun) -> None:
+        self.run_id, self.started, self.status = (
+            run.info.run_id,
+            run.info.start_time,
+            run.info.status,
         )
+        self.params, self.tags = dict(run.data.params), dict(run.data.tags)
+        self.epochs = int(run.data.metrics.get("epoch", 0))
+        self.has_dataset = bool(run.inputs and run.inputs.dataset_inputs)
+        self.version = self.tags.get("raygge.version")
+        """A hash of the last entry that was written whole."""
+        self.wording: tuple[str, tuple[str, ...]] | None = None
+        """The name and the description that this writer last gave."""
 
 
 class Writer:
-    """The runs of one results folder, found by their tags."""
+    """Writes the runs of one results folder, which it finds by their tags."""
 
-    def __init__(
-        self,
-        address: TrackerAddress,
-        folder: ResultsFolder,
-        work: Experiment,
-    ) -> None:
-        self.client = store.connect(address)
-        self._address, self._folder = address, folder
-        self._work = work
+    def __init__(self, address: TrackerAddress, folder: ResultsFolder, work: Experiment) -> None:
+        self._address, self._folder, self._work = address, folder, work
+        self._tracked = TrackedFolder(address, folder, work)
         self._takes_artifacts = True
-        self.experiment_id = open_experiment(self.client, address, folder, work)
-        found = {
-            run.data.tags["raygge.key"]: run
-            for run in find_runs(self.client, [self.experiment_id], work.id)
-        }
-        self.written = {key: _Written.of(run) for key, run in found.items()}
+        self.client, self.experiment_id = self._tracked.client, self._tracked.open()
+        found = {run.data.tags["raygge.key"]: run for run in self._tracked.runs(self.experiment_id)}
+        self.written = {key: _Written(run) for key, run in found.items()}
         self._keep_artifacts_here(found)
 
     def write(self, entry: Entry) -> None:
@@ -112,7 +96,10 @@ class Writer:
         if run.wording != wording:
             tags |= self._wording(run.run_id, entry)
         params = {new: param_text(entry.params[n]) for n, new in acceptable(entry.params).items()}
-        self._correct(run, params)
+        # The first release logged a trial's inference settings before it had chosen them.
+        wrong = {n: value for n, value in params.items() if run.params.get(n, value) != value}
+        if wrong and self._address.is_database:
+            store.replace_params(self._address, run.run_id, wrong)
         self.client.log_batch(
             run.run_id,
             [*_metrics(entry, since=run.epochs)],
@@ -136,7 +123,7 @@ class Writer:
 
     def mark_current(self, stamp: str) -> None:
         if self._takes_artifacts:
-            mark_current(self.client, self.experiment_id, self._work, stamp)
+            self._tracked.mark_current(self.experiment_id, stamp)
 
     def discard_unknown(self, keys: set[str]) -> None:
         """Set aside the runs that the folder does not know, as when an older copy replaced it."""
@@ -153,7 +140,7 @@ class Writer:
 
     def _parent_tag(self, entry: Entry) -> dict[str, str]:
         parent = self.written.get(entry.parent or "")
-        return {_PARENT: parent.run_id} if parent else {}
+        return {"mlflow.parentRunId": parent.run_id} if parent else {}
 
     def _create(self, entry: Entry) -> _Written:
         tags = {f"version.{name}": found for name, found in self._work.versions.items()}
@@ -162,7 +149,7 @@ class Writer:
         started = entry.span and entry.span[0]
         run = self.client.create_run(self.experiment_id, started, tags, entry.title)
         self._keep_artifacts_here({entry.key: run})
-        written = self.written[entry.key] = _Written.of(run)
+        written = self.written[entry.key] = _Written(run)
         written.wording = (entry.title, ())
         return written
 
@@ -202,12 +189,6 @@ class Writer:
         self.written[entry.key].tags = stored
         return tags
 
-    def _correct(self, run: _Written, params: Mapping[str, str]) -> None:
-        """Replace the values that an earlier release logged before a trial had chosen them."""
-        wrong = {n: value for n, value in params.items() if run.params.get(n, value) != value}
-        if wrong and self._address.is_database:
-            store.replace_params(self._address, run.run_id, wrong)
-
     def _artifacts_of(self, key: str, run_id: str) -> Path | None:
         """Return the folder of a run's artifacts, unless a server keeps them.
 
@@ -220,12 +201,11 @@ class Writer:
 
     def _keep_artifacts_here(self, runs: Mapping[str, MlflowRun]) -> None:
         """Point runs into the folder. MLflow records absolute paths, and the folder may move."""
-        moved = {
-            run.info.run_id: place.as_uri()
-            for key, run in runs.items()
-            if (place := self._artifacts_of(key, run.info.run_id))
-            if place.as_uri() != run.info.artifact_uri
-        }
+        moved = {}
+        for key, run in runs.items():
+            place = self._artifacts_of(key, run.info.run_id)
+            if place and place.as_uri() != run.info.artifact_uri:
+                moved[run.info.run_id] = place.as_uri()
         if moved:
             store.move_artifacts(self._address, self.experiment_id, self._folder.artifacts, moved)
 
@@ -272,8 +252,35 @@ def _metrics(entry: Entry, since: int) -> Iterator[Metric]:
     ended = entry.history[-1]["ended"] if last else time.time_ns() // 10**6
     # Of two values at one step MLflow shows the later, and the epoch's own may be there already.
     shadowed = entry.history[-1]["metrics"] if last else {}
-    points += [(n, value, ended + (n in shadowed), last) for n, value in entry.metrics.items()]
+    for name, value in entry.metrics.items():
+        points.append((name, value, ended + 1 if name in shadowed else ended, last))
     # Metrics have always had an underscore for a colon, and scripts may look for that name.
     plain = {name: name.replace(":", "_") for name, *_ in points}
     accepted = acceptable(plain.values())
     return (Metric(accepted[plain[name]], value, at, step) for name, value, at, step in points)
+
+
+def merged_tags(stored: Mapping[str, str], wanted: Sequence[str]) -> dict[str, str]:
+    """Return the tags of a description: all that a person typed, then what fits of `wanted`."""
+    note = stored.get(_NOTE, "")
+    if _OWN_NOTE in stored:
+        typed = _added(stored[_OWN_NOTE], note)
+    else:
+        typed = migrations.persons_text(note, stored, wanted)
+    ours = ""
+    for paragraph in wanted:
+        if len(f"{typed}\n\n{ours}\n\n{paragraph}") <= _LONGEST_NOTE:
+            ours = f"{ours}\n\n{paragraph}".strip()
+    return {_NOTE: f"{typed}\n\n{ours}".strip(), _OWN_NOTE: ours}
+
+
+def _added(ours: str, note: str) -> str:
+    """Return what a person has put before, after or into raygge's text, a paragraph for each."""
+    words = re.findall(r"\S+\s*", note)
+    matcher = difflib.SequenceMatcher(None, ours.split(), note.split(), autojunk=False)
+    pieces, start = [], 0
+    for _, at, size in matcher.get_matching_blocks():
+        if size >= _FEWEST_WORDS:
+            pieces.append(words[start:at])
+            start = at + size
+    return "\n\n".join("".join(piece).strip() for piece in (*pieces, words[start:]) if piece)

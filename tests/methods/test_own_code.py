@@ -182,8 +182,7 @@ def test_the_mlflow_model_carries_the_code(tiny, folder, name):
 
     config = config_of(tiny, name)
     fit(config, tiny, folder / "run")
-    names = list(config.class_names)
-    save_model(folder / "run" / "model.safetensors", names, folder / "model", config.sources())
+    save_model(folder / "run" / "model.safetensors", folder / "model", config.sources())
     (folder / "mine.py").unlink()
 
     import mlflow.pyfunc

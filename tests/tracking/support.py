@@ -12,7 +12,7 @@ from raygge.results.folder import ResultsFolder
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
 from raygge.tracking.callback import MlflowCallback
-from raygge.tracking.entries import view_key
+from raygge.tracking.names import view_key
 from raygge.tracking.writer import Writer
 from tests.driver.simulation import RATE
 
@@ -44,7 +44,7 @@ class Review:
     def view(self, what):
         """The runs that a saved view shows, by the query that MLflow's page makes of it."""
         tags = self.client.get_experiment(self.number).tags
-        key = view_key(what, self.lab.folder.experiment().id)
+        key = view_key(what, self.lab.folder.experiment())
         state = json.loads(json.loads(tags[f"mlflow.sharedViewState.{key}"])["state"])
         order = f"{state['orderByKey']} {'ASC' if state['orderByAsc'] else 'DESC'}"
         return self.client.search_runs([self.number], state["searchFilter"], order_by=[order])
@@ -68,7 +68,7 @@ class Review:
         def record(callback, entries, plain=MlflowCallback._record):
             plain(callback, entries := list(entries)[:3])
             if entries:
-                callback._tracker.flush()
+                callback._background.flush()
                 raise KeyboardInterrupt
 
         with pytest.MonkeyPatch.context() as patch:
@@ -84,7 +84,7 @@ class Review:
         class Keep(Callback):
             def on_run_update(self, run):
                 if run.number == 1 and run.history and not kept.exists():
-                    review.mlflow._tracker.flush()
+                    review.mlflow._background.flush()
                     shutil.copytree(out, kept)
 
         self.run(RATE, 3, seeds=1, callbacks=[Keep()])

@@ -5,8 +5,8 @@ import pytest
 from raygge.errors import InputError
 from raygge.results.run import Run
 from raygge.tracking.address import TrackerAddress, hide_secrets
-from raygge.tracking.background import Tracker
-from raygge.tracking.entries import Entry, entry_of
+from raygge.tracking.background import BackgroundWriter
+from raygge.tracking.entries import Entry, run_entry
 from raygge.tracking.store import check_reachable, connect
 from tests.commands import free_port
 from tests.tracking.support import EXPERIMENT, writer_for
@@ -27,20 +27,22 @@ def write(address, tmp_path, request, said):
         def make_writer():
             return writer_for(address, tmp_path / request.node.name)
 
-        tracker = Tracker(make_writer, entries)
-        tracker.close()
+        background = BackgroundWriter(make_writer)
+        background.record(entries)
+        background.close()
         assert not said
-        return tracker
+        return background
 
     return write
 
 
 def trial(epochs, state="running", **fields):
     history = [
-        {"metrics": {"val/a@b": float(n)}, "seconds": 1.0, "ended": n} for n in range(epochs)
+        {"metrics": {"val/a@b": float(n)}, "seconds": 1.0, "host": "", "ended": n}
+        for n in range(epochs)
     ]
     settings = {"method.ratios": [0.5, 1], "train.clip": None}
-    return entry_of(
+    return run_entry(
         Run("trial-0", "trial-0", settings, "never", "sweep", state, history, **fields), EXPERIMENT
     )
 

@@ -10,8 +10,8 @@ from raygge.driver import Callback
 from raygge.files import digest
 from raygge.results import layout
 from raygge.results.lock import is_locked, locked
-from raygge.tracking.description import merged_tags
-from raygge.tracking.entries import axis_names
+from raygge.tracking.names import axis_names
+from raygge.tracking.writer import merged_tags
 from tests.driver.simulation import RATE
 from tests.tracking.support import Review
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from raygge.errors import InputError
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
-from raygge.tracking.entries import Entry, acceptable
+from raygge.tracking.entries import Entry
+from raygge.tracking.names import acceptable
 from raygge.tracking.store import check_reachable
 from tests.tracking.support import writer_for
 

@@ -15,7 +15,8 @@ from raygge.results.ranking import Rule
 from raygge.results.run import Run
 from raygge.tracking import store
 from raygge.tracking.address import TrackerAddress
-from raygge.tracking.entries import ORDER, Standing, trial_entry
+from raygge.tracking.entries import Rank, trial_entry
+from raygge.tracking.names import ORDER
 from raygge.tracking.server import serve
 from raygge.tracking.views import first_view
 from raygge.yaml_files import read_yaml
@@ -80,7 +81,7 @@ def test_the_order_is_the_terminals_with_ties_and_in_either_direction(outcomes, 
         for n, (state, value) in enumerate(outcomes)
     ]
     rule, experiment = Rule(objective), EXPERIMENT.model_copy(update={"objectives": [objective]})
-    for run in sorted(left, key=lambda run: trial_entry(run, experiment, Standing()).tags[ORDER]):
+    for run in sorted(left, key=lambda run: trial_entry(run, experiment, Rank()).tags[ORDER]):
         assert rule.leaders(None, left)[:1] in ([run], [])
         left.remove(run)
 
@@ -109,7 +110,7 @@ def test_an_extension_that_changes_the_winner_leaves_one_tuned_row(review):
     class Look(Callback):
         def on_run_update(self, run):
             if run.number == 6 and run.has_ended:
-                review.mlflow._tracker.flush()
+                review.mlflow._background.flush()
                 meanwhile.append(review.all()["sweep"])
 
     meanwhile = []
