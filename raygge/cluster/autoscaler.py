@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -177,25 +178,32 @@ class Wait:
         if self._since is None:  # All work is in the queue for a moment.
             self._since = now
             return
-        waited = now - self._since
-        recent = min(waited, _PATIENCE_SECONDS) + _POLL_SECONDS
-        found = ask(recent)
-        # The status alone knows of a launch that was never answered.
-        failed = [f for f in status.failed_launches if (f.failed_ts_s or 0) > time.time() - recent]
-        if found and (not found.is_running or found.failure):
-            reason = found.complaint if found.is_running else found.outage
-        elif failed:
-            reason = f"Ray's autoscaler reports: {failed[-1].details}"
-        elif waited < _PATIENCE_SECONDS:
+        reason = _reason(status, waited=now - self._since)
+        if reason is None:
             return
-        elif status.pending_launches or status.pending_nodes:
-            reason = "Ray's autoscaler is starting nodes, which takes some minutes."
-        elif found and not found.has_config:
-            reason = "The nodes are busy, and this head has no autoscaler. See `ray status`."
-        else:
-            reason = "No node is free, and none is starting. See `ray status`."
         # Each attempt's failure has its own counts and ids.
-        kind = re.sub(r"[\w-]*\d[\w-]*", "", str(reason))
+        kind = re.sub(r"[\w-]*\d[\w-]*", "", reason)
         if kind not in self._said or now - self._said[kind] >= _REPEAT_SECONDS:
             self._said[kind] = now
             log.info(f"Waiting for workers. {reason}")
+
+
+def _reason(status: Any, waited: float) -> str | None:
+    """Return why work waits, or None while the wait is short and nothing is amiss."""
+    recent = min(waited, _PATIENCE_SECONDS) + _POLL_SECONDS
+    found = ask(recent)
+    if found and not found.is_running:
+        return found.outage
+    if found and found.failure:
+        return found.complaint
+    # The status alone knows of a launch that was never answered.
+    failed = [f for f in status.failed_launches if (f.failed_ts_s or 0) > time.time() - recent]
+    if failed:
+        return f"Ray's autoscaler reports: {failed[-1].details}"
+    if waited < _PATIENCE_SECONDS:
+        return None
+    if status.pending_launches or status.pending_nodes:
+        return "Ray's autoscaler is starting nodes, which takes some minutes."
+    if found and not found.has_config:
+        return "The nodes are busy, and this head has no autoscaler. See `ray status`."
+    return "No node is free, and none is starting. See `ray status`."

@@ -100,15 +100,16 @@ def tune_executor(
                 log.warning(check.detail)
         checked()
         preflight.share_data()
+        machines, data = preflight.machines, preflight.data
         with autoscaler.explained() if address else contextlib.nullcontext():
-            options = packing.with_measured_share(options, plan, preflight.machines, preflight.data)
-            allocation = allocate(options, preflight.machines)
+            options = packing.with_measured_share(options, plan, machines, data)
+            allocation = allocate(options, machines)
             log.info(f"Running {allocation}.")
             packing.warn_if_blind(plan, allocation.concurrency)
-            slots = allocate(replace(options, concurrency=None), preflight.machines).concurrency
+            slots = allocate(replace(options, concurrency=None), machines).concurrency
             launch = Launch(allocation, embedded=not address, spare=slots - 1)
 
             def job_for(run: Run) -> Job:
-                return Job.of(run, folder, preflight.data, plan.experiment)
+                return Job.of(run, folder, data, plan.experiment)
 
             yield lambda scheduler: run_on_tune(scheduler, job_for, launch)

@@ -16,7 +16,8 @@ def training_device(gpus: float) -> torch.device:
     """
     if not gpus:
         return torch.device("cpu")
-    if problem := gpu_problem() or _product_problem():
+    problem = gpu_problem() or _product_problem()
+    if problem:
         raise UnusableGpuError(problem)
     return torch.device("cuda")
 
@@ -25,18 +26,17 @@ def gpu_problem() -> str | None:
     """Return what can be told without making a CUDA context, which would hold the GPU's memory."""
     if not (torch.version.cuda or torch.version.hip):
         return _worded("it is a build without CUDA", "Install a CUDA build of torch there")
-    # A driver may hide the GPUs from itself alone. A worker's product still tells.
+    # Ray's driver may hide the GPUs from itself alone. Each worker still tries its own.
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or torch.cuda.is_available():
         return None
     return _product_problem()  # It fails, in the words of the GPU's driver.
 
 
 def _product_problem() -> str | None:
-    error = gpu_error()
-    return error and _explained(error)
-
-
-def _explained(cause: str) -> str:
+    """Multiply two matrices on the GPU, and return the cause and the cure if that fails."""
+    cause = gpu_error()
+    if not cause:
+        return None
     if any(sign in cause for sign in ("out of memory", "ALLOC_FAILED", "busy or unavailable")):
         cure = "End the programs that hold it (see `nvidia-smi`), or raise --gpus-per-worker"
     elif any(sign in cause for sign in ("no kernel image", "ARCH_MISMATCH")):

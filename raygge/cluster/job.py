@@ -100,7 +100,7 @@ def execute(
     keep_on_card(dataset, device, gpus)
     with (
         plugins.provided(job.code),
-        _local_folder(job.checkpoints) as (directory, push),
+        _checkpoint_folder(job.checkpoints) as (directory, push),
         _blaming_own_code(run),
     ):
         config = RunConfig.from_settings(run.settings)
@@ -218,8 +218,11 @@ def crash(error: BaseException) -> Failed:
 
 
 @contextlib.contextmanager
-def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[], None]]]:
-    """Yield a folder for the loop's checkpoints, and a function that copies it to `location`."""
+def _checkpoint_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[], None]]]:
+    """Yield a folder for the loop's checkpoints, and a function that copies it to `location`.
+
+    Only a bucket needs the copy. Workers other than the first get no folder, as they save nothing.
+    """
     is_writer = distributed.rank() == 0
     if location.path or not is_writer:
         yield (location.path if is_writer else None), lambda: None
@@ -231,13 +234,13 @@ def _local_folder(location: Location) -> Iterator[tuple[Path | None, Callable[[]
             return {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
 
         def push() -> None:
+            nonlocal pushed
             now = versions()
             for file, _ in now.items() - pushed.items():
                 (location / file).upload(folder / file)
             for file in pushed.keys() - now.keys():
                 (location / file).delete()
-            pushed.clear()
-            pushed.update(now)
+            pushed = now
 
         for file in filter(layout.CHECKPOINT_FILE.fullmatch, location.names()):
             (location / file).download(folder / file)

@@ -45,13 +45,11 @@ class Preflight:
         config = survey.launch_config() if joined else None
         self._config = config or LaunchConfig()
         self.gpu_node_type = self._config.gpu_node_type
-        self._promised = (
-            survey.promised_machines(self.nodes, config, request.options) if config else []
-        )
+        self._promised = []
+        if config:
+            self._promised = survey.promised_machines(self.nodes, config, request.options)
         self.machines = survey.reachable_machines(self.nodes, self._config) + self._promised
         self._can_grow = len(self.machines) > len(self.nodes)
-        data = DataSource.of(request.dataset, self._driver, lambda s: (self._shared_copy(s),))
-        self.data = replace(data, builtin=request.options.data is None)
 
         # The checks fill these in, and later ones read them.
         self.allocation: Allocation | None = None
@@ -62,6 +60,13 @@ class Preflight:
         if self.statuses:
             self.checks += [self._check_versions(), *self._check_gpus(), self._check_storage()]
             self.checks += [self._check_data(), *self._check_memory(), self._check_disk(footprint)]
+
+    @property
+    def data(self) -> DataSource:
+        """Where the nodes find the dataset."""
+        request = self._request
+        source = DataSource.of(request.dataset, self._driver, lambda s: (self._shared_copy(s),))
+        return replace(source, builtin=request.options.data is None)
 
     def require(self) -> Allocation:
         """Return the allocation, or raise the first failed check."""

@@ -49,9 +49,10 @@ def searching(trials, searches=1, cuda_graph=False, **search):
     example = SimpleNamespace(train=SimpleNamespace(cuda_graph=cuda_graph))
     return SimpleNamespace(
         spaces=spaces,
-        experiment=SimpleNamespace(trials=trials),
+        experiment=SimpleNamespace(trials=trials, code={}),
         most_runs=searches * trials + 9,
         example=example,
+        largest=list,
     )
 
 
@@ -76,6 +77,13 @@ def test_packing_needs_spare_runs_and_cores_and_lets_a_search_learn(
     experiment, asked, cluster, expected
 ):
     assert worth_packing(experiment, Options(**asked), cluster) == expected
+
+
+@pytest.mark.parametrize(("use", "share"), [(GpuUse(80, 4, 1, 0.1), 0.25), (None, None)])
+def test_the_measured_share_is_asked_for_unless_measuring_failed(monkeypatch, use, share):
+    monkeypatch.setattr(packing, "_measure_on_cluster", lambda *arguments: use)
+    chosen = packing.with_measured_share(Options(), searching(200), FOUR_GPUS, data=None)
+    assert chosen == Options(gpus_per_worker=share)
 
 
 def test_trials_are_blind_until_enough_have_ended():
