@@ -88,20 +88,20 @@ class Snapshots(Callback):
         self._changed, self._stop = threading.Event(), threading.Event()
         self._saving = threading.Lock()
         self._study_bytes = 0
-        self._to_take: list[Run] = []
+        self._unfetched: list[Run] = []
 
     def on_experiment_start(self, experiment: Experiment, runs: Mapping[str, Run]) -> None:
         self._folder.give_predictions(run for run in runs.values() if run.is_tested)
         self._save()
-        threading.Thread(target=self._work, name="snapshots", daemon=True).start()
+        threading.Thread(target=self._save_after_changes, name="snapshots", daemon=True).start()
 
     def on_run_update(self, run: Run) -> None:
         self._changed.set()
         if run.state == "complete" and run.is_tested:
-            self._to_take.append(run)
+            self._unfetched.append(run)
             try:
-                self._folder.take_predictions(self._to_take)
-                self._to_take.clear()
+                self._folder.take_predictions(self._unfetched)
+                self._unfetched.clear()
             except OSError as error:
                 log.warning(f"could not fetch the predictions of {run.name}: {error}")
 
@@ -113,7 +113,7 @@ class Snapshots(Callback):
         self._changed.set()
         self.try_to_save()
 
-    def _work(self) -> None:
+    def _save_after_changes(self) -> None:
         while self._changed.wait() and not self._stop.is_set():
             self._changed.clear()
             started, pause = time.monotonic(), _SECONDS_BETWEEN_SNAPSHOTS

@@ -93,7 +93,7 @@ class _File(Spec):
 
 @dataclass(frozen=True)
 class Ablation:
-    """What a study file holds. In the code, "study" alone always means Optuna's."""
+    """What a study file holds. Outside this module, "study" alone always means Optuna's."""
 
     path: Path
     base: Settings

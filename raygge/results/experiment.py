@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from raygge import plugins
 from raygge.config import Settings
 from raygge.results import layout
 from raygge.results.ranking import Requirement, Rule
-from raygge.results.run import FileName, Record, Run, Shares
+from raygge.results.run import FileName, Run, Shares
 
 Kind = Literal["train", "tune", "compare", "ablate"]
 
@@ -25,6 +25,12 @@ _ConfigFile = Annotated[str, Field(pattern=r"^(best|best/[^/\\]+)\.yaml$")]
 _CodeKey = Annotated[str, Field(pattern=r"^(/.*|sha-[0-9a-f]{12}/[^/\\]+|(\w+/)*\w+)\.py$")]
 
 _PLACE_FLAGS = ("--out", "--storage", "--tracking-uri", "--address")
+
+
+class Record(BaseModel):
+    """A frozen value that is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Marks(Record):

@@ -37,12 +37,6 @@ Shares = dict[str, dict[str, float]]
 """The percentage of questions that get each answer, by question type."""
 
 
-class Record(pydantic.BaseModel):
-    """A frozen value that is stored as JSON."""
-
-    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
-
-
 class Epoch(TypedDict):
     metrics: dict[str, float]
     seconds: float

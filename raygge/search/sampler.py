@@ -24,7 +24,7 @@ _BELOW_THE_WORST = 0.25
 """A trial without a score counts as worse than any other, by this share of the scores' range."""
 
 
-def with_failures_scored(
+def _with_failures_scored(
     study: optuna.Study, trial: FrozenTrial, unscored: Sequence[TrialState]
 ) -> tuple[optuna.Study, FrozenTrial]:
     """Return a copy of `study` whose `unscored` trials are its worst, and `trial` in that copy."""
@@ -57,7 +57,7 @@ def with_failures_scored(
     return copy, copy.get_trials(False)[-1]
 
 
-def safety(drawn: Mapping[str, Any], trials: Iterable[FrozenTrial]) -> float:
+def _safety(drawn: Mapping[str, Any], trials: Iterable[FrozenTrial]) -> float:
     """Return how many times as far a draw is from a failed trial as from a complete one."""
     nearest = {TrialState.FAIL: math.inf, TrialState.COMPLETE: math.inf}
     for trial in (t for t in trials if t.state in nearest):
@@ -82,7 +82,7 @@ def _gap(distribution: BaseDistribution, one: Any, other: Any) -> float:
 
 _GUIDED_ATTEMPTS, _RANDOM_ATTEMPTS = 3, 200
 _CAUTIOUS_ATTEMPTS, _SAFE = 8, 3
-"""TPE draws up to this often, for a point that has this `safety`."""
+"""TPE draws up to this often, for a point that has this `_safety`."""
 _MOST_FOR_GP = 200
 """A Gaussian process slows with the cube of the trials, so TPE takes over after this many."""
 
@@ -165,17 +165,17 @@ class FreshSampler(optuna.samplers.BaseSampler):
         guide = self._guide(seed, trial.number)
         is_gp = isinstance(guide, optuna.samplers.GPSampler)
         unscored = [TrialState.FAIL, TrialState.PRUNED] if is_gp else [TrialState.FAIL]
-        taught, in_taught = with_failures_scored(study, trial, unscored)
-        is_blind = trial.number < self._space.search.startup_trials
+        scored, its_trial = _with_failures_scored(study, trial, unscored)
+        is_startup = trial.number < self._space.search.startup_trials
         for _ in range(_GUIDED_ATTEMPTS):
-            if is_gp or is_blind or taught is study:
-                yield self._draw(guide, taught, in_taught, trial.params)
+            if is_gp or is_startup or scored is study:
+                yield self._draw(guide, scored, its_trial, trial.params)
                 continue
             # TPE draws all around the best trials, which often lie at the edge of the failures.
             draws: dict[float, Params] = {}
             for _ in range(_CAUTIOUS_ATTEMPTS):
-                params = self._draw(guide, taught, in_taught, trial.params)
-                draws[safety(self._stored(params), study.get_trials(False))] = params
+                params = self._draw(guide, scored, its_trial, trial.params)
+                draws[_safety(self._stored(params), study.get_trials(False))] = params
                 if max(draws) >= _SAFE:
                     break
             yield draws[max(draws)]
