@@ -233,6 +233,10 @@ def _checkpoint_folder(location: Location) -> Iterator[tuple[Path | None, Callab
         def versions() -> dict[str, int]:
             return {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
 
+        for file in filter(layout.CHECKPOINT_FILE.fullmatch, location.names()):
+            (location / file).download(folder / file)
+        pushed = versions()
+
         def push() -> None:
             nonlocal pushed
             now = versions()
@@ -242,7 +246,4 @@ def _checkpoint_folder(location: Location) -> Iterator[tuple[Path | None, Callab
                 (location / file).delete()
             pushed = now
 
-        for file in filter(layout.CHECKPOINT_FILE.fullmatch, location.names()):
-            (location / file).download(folder / file)
-        pushed = versions()
         yield folder, push
