@@ -17,8 +17,6 @@ from alembic.script import ScriptDirectory
 from filelock import FileLock
 from mlflow import MlflowClient, db
 from mlflow.store import db_migrations
-from mlflow.store.tracking.dbmodels.models import SqlExperiment, SqlParam, SqlRun
-from sqlalchemy.orm import Session
 
 from raygge.errors import InputError
 from raygge.files import atomic
@@ -71,14 +69,13 @@ def prepare(address: TrackerAddress) -> None:
             _create(file, "half-made")
             return
         revisions = _revisions() if address.is_default else []
-        with _engine(file).connect() as connection:
+        with _engine(address.uri).connect() as connection:
             found = MigrationContext.configure(connection).get_current_revision()
         if not revisions or found == revisions[0]:
             return
         if found in revisions:
-            log.info(
-                f"Upgraded {file} for this MLflow. The old store is kept as {_upgrade(file).name}."
-            )
+            kept = _upgrade(file).name
+            log.info(f"Upgraded {file} for this MLflow. The old store is kept as {kept}.")
             return
         kept = _create(file, "later").name
         log.info(
@@ -90,22 +87,23 @@ def move_artifacts(
     address: TrackerAddress, experiment_id: str, root: Path, uris: Mapping[str, str]
 ) -> None:
     """Point an experiment at `root`, and each run at its URI. MLflow has no call for this."""
-    experiment = {"experiment_id": int(experiment_id), "artifact_location": root.as_uri()}
-    runs = [{"run_uuid": run_id, "artifact_uri": uri} for run_id, uri in uris.items()]
-    _update(address, {SqlExperiment: [experiment], SqlRun: runs})
+    with _engine(address.uri).begin() as connection:
+        where = {"experiment_id": int(experiment_id)}
+        connection.execute(_update("experiments", where, artifact_location=root.as_uri()))
+        for run_id, uri in uris.items():
+            connection.execute(_update("runs", {"run_uuid": run_id}, artifact_uri=uri))
 
 
 def replace_params(address: TrackerAddress, run_id: str, params: Mapping[str, str]) -> None:
     """Change the values of a run's parameters. MLflow has no call for this."""
-    rows = [{"run_uuid": run_id, "key": key, "value": value} for key, value in params.items()]
-    _update(address, {SqlParam: rows})
+    with _engine(address.uri).begin() as connection:
+        for key, value in params.items():
+            connection.execute(_update("params", {"run_uuid": run_id, "key": key}, value=value))
 
 
-def _update(address: TrackerAddress, rows: Mapping[type, list[dict[str, Any]]]) -> None:
-    engine = sqlalchemy.create_engine(address.uri, poolclass=sqlalchemy.NullPool)
-    with Session(engine) as session, session.begin():
-        for table, changed in rows.items():
-            session.execute(sqlalchemy.update(table), changed)
+def _update(name: str, where: dict[str, Any], **values: str) -> sqlalchemy.Update:
+    table = sqlalchemy.table(name, *map(sqlalchemy.column, where | values))
+    return table.update().filter_by(**where).values(values)
 
 
 @functools.cache
@@ -148,13 +146,12 @@ def _uri(file: Path) -> str:
 
 def _is_half_made(file: Path) -> bool:
     """Return whether MLflow never finished making this store, which it ends with an experiment."""
-    with _engine(file).connect() as connection:
+    with _engine(_uri(file)).connect() as connection:
         tables = sqlalchemy.inspect(connection).get_table_names()
-        if SqlExperiment.__tablename__ not in tables:
+        if "experiments" not in tables:
             return not tables
-        return connection.scalar(sqlalchemy.select(SqlExperiment.experiment_id).limit(1)) is None
+        return connection.scalar(sqlalchemy.text("SELECT 1 FROM experiments")) is None
 
 
-def _engine(file: Path) -> sqlalchemy.Engine:
-    url = sqlalchemy.URL.create("sqlite", database=str(file))
-    return sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+def _engine(uri: str) -> sqlalchemy.Engine:
+    return sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)

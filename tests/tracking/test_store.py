@@ -20,7 +20,7 @@ def make_earlier_store(file):
     from alembic import command
     from mlflow.store.db import utils
 
-    engine = store._engine(file)
+    engine = store._engine(store._uri(file))
     utils.InitialBase.metadata.create_all(engine)
     config = utils._get_alembic_config(str(engine.url))
     with engine.begin() as connection:
