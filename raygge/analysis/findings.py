@@ -27,6 +27,8 @@ class Findings:
     searches: list[SearchOutcome]
     results: list[Row]
     controls: list[Row]
+    split: str
+    """The split on which rows are compared. That is val if test's questions have no labels."""
     prior_curve: list[dict[str, Any]]
     """The baseline's `metrics` at each `strength` of the correction for the prior."""
     test_looks: dict[str, int]
@@ -62,11 +64,6 @@ class Findings:
     def settings(self) -> dict[str, Settings]:
         """The settings of each row and trained control, by its name."""
         return {row.name: row.settings for row in (*self.outline.rows, *self.outline.controls)}
-
-    @property
-    def split(self) -> str:
-        """The split on which rows are compared. That is val if test's questions have no labels."""
-        return "test" if any("test/accuracy" in row["metrics"] for row in self.rows) else "val"
 
     @property
     def headline(self) -> str:
@@ -223,7 +220,7 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
     )
     if experiment.marks.oracle and not experiment.searches:
         selection += " Its settings or starting weights were an oracle's choice."
-    has_unfinished_seeds = any(row["unfinished"] for row in (*results, *controls))
+    rows = [*results, *controls]
     return Findings(
         name=folder.path.name,
         experiment=experiment,
@@ -232,10 +229,11 @@ def read_findings(folder: ResultsFolder, run_ids: Mapping[str, str] | None = Non
         searches=list(searches.values()),
         results=[row | {"differences": {}} for row in results],
         controls=controls,
+        split="test" if any("test/accuracy" in row["metrics"] for row in rows) else "val",
         prior_curve=curve.points(),
         test_looks=_count_looks(folder, experiment.fingerprint),
         selection=selection,
-        finished=not (has_unfinished_seeds or outline.is_searching),
+        finished=not (outline.is_searching or any(row["unfinished"] for row in rows)),
         bootstrap=bootstrap,
         reference=experiment.reference,
     ).against(experiment.reference)

@@ -85,25 +85,25 @@ def section(found: Findings, choice: Choice = EVERYTHING) -> Section:
     The choice narrows the tables. The verdict and the notes are about every row.
     """
     shown = replace(found, results=choice.pick(found.results), controls=choice.pick(found.controls))
-    split, differences = found.split, _differences(shown)
+    differences = _differences(shown)
     tables = _made(
-        _scores(shown, split, choice.columns),
+        _scores(shown, choice.columns),
         *_test_sets(shown),
         differences,
         _checks(shown),
-        _published(shown, split),
+        _published(shown),
         *trial_tables.failures(found),
         *trial_tables.pareto_fronts(found),
     )
     details = _made(
         _changes(found, shown.results),
         _selection_and_cost(shown),
-        _grounding(shown, split),
+        _grounding(shown),
         *trial_tables.leaders(found),
         _curve(found),
     )
     metrics = [metric for table in (*tables, *details) for metric in table.metrics]
-    explained = terms.explain(metrics, split, shown.controls if found.results else [])
+    explained = terms.explain(metrics, found.split, shown.controls if found.results else [])
     if differences:
         explained += terms.STATISTICS
     return Section(
@@ -181,13 +181,13 @@ def _reference(found: Findings) -> str:
     return found.labels.get(str(found.reference), str(found.reference))
 
 
-def _scores(found: Findings, split: str, chosen: Sequence[str]) -> Table | None:
+def _scores(found: Findings, chosen: Sequence[str]) -> Table | None:
     """Return the main table, with the `chosen` metrics or else those of the papers."""
     if not any(map(terms.planned_seeds, found.rows)):
         return None
-    metrics = present(found.rows, chosen) if chosen else terms.papers_columns(found.rows, split)
-    metrics = metrics or [found.headline]
-    columns = [_score_column(metric, split, has_marks=True) for metric in metrics]
+    wanted = chosen or terms.papers_columns(found.rows, found.split)
+    metrics = present(found.rows, wanted) or [found.headline]
+    columns = [_score_column(metric, found.split, has_marks=True) for metric in metrics]
     title = f"{terms.in_words(found.headline).capitalize()} on {terms.data_name(found)}"
     sentences = []
     if recipe := [*terms.recipe(found), *terms.dev_share(found)]:
@@ -317,7 +317,7 @@ def _compute(row: Row) -> str:
     return duration(seconds) if seconds else ""
 
 
-def _published(found: Findings, split: str) -> Table | None:
+def _published(found: Findings) -> Table | None:
     if not (rows := [row for row in found.results if row.get("published")]):
         return None
 
@@ -326,7 +326,7 @@ def _published(found: Findings, split: str) -> Table | None:
             ours, theirs = mean_text(row, metric), row["published"].get(metric)
             return ours if theirs is None else f"{ours} ({theirs:.2f})"
 
-        return Column(terms.heading(metric, split), cell, metric)
+        return Column(terms.heading(metric, found.split), cell, metric)
 
     metrics = dict.fromkeys(metric for row in rows for metric in row["published"])
     columns = [Column("", found.label), *map(beside, metrics)]
@@ -334,10 +334,10 @@ def _published(found: Findings, split: str) -> Table | None:
     return Table("published", "Ours (published)", columns, rows, caption)
 
 
-def _grounding(found: Findings, split: str) -> Table | None:
-    metrics = present(found.results, [f"{split}/{name}" for name in _GROUNDING])
+def _grounding(found: Findings) -> Table | None:
+    metrics = present(found.results, [f"{found.split}/{name}" for name in _GROUNDING])
     grounded = [row for row in found.controls if present([row], metrics)]
-    columns = [_score_column(metric, split) for metric in metrics]
+    columns = [_score_column(metric, found.split) for metric in metrics]
     return _of_rows(replace(found, controls=grounded), "grounding", "Grounding", columns)
 
 

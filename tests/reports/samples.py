@@ -95,6 +95,7 @@ def findings(
     own = {
         "name": "example",
         "runs": runs,
+        "split": "test",
         "searches": [],
         "prior_curve": [],
         "test_looks": {"here": 0, "in_all": 0},

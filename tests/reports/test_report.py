@@ -22,7 +22,7 @@ from raygge.driver.run_results import Failed
 from raygge.reporting import html, latex, markdown, plots, spreadsheet
 from raygge.reporting.plots import Palette
 from raygge.reporting.report_files import write_report
-from raygge.reporting.tables import section
+from raygge.reporting.tables import Choice, section
 from raygge.reporting.wording import one_line
 from raygge.results.folder import ResultsFolder
 from raygge.results.lock import locked
@@ -134,6 +134,13 @@ def test_notebooks_get_each_rows_settings(ablation):
     frame = api.load_results(ablation["directory"]).set_index("name")
     assert frame.loc[AWKWARD, "method.biases"].tolist() == ["d", "d"]
     assert frame.loc[AWKWARD, "seed"].tolist() == [1, 2]
+
+
+def test_a_table_of_only_a_failed_row_is_still_about_test(ablation):
+    found = read_findings(ResultsFolder(Path(ablation["directory"])))
+    main = section(found, Choice(["broken"])).tables[0]
+    assert main.title.startswith("Test accuracy")
+    assert (main.header, main.lines) == (["", "n", "All"], [["broken", "0 (2 failed)", "-"]])
 
 
 def test_running_work_is_reported_as_unfinished(ablation, tmp_path, capsys):
