@@ -6,14 +6,13 @@ import numpy as np
 import pandas
 
 from raygge.data.records import Question
-from raygge.errors import unknown
+from raygge.errors import InputError, unknown
 
 ABOUT = ("question_id", "image", "question", "question_type", "answer_type", "truth")
 """The columns that describe a question. Its kept fields come after the answers."""
 ANSWER = ("answer", "confidence", "score")
 OTHER = tuple(f"other_{name}" for name in ANSWER)
 FIXED = ("seed", *ABOUT, *ANSWER, *OTHER)
-_SCORES = ("score", "other_score", "difference")
 
 
 def answer_lines(
@@ -36,6 +35,7 @@ def answer_lines(
 
 
 def kept_fields(lines: pandas.DataFrame) -> list[str]:
+    """Return the columns that `raygge data import --keep` added."""
     return [name for name in lines.columns if name not in FIXED]
 
 
@@ -48,10 +48,11 @@ def differing(lines: pandas.DataFrame) -> pandas.DataFrame:
 
 def breakdown(lines: pandas.DataFrame, by: str) -> pandas.DataFrame:
     """Return each group's mean score and its sd over the seeds, with the largest group first."""
-    if by not in (fields := [*ABOUT[1:], *kept_fields(lines)]):
+    fields = [*ABOUT[1:], *kept_fields(lines)]
+    if by not in fields:
         error = unknown("field", by, fields)
-        raise type(error)(f"{error} `raygge data import --keep` keeps more fields.")
-    scores = lines[[name for name in _SCORES[:2] if name in lines]]
+        raise InputError(f"{error} `raygge data import --keep` keeps more fields.")
+    scores = lines[[name for name in ("score", "other_score") if name in lines]]
     if "other_score" in scores:
         scores = scores.assign(difference=scores["score"] - scores["other_score"])
     by_seed = scores.groupby([lines[by].rename("group"), lines["seed"]], dropna=False)

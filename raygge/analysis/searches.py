@@ -97,14 +97,13 @@ class SearchOutcome:
         found, ranges = {}, self.distributions
         for path, value in (self.best["params"] if self.best else {}).items():
             limits = ranges.get(path)
-            if isinstance(limits, FloatDistribution | IntDistribution) and not limits.single():
-                low, high, at = (
-                    math.log(x) if limits.log else x for x in (limits.low, limits.high, value)
-                )
-                if at >= high - _EDGE * (high - low):
-                    found[path] = "high"
-                elif at <= low + _EDGE * (high - low) and limits.low != 0:
-                    found[path] = "low"
+            if not isinstance(limits, FloatDistribution | IntDistribution) or limits.single():
+                continue
+            low, high, at = map(math.log if limits.log else float, (limits.low, limits.high, value))
+            if at >= high - _EDGE * (high - low):
+                found[path] = "high"
+            elif at <= low + _EDGE * (high - low) and limits.low != 0:
+                found[path] = "low"
         return found
 
     def importances(self) -> dict[str, float]:

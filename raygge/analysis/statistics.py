@@ -9,7 +9,6 @@ import scipy  # loads `stats` on first use, which takes a second
 from raygge.results.row import Difference, MeanAndSd, Row, WithQuestions
 from raygge.results.run import Run
 
-SIGNIFICANT = 0.05
 NO_SPREAD = 1e-9  # percentage points: what rounding leaves of identical differences
 
 
@@ -64,10 +63,6 @@ class Interval(NamedTuple):
     p_holm: float | None
     has_questions: bool
     """Whether it covers the choice of test images as well as that of seeds."""
-
-    @property
-    def is_significant(self) -> bool:
-        return self.p_holm is not None and self.p_holm < SIGNIFICANT
 
 
 def widest(difference: Difference) -> Interval:

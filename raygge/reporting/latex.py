@@ -1,7 +1,6 @@
 """A report as a LaTeX document, and each of its tables as a file that a paper can input."""
 
 import functools
-import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -64,8 +63,10 @@ def _slug(text: str) -> str:
 
 
 def _unique(name: str, taken: Collection[str], separator: str) -> str:
-    numbered = (f"{name}{separator}{number}" for number in itertools.count(2))
-    return next(own for own in itertools.chain([name], numbered) if own not in taken)
+    unique, number = name, 2
+    while unique in taken:
+        unique, number = f"{name}{separator}{number}", number + 1
+    return unique
 
 
 def _with_labels(text: str, labels: Collection[str]) -> str:
@@ -74,10 +75,9 @@ def _with_labels(text: str, labels: Collection[str]) -> str:
         return escape(text)
     pattern = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     parts = re.split(f"({pattern})", _OPENING_QUOTE.sub("“", one_line(text)))
-    # A quote that follows a label closes it, although it starts a part.
-    return "".join(
-        part if number % 2 else escape(re.sub('^"', "”", part)) for number, part in enumerate(parts)
-    )
+    # The labels are at the odd places. A quote after one closes it, although it starts a part.
+    parts[::2] = [escape(re.sub('^"', "”", part)) for part in parts[::2]]
+    return "".join(parts)
 
 
 def _without_advice(note: str) -> str:

@@ -24,7 +24,7 @@ def notes(found: Findings) -> list[str]:
         *_against_control(found),
         *_against_curve(found),
         *_untuned_baseline(found),
-        *_doubts(found),
+        *_narrow_wins(found),
         *_against_plain_validation(found),
         *_budgets(found),
         *_sources(found),
@@ -48,9 +48,9 @@ def _provisos(found: Findings) -> Iterator[str]:
     missing = found.bootstrap.missing
     if missing and any(row["n"] > 1 for row in found.results):
         yield (
-            f"The answers of {counted(missing, 'run')} to each question are "
-            "missing, so their intervals cover the seeds but not the test questions. Run the "
-            "command again: it scores each model that is still there, and trains nothing."
+            f"The answers of {counted(missing, 'run')} to each question are missing, so their "
+            "intervals cover the seeds but not the test questions. Run the command again: it "
+            "scores each model that is still there, and trains nothing."
         )
 
 
@@ -124,7 +124,7 @@ def _untuned_baseline(found: Findings) -> Iterator[str]:
         )
 
 
-def _doubts(found: Findings) -> Iterator[str]:
+def _narrow_wins(found: Findings) -> Iterator[str]:
     """Yield a note for each winner that won narrowly, or at the edge of a range."""
     for search in found.searches:
         if not search.best:

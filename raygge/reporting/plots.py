@@ -21,7 +21,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FormatStrFormatter, MaxNLocator, NullLocator
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import FloatDistribution, IntDistribution
 
 from raygge import plugins
 from raygge.analysis.controls import CONTROLS
@@ -146,15 +146,14 @@ def draw(found: Findings, palette: Palette, prefix: str) -> list[Plot]:
             stem = f"{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', search.name)[:40]}-"
         colour = palette.look(_row_of(search, found)).colour
         for plot in (history, pareto, importance, slices):
-            wanted.append(
-                (stem + plot.__name__, found.prefix(search), partial(plot, search, colour))
-            )
+            make = partial(plot, search, colour)
+            wanted.append((stem + plot.__name__, found.prefix(search), make))
     plots = []
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for name, owner, make in wanted:
+        for name, owner, maker in wanted:
             try:
-                if drawing := make():
+                if drawing := maker():
                     plots.append(_save(prefix + name, owner, drawing, found))
             except Exception as error:  # no picture is worth the tables
                 log.warning(f"could not draw the plot {name}: {type(error).__name__}: {error}")
@@ -168,9 +167,10 @@ def _save(name: str, owner: str, drawing: Drawing, found: Findings) -> Plot:
     if found.labels:
         for text in figure.findobj(Text):
             text.set_parse_math(text.get_text() in found.labels.values())
-    figure.savefig(png := io.BytesIO(), format="png", dpi=_DOTS_PER_INCH)
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
     figure.set_layout_engine("none")  # Laying it out again would double the PDF's cost.
-    figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     title, width = owner + drawing.title, figure.get_figwidth()
     return Plot(name, title, drawing.caption, width, png.getvalue(), pdf.getvalue())
 
@@ -194,7 +194,9 @@ def grid(found: Findings) -> Drawing | None:
         values[setting(value)] = value
         name = f", {row['name']}".rpartition(f", {word}=")[0].removeprefix(", ")
         lines.setdefault(name, {})[setting(value)] = row
-    return (_heat_map if len(axes) > 1 else _curves)(found, lines, path, values)
+    if len(axes) > 1:
+        return _heat_map(found, lines, path, values)
+    return _curves(found, lines, path, values)
 
 
 def _grid_axes(found: Findings, rows: Sequence[Row]) -> list[tuple[str, str]]:
@@ -278,6 +280,7 @@ def validation_against_test(found: Findings, palette: Palette) -> Drawing | None
         handles += axis.plot(row["values"][val], row["values"][test], marker, color="black", ms=7)
     drawn = [*results, *controls]
     names = [_name(found, row["name"]) for row in drawn]
+    caption = "A method that gains on test while it falls in-domain may only invert the priors."
     if curve := [p for p in found.prior_curve if {val, test} <= p["metrics"].keys()]:
         xs, ys = ([point["metrics"][m]["mean"] for point in curve] for m in (val, test))
         # The curve runs on far beyond the rows, to where the model answers nonsense.
@@ -285,15 +288,14 @@ def validation_against_test(found: Findings, palette: Palette) -> Drawing | None
         shown = 1 + sum(value >= least for value in xs)
         handles += axis.plot(xs[:shown], ys[:shown], ".-", color=_GREY, linewidth=1, zorder=0)
         names.append("prior curve")
+        caption = (
+            "The grey curve is the baseline with ever more of the prior taken from its logits. A "
+            "row's test/gain is its height above the curve's best point that lies no further left."
+        )
     axis.set(xlabel="in-domain accuracy (%)", ylabel="test accuracy (%)")
     axis.grid()
     figure.legend(handles, names, loc="outside right upper")
-    caption = "Each point is one seed, and controls are black. " + (
-        "The grey curve is the baseline with ever more of the prior taken from its logits. A row's "
-        "test/gain is its height above the curve's best point that lies no further left."
-        if curve
-        else "A method that gains on test while it falls in-domain may only invert the priors."
-    )
+    caption = f"Each point is one seed, and controls are black. {caption}"
     return Drawing("In-domain against test accuracy", caption, figure)
 
 
@@ -427,27 +429,22 @@ def slices(search: SearchOutcome, colour: str) -> Drawing | None:
     if not (ranges := search.distributions):
         return None
     figure, axes = _panels(len(ranges), height=1.4, below=0.6, above=0.15)
-    by_number = {t["number"]: t["metrics"][search.objectives[0]] for t in search.complete}
-    scores = list(by_number.values())
+    objective = search.objectives[0]
+    scores = [trial["metrics"][objective] for trial in search.complete]
     margin = 0.08 * (max(scores) - min(scores)) or 1
-    best, failed = search.best, [trial for trial in search.trials if trial["state"] == "failed"]
-    for axis, (path, found) in zip(axes, ranges.items(), strict=True):
-        trials = [trial for trial in (*search.complete, *failed) if path in trial["params"]]
-        places = [trial["params"][path] for trial in trials]
-        if isinstance(found, CategoricalDistribution):
-            numeric = all(isinstance(value, int | float) for value in places)
-            names = [*dict.fromkeys(map(setting, sorted(places, key=None if numeric else str)))]
-            shown = [_shortened(plugins.short_name(name), 36 // len(names)) for name in names]
-            places = [names.index(setting(value)) for value in places]
-            axis.set_xticks(range(len(names)), shown)
-            axis.set_xlim(-0.5, len(names) - 0.5)
-        elif isinstance(found, FloatDistribution | IntDistribution):
-            _numeric_axis(axis, found)
-        scored = [by_number[trial["number"]] for trial in trials if trial["number"] in by_number]
-        rims = ["black" if trial is best else colour for trial in trials[: len(scored)]]
-        sizes = [60 if rim == "black" else 16 for rim in rims]
-        axis.scatter(places[: len(scored)], scored, sizes, colour, edgecolors=rims, clip_on=False)
-        if lost := places[len(scored) :]:
+    failed = [trial for trial in search.trials if trial["state"] == "failed"]
+    for axis, (path, limits) in zip(axes, ranges.items(), strict=True):
+        complete = [trial for trial in search.complete if path in trial["params"]]
+        xs = [trial["params"][path] for trial in (*complete, *failed) if path in trial["params"]]
+        if isinstance(limits, FloatDistribution | IntDistribution):
+            _numeric_axis(axis, limits)
+        else:
+            xs = _categorical_axis(axis, xs)
+        ys = [trial["metrics"][objective] for trial in complete]
+        rims = ["black" if trial is search.best else colour for trial in complete]
+        sizes = [60 if trial is search.best else 16 for trial in complete]
+        axis.scatter(xs[: len(ys)], ys, sizes, colour, edgecolors=rims, clip_on=False)
+        if lost := xs[len(ys) :]:
             floor = axis.get_xaxis_transform()
             axis.plot(lost, [0.04] * len(lost), "kx", markersize=4, transform=floor)
         axis.set(
@@ -455,7 +452,7 @@ def slices(search: SearchOutcome, colour: str) -> Drawing | None:
             ylim=(min(scores) - (3 if failed else 1) * margin, max(scores) + margin),
         )
         axis.yaxis.set_major_locator(MaxNLocator(4))
-    figure.supylabel(f"{search.objectives[0]} (%)", fontsize=9, x=0.01)
+    figure.supylabel(f"{objective} (%)", fontsize=9, x=0.01)
     caption = "Each point is a complete trial, and the best is ringed. Other settings vary too."
     if failed:
         caption += " Crosses are failed trials, which have no score."
@@ -466,30 +463,41 @@ def pareto(search: SearchOutcome, colour: str) -> Drawing | None:
     if len(search.objectives) < 2 or not search.complete:
         return None
     figure, axis = _single(height=3.5)
-    for on_front, name in ((False, "other trials"), (True, "Pareto front")):
-        trials = [t for t in search.complete if (t["number"] in search.pareto) == on_front]
-        if points := sorted((*trial["values"][:2], trial["number"]) for trial in trials):
-            xs, ys, _ = zip(*points, strict=True)
-            joined = on_front and len(search.objectives) == 2
-            shade = colour if on_front else _GREY
-            axis.plot(xs, ys, "o-" if joined else "o", color=shade, markersize=5, label=name)
-        for x, y, number in points if on_front else ():
-            axis.annotate(str(number), (x, y), xytext=(4, 4), textcoords="offset points")
+    points = sorted((*trial["values"][:2], trial["number"]) for trial in search.complete)
+    if others := [point for point in points if point[2] not in search.pareto]:
+        xs, ys, _ = zip(*others, strict=True)
+        axis.plot(xs, ys, "o", color=_GREY, markersize=5, label="other trials")
+    if front := [point for point in points if point[2] in search.pareto]:
+        xs, ys, _ = zip(*front, strict=True)
+        style = "o-" if len(search.objectives) == 2 else "o"
+        axis.plot(xs, ys, style, color=colour, markersize=5, label="Pareto front")
+    for x, y, number in front:
+        axis.annotate(str(number), (x, y), xytext=(4, 4), textcoords="offset points")
     axis.set(xlabel=f"{search.objectives[0]} (%)", ylabel=f"{search.objectives[1]} (%)")
     axis.margins(0.08)
     figure.legend(loc="outside upper center", ncols=2)
     return Drawing("Pareto front", "The numbers are those of the trials.", figure)
 
 
-def _numeric_axis(axis: Axes, found: FloatDistribution | IntDistribution) -> None:
-    if found.log:
+def _categorical_axis(axis: Axes, values: Sequence[Any]) -> list[int]:
+    """Give each value a tick, and return the place of each."""
+    is_numeric = all(isinstance(value, int | float) for value in values)
+    names = list(dict.fromkeys(map(setting, sorted(values, key=None if is_numeric else str))))
+    shown = [_shortened(plugins.short_name(name), 36 // len(names)) for name in names]
+    axis.set_xticks(range(len(names)), shown)
+    axis.set_xlim(-0.5, len(names) - 0.5)
+    return [names.index(setting(value)) for value in values]
+
+
+def _numeric_axis(axis: Axes, limits: FloatDistribution | IntDistribution) -> None:
+    if limits.log:
         axis.set_xscale("log")
-        middle = float(f"{(found.low * found.high) ** 0.5:.1g}")
-        inside = [middle] if found.high > 3 * found.low else []
-        axis.xaxis.set_major_locator(FixedLocator([found.low, *inside, found.high]))
+        middle = float(f"{(limits.low * limits.high) ** 0.5:.1g}")
+        inside = [middle] if limits.high > 3 * limits.low else []
+        axis.xaxis.set_major_locator(FixedLocator([limits.low, *inside, limits.high]))
         axis.xaxis.set_major_formatter(FormatStrFormatter("%g"))
         axis.xaxis.set_minor_locator(NullLocator())
     else:
-        axis.xaxis.set_major_locator(MaxNLocator(3, integer=isinstance(found, IntDistribution)))
-    axis.update_datalim([(found.low, 0), (found.high, 0)], updatey=False)
+        axis.xaxis.set_major_locator(MaxNLocator(3, integer=isinstance(limits, IntDistribution)))
+    axis.update_datalim([(limits.low, 0), (limits.high, 0)], updatey=False)
     axis.margins(x=0.12)

@@ -46,9 +46,9 @@ def write_report(
         sections.append(dataclasses.replace(tables.section(found, choice), plots=plots))
         for plot in plots:
             parts |= {f"plots/{plot.name}.png": plot.png, f"plots/{plot.name}.pdf": plot.pdf}
-    replaced = owned.plots if has_plots else set()
+    replaced = owned.inside("plots") if has_plots else set()
     if "latex" in formats:
-        replaced |= owned.tables
+        replaced |= owned.inside("tables")
         for stem, text in latex.table_files(sections).items():
             parts[f"tables/{stem}.tex"] = text.encode(errors="replace")
     present = {*owned.files, *(FILE_NAMES[name] for name in formats)}
@@ -95,13 +95,10 @@ class Ownership:
         names = read_text(listing).splitlines() if self._is_listed else self._unlisted()
         self.files = {name for name in names if (directory / name).is_file()}
 
-    @property
-    def plots(self) -> set[str]:
-        return {name for name in self.files if re.fullmatch(r"plots/[\w-]+\.(png|pdf)", name)}
-
-    @property
-    def tables(self) -> set[str]:
-        return {name for name in self.files if re.fullmatch(r"tables/[\w-]+\.tex", name)}
+    def inside(self, folder: str) -> set[str]:
+        """Return the files that lie in a folder of the report, and cannot lead out of it."""
+        pattern = rf"{folder}/[\w-]+\.(png|pdf|tex)"
+        return {name for name in self.files if re.fullmatch(pattern, name)}
 
     def claim(self, names: Collection[str]) -> None:
         """Record `names` as a report's, unless one is taken by a file of the user's."""

@@ -1,4 +1,4 @@
-"""A report's words for its metrics, controls, data, recipes and intervals."""
+"""What all parts of a report say alike of metrics, data, recipes, scores and intervals."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -7,7 +7,7 @@ from typing import Any
 from raygge import plugins
 from raygge.analysis.controls import CONTROLS
 from raygge.analysis.findings import Findings
-from raygge.analysis.statistics import SIGNIFICANT, Interval, widest
+from raygge.analysis.statistics import Interval, widest
 from raygge.data.splits import Metric
 from raygge.reporting.document import ABOVE, BELOW
 from raygge.reporting.wording import counted, joined, setting
@@ -15,6 +15,7 @@ from raygge.results.row import Row
 from raygge.results.run import sign
 
 IN_DOMAIN = "val/accuracy"
+SIGNIFICANT = 0.05
 BASELINES = ("baseline", "Baseline", "plain baseline")
 STATISTICS = [
     ("pairs", "The seeds that both a row and the reference finished."),
@@ -191,7 +192,8 @@ def covers_less(interval: Interval, among: Sequence[Interval]) -> bool:
 def mark(row: Row, metric: str) -> str:
     """Return the sign of a row's difference from the reference, if that is significant."""
     difference = row.get("differences", {}).get(metric)
-    if not difference or not widest(difference).is_significant:
+    p = widest(difference).p_holm if difference else None
+    if not difference or p is None or p >= SIGNIFICANT:
         return ""
     return ABOVE if sign(metric) * difference["mean"] > 0 else BELOW
 

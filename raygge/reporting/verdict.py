@@ -5,7 +5,7 @@ uses the image, and whether tuning helped. Each claim is worded from a `Standing
 """
 
 from raygge.analysis.findings import Findings
-from raygge.analysis.statistics import SIGNIFICANT, Standing, own_standing, widest
+from raygge.analysis.statistics import Standing, own_standing, widest
 from raygge.errors import some
 from raygge.reporting import terms
 from raygge.reporting.wording import counted, joined
@@ -18,10 +18,10 @@ def verdict(found: Findings) -> list[str]:
     """Return the five points, or fewer where no row has a score. Names are not escaped."""
     winner = found.winner
     if winner is None:
-        points = [_sentences(*_doubts(found), _no_winner(found)), _search(found)]
+        points = [_sentences(*_provisos(found), _no_winner(found)), _search(found)]
         return [point for point in points if point]
     return [
-        _sentences(*_doubts(found), *_what_won(found, winner)),
+        _sentences(*_provisos(found), *_what_won(found, winner)),
         _in_domain(found, winner),
         _sentences(_against_control(found, winner), _against_curve(winner)),
         _use_of_image(found, winner),
@@ -69,13 +69,13 @@ def _compared(standing: Standing, other: str) -> str:
     return f"{claim}: {_gap(standing)}."
 
 
-def _doubts(found: Findings) -> list[str]:
-    doubts = []
+def _provisos(found: Findings) -> list[str]:
+    provisos = []
     if found.oracle:
-        doubts.append("ORACLE: the test split took part in the choice, so no score is held out.")
+        provisos.append("ORACLE: the test split took part in the choice, so no score is held out.")
     if not found.finished:
-        doubts.append("This work has not finished, so these are its results so far.")
-    return doubts
+        provisos.append("This work has not finished, so these are its results so far.")
+    return provisos
 
 
 def _place(found: Findings) -> str:
@@ -120,7 +120,7 @@ def _what_won(found: Findings, winner: Row) -> list[str]:
         sentences.append(beats(standing, f'"{found.label(other)}"'))
         if standing.side == "ahead" and other["name"] == found.reference:
             p = widest(winner["differences"][metric]).p_holm
-            if p is not None and p >= SIGNIFICANT:
+            if p is not None and p >= terms.SIGNIFICANT:
                 sentences.append(f"Among so many rows that may still be chance (Holm p {p:.3f}).")
     return sentences
 

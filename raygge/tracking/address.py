@@ -1,4 +1,4 @@
-"""This module says where MLflow's records go, without giving a secret away.
+"""The address of MLflow's tracker, and how it is shown without giving a secret away.
 
 An address is shown by an allow-list: its scheme, host, port and path, and a few harmless options.
 All the rest counts as secret, and is also removed from the messages of libraries.
@@ -32,7 +32,7 @@ _WORD = re.compile(r"[^\W_]+")
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 
 _known: set[str] = set()
-"""This holds the URI of every address that the process has made, for `hide_secrets`."""
+"""The URI of every address that the process has made, for `hide_secrets`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,9 +69,9 @@ class TrackerAddress:
 
     @property
     def file(self) -> Path | None:
-        return (
-            Path(unquote(self.uri.removeprefix(_SQLITE))) if self.uri.startswith(_SQLITE) else None
-        )
+        if not self.uri.startswith(_SQLITE):
+            return None
+        return Path(unquote(self.uri.removeprefix(_SQLITE)))
 
     @property
     def is_server(self) -> bool:
@@ -123,6 +123,7 @@ def without_secrets(arguments: Sequence[str]) -> list[str]:
 
 
 def link(server: str, page: str) -> str:
+    """Return the URL of a server's page, without secrets or options."""
     return _divide(server)[0].partition("?")[0].rstrip("/") + page
 
 
@@ -173,7 +174,7 @@ def _spellings(secret: str) -> str:
         encoded = "".join(f"%(?:25)*{byte:02x}" for byte in os.fsencode(character))
         plain = "[ +]" if character == " " else re.escape(character)
         pattern += rf"(?:{encoded}|\\?{plain})"
+    if len(secret) > 7:
+        return pattern
     # A short secret is matched only as a whole word, since it may be part of many others.
-    return (
-        pattern if len(secret) > 7 else rf"(?:(?<![^\W_])|(?<=%..)|(?<=%25..)){pattern}(?![^\W_])"
-    )
+    return rf"(?:(?<![^\W_])|(?<=%..)|(?<=%25..)){pattern}(?![^\W_])"

@@ -65,7 +65,7 @@ def prepare(address: TrackerAddress) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     # Two sweeps that start together would both try to create it.
     with FileLock(file.with_name(f".{file.name}.lock")):
-        if not file.exists() or _is_half_made(file):
+        if not file.exists() or _is_half_made(address.uri):
             _create(file, "half-made")
             return
         revisions = _revisions() if address.is_default else []
@@ -144,9 +144,9 @@ def _uri(file: Path) -> str:
     return TrackerAddress.choose(f"sqlite:///{quote(str(file))}", file.parent).uri
 
 
-def _is_half_made(file: Path) -> bool:
+def _is_half_made(uri: str) -> bool:
     """Return whether MLflow never finished making this store, which it ends with an experiment."""
-    with _engine(_uri(file)).connect() as connection:
+    with _engine(uri).connect() as connection:
         tables = sqlalchemy.inspect(connection).get_table_names()
         if "experiments" not in tables:
             return not tables

@@ -1,8 +1,10 @@
-"""Makes MLflow match a list of entries. Writing one again, even after a crash, adds nothing."""
+"""Makes MLflow match a list of entries. Writing one again, even after a crash, adds nothing.
+
+Whatever a person has typed into a run's name or description stays.
+"""
 
 import contextlib
 import difflib
-import itertools
 import json
 import logging
 import re
@@ -10,7 +12,7 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
@@ -51,11 +53,8 @@ class _Written:
     """What MLflow has of one run, as far as this writer knows."""
 
     def __init__(self, run: MlflowRun) -> None:
-        self.run_id, self.started, self.status = (
-            run.info.run_id,
-            run.info.start_time,
-            run.info.status,
-        )
+        self.run_id, self.status = run.info.run_id, run.info.status
+        self.started = run.info.start_time
         self.params, self.tags = dict(run.data.params), dict(run.data.tags)
         self.epochs = int(run.data.metrics.get("epoch", 0))
         self.has_dataset = bool(run.inputs and run.inputs.dataset_inputs)
@@ -102,7 +101,7 @@ class Writer:
             store.replace_params(self._address, run.run_id, wrong)
         self.client.log_batch(
             run.run_id,
-            [*_metrics(entry, since=run.epochs)],
+            _metrics(entry, since=run.epochs),
             [Param(name, value) for name, value in params.items() if name not in run.params],
             [RunTag(name, value) for name, value in tags.items() if run.tags.get(name) != value],
         )
@@ -113,7 +112,8 @@ class Writer:
         elif run.status != status:
             self.client.update_run(run.run_id, status=status)
         # These come last, since a tracker may take all but them.
-        if is_lost or not run.params or not entry.is_open:
+        is_new = not run.params
+        if is_new or is_lost or not entry.is_open:
             self._log_artifacts(run.run_id, place, entry.artifacts)
         if not entry.is_open and self._takes_artifacts:
             self.client.set_tag(run.run_id, "raygge.version", version)
@@ -239,16 +239,15 @@ class Writer:
             )
 
 
-def _metrics(entry: Entry, since: int) -> Iterator[Metric]:
-    """Yield the epochs after `since` and the final values, with times that a repeat also gives."""
+def _metrics(entry: Entry, since: int) -> list[Metric]:
+    """Return the epochs after `since` and the final values, at times that a repeat also gives."""
     last = len(entry.history)
-    # `epoch` comes last, so a run that has it also has everything before it.
-    points = [
-        (name, value, epoch["ended"], step)
-        for step, epoch in itertools.islice(enumerate(entry.history, start=1), since, None)
-        for name, value in {**epoch["metrics"], "seconds": epoch["seconds"], "epoch": step}.items()
-        if step < last or name not in entry.metrics
-    ]
+    points: list[tuple[str, float, int, int]] = []
+    for step, epoch in enumerate(entry.history[since:], start=since + 1):
+        # `epoch` comes last, so a run that has it also has everything before it.
+        for name, value in {**epoch["metrics"], "seconds": epoch["seconds"], "epoch": step}.items():
+            if step < last or name not in entry.metrics:
+                points.append((name, value, epoch["ended"], step))
     ended = entry.history[-1]["ended"] if last else time.time_ns() // 10**6
     # Of two values at one step MLflow shows the later, and the epoch's own may be there already.
     shadowed = entry.history[-1]["metrics"] if last else {}
@@ -257,7 +256,7 @@ def _metrics(entry: Entry, since: int) -> Iterator[Metric]:
     # Metrics have always had an underscore for a colon, and scripts may look for that name.
     plain = {name: name.replace(":", "_") for name, *_ in points}
     accepted = acceptable(plain.values())
-    return (Metric(accepted[plain[name]], value, at, step) for name, value, at, step in points)
+    return [Metric(accepted[plain[name]], value, at, step) for name, value, at, step in points]
 
 
 def merged_tags(stored: Mapping[str, str], wanted: Sequence[str]) -> dict[str, str]:
