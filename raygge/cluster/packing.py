@@ -196,8 +196,10 @@ def _measure_on_cluster(
     call = ray.remote(num_cpus=0, num_gpus=1, max_retries=0)(on_gpu).remote()
     try:
         found = ray.get(call, timeout=NEW_NODE_SECONDS)
-    except ray.exceptions.RayError:
+    except ray.exceptions.GetTimeoutError:
         ray.cancel(call, force=True)
+        return None
+    except ray.exceptions.RayError:  # Cancelling a task that has ended can abort this process.
         return None
     if isinstance(found, UnusableGpuError):
         raise found

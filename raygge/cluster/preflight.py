@@ -305,11 +305,14 @@ def _try_worker(
                 raise RunError(f"no worker started. {found.outage or found.complaint}")
             if waited > survey.NEW_NODE_SECONDS:
                 raise RunError(f"no worker came in {waited / 60:.0f} minutes. See `ray status`.")
+    except BaseException:
+        # Only here: cancelling a task that has just ended can make Ray abort this process.
+        ray.cancel(call, force=True)
+        raise
+    try:
         result = ray.get(call)
     except ray.exceptions.RayError as error:
         raise RunError(f"the worker cannot run raygge: {survey.last_line(error)}") from None
-    finally:
-        ray.cancel(call, force=True)
     if isinstance(result, UnusableGpuError):
         raise result
     return result
