@@ -93,7 +93,7 @@ class _File(Spec):
 
 @dataclass(frozen=True)
 class Ablation:
-    """What a study file holds. Outside this module, "study" alone always means Optuna's."""
+    """What a study file holds. Such a study is an ablation, and not one of Optuna's."""
 
     path: Path
     base: Settings
