@@ -129,9 +129,13 @@ class SearchOptions(_TimeLimits, _Leaving, Options):
     """How many trials each space gets. The default is the fewest that any asks for."""
     seeds: int = 3
     """Fresh seeds for the retraining. With 0, `tune` skips it."""
-    objective: Repeatable = ()
-    """The metric to optimise. Two give a Pareto front. The default is dev/accuracy with a dev
-    split, val/contrary where only test is shifted, and else val/accuracy."""
+    objective: Annotated[
+        Repeatable,
+        Parameter(
+            help="The metric to optimise. Two give a Pareto front. The default is dev/accuracy "
+            "with a dev split, val/contrary where only test is shifted, and else val/accuracy."
+        ),
+    ] = ()
     dry_run: DryRun = False
 
 
@@ -272,13 +276,8 @@ class PredictOptions:
     """The questions to answer: train, val, dev, test or test/NAME."""
     out: Path | None = None
     """The result file, or a folder for it. The default is results.json."""
-    format: Annotated[
-        Literal["vqa", "gqa", "vizwiz"] | None,
-        Parameter(
-            help="The benchmark whose scorer will read the file. The default is VQA's layout, "
-            "with\nthe question ids as the data wrote them."
-        ),
-    ] = None
+    format: Literal["vqa", "gqa", "vizwiz"] | None = None
+    """The benchmark that scores the file. The default is VQA's layout, with the data's own ids."""
     question: str | None = None
     """Answer only this question."""
     image: str | None = None
@@ -308,13 +307,13 @@ class InspectOptions:
     against: str | None = None
     """Another row or control, to compare with question by question."""
     by: str = "answer_type"
-    """Group by answer_type, question_type, truth, image, or a field that the import kept."""
+    """Group by answer_type, question_type, truth, image, question, or a field of --keep."""
     split: str = "test"
     """test or test/NAME."""
     seed: int | None = None
     """Only this seed. The default is the mean of all, and the questions of the first."""
     limit: int | None = None
-    """How many questions each list has. The default is 10, or with --json all of them."""
+    """How many questions each list has. The default is 10, and --json has no limit."""
     data: str | None = None
     """The dataset, if it is no longer where the folder's command found it."""
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from raygge.cli import run
+from raygge.cli import app, run
 from tests.commands import free_port, small
 
 
@@ -20,6 +20,19 @@ def imported_by(code):
 def test_help_imports_nothing_heavy():
     modules = imported_by("from raygge.cli import run; run(['--help']); run(['tune', '--help'])")
     assert not modules & {"torch", "ray", "mlflow", "numpy", "optuna"}
+
+
+def test_every_flag_has_help_that_the_terminal_can_wrap():
+    commands = [*app.subapps, *app["data"].subapps]
+    texts = {
+        (command.name, argument.name): (argument.parameter.help or "").strip()
+        for command in commands
+        if command.default_command and not command.name[0].startswith("-")
+        for argument in command.assemble_argument_collection(parse_docstring=True)
+        if argument.show and argument.name.startswith("--")
+    }
+    assert len(texts) > 100
+    assert [flag for flag, text in texts.items() if not text or "\n" in text] == []
 
 
 def test_the_loop_and_a_config_error_import_neither_ray_nor_mlflow(tiny, tmp_path):

@@ -124,7 +124,7 @@ class Bootstrap:
         files = {key: found for key, run in tested.items() if (found := folder.predictions(run))}
         self.missing = len(tested) - len(files)
         """How many tested runs have no predictions."""
-        # The first release traced no curve, and its correction is not the one in the predictions.
+        # A run of format 1 has no curve, and its correction is not the one in the predictions.
         self._traced = [run for run in baseline if "prior_curve" in run.diagnostics]
         self._blind_files = {
             row["method"]: _file_with(row, files) for row in rows if row["method"] in FROM_DATA

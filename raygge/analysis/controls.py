@@ -69,7 +69,7 @@ def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> li
         runs = []
         for run in baseline:
             metrics = run.diagnostics.get(method, {})
-            # The first release corrected in another form, which is never mixed with the curve's.
+            # A run of format 1 was corrected in another form, which is never mixed with the curve's.
             if method == "prior_corrected" and has_curve:
                 metrics = _traced(run).get(1, {})
             if metrics or run.state != "complete":
@@ -149,10 +149,13 @@ class PriorCurve:
         axes = _VAL, f"{split}/accuracy"
         curves = {s: own for s, own in self._by_seed.items() if own[0].keys() >= set(axes)}
         chosen = [curves[seed]] if seed in curves else list(curves.values())
-        return [
-            Point(strength, *(statistics.fmean(own[strength][m] for own in chosen) for m in axes))
-            for strength in (chosen[0] if chosen else ())
-        ]
+        if not chosen:
+            return []
+        points = []
+        for strength in chosen[0]:
+            val, test = (statistics.fmean(own[strength][axis] for own in chosen) for axis in axes)
+            points.append(Point(strength, val, test))
+        return points
 
 
 def _best_point(curve: Sequence[Point], val: float) -> Point:

@@ -155,11 +155,11 @@ def scored(
 
     A run's `train/*` metrics are its losses, which are left out unless `train` is set.
     """
-    values = {
-        metric: [found[metric] for found in scores]
-        for metric in (scores[0] if scores else ())
-        if (train or not metric.startswith("train/")) and all(metric in found for found in scores)
-    }
+    values = {}
+    for metric in scores[0] if scores else ():
+        is_wanted = train or not metric.startswith("train/")
+        if is_wanted and all(metric in found for found in scores):
+            values[metric] = [found[metric] for found in scores]
     return {
         "name": name,
         "method": method,

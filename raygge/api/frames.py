@@ -40,17 +40,13 @@ def load_results(*directories: Where) -> "pandas.DataFrame":
 def load_trials(*directories: Where) -> "pandas.DataFrame":
     """Return a line for each trial, with a column for each searched setting and each metric."""
     own = ["number", "state", "epochs", "seconds", "error"]
-    lines = [
-        _about(found)
-        | {"search": search.name}
-        | {key: value for key, value in trial.items() if key in own}
-        | trial["params"]
-        | trial["inference"]
-        | trial["metrics"]
-        for found in _read(directories)
-        for search in found.searches
-        for trial in search.trials
-    ]
+    lines = []
+    for found in _read(directories):
+        for search in found.searches:
+            for trial in search.trials:
+                line = _about(found) | {"search": search.name}
+                line |= {key: value for key, value in trial.items() if key in own}
+                lines.append(line | trial["params"] | trial["inference"] | trial["metrics"])
     return _frame(lines, [*_FOLDER, "search", *own])
 
 

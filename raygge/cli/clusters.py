@@ -19,8 +19,7 @@ def doctor(
     Give it the flags that the sweep will have.
 
     Args:
-        start_worker: Also ask for one worker, and try a CUDA product and a write to the storage on
-            it. On a cloud this rents a node, until the autoscaler finds it idle.
+        start_worker: Also try one worker's GPU and storage. On a cloud, this rents a node.
     """
     from raygge.commands.checks import examine
 

@@ -18,7 +18,7 @@ from raygge.reporting.wording import duration, one_line, setting
 Newest = Annotated[
     str,
     Parameter(
-        help="A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds\n"
+        help="A results folder, such as runs/NAME or s3://BUCKET/raygge/NAME. One that holds "
         "several stands for the newest."
     ),
 ]
@@ -33,7 +33,7 @@ _STATES = {
 
 
 def status(directory: Newest = "runs", /, *, as_json: Json = False) -> None:
-    """Show what is done, running and left, the best trial so far, and whether the driver is alive."""  # noqa: E501
+    """Show what is done, running and left, the best trial, and whether the driver is alive."""
     from raygge.commands.status import status
 
     found = status(directory)

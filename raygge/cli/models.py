@@ -23,10 +23,11 @@ def evaluate(
 ) -> None:
     """Score a trained model, or each row of a results folder, on any dataset.
 
+    A folder of ablate or compare implies --rows.
+
     Args:
         checkpoint: A .safetensors file, or a results folder. A sweep's stands for its winner.
-        rows: Score each seed of each row, and give mean ± sd. A folder of ablate or compare
-            implies this. The default data is then the folder's own.
+        rows: Score each seed of each row, by default on the folder's own data.
     """
     from raygge.commands.evaluate import evaluate
 

@@ -34,13 +34,11 @@ def report(
     """Write tables and plots from finished or running work.
 
     Args:
-        directory: Results folders, such as runs/NAME, or one that holds several. Those in a
-            --storage, such as s3://BUCKET/raygge/NAME, are first fetched into runs.
+        directory: Results folders, or one that holds several. Those in a storage are fetched first.
         format: Write only this format, and print it too. The default writes all four.
         out: The folder for the report. The default is DIRECTORY/report.
         row: A row or control for the tables, by name; repeatable, in order. The default is all.
-        column: A metric for the main table, such as test/yes_no; repeatable, in order. The
-            default is test/accuracy, each answer type, and val/accuracy.
+        column: A metric for the main table, such as test/yes_no; repeatable, in order.
         reference: The row or control against which differences and significance marks are taken.
         label: ROW=TEXT gives a row its printed name; repeatable. TEXT may hold LaTeX's maths.
     """

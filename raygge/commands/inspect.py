@@ -130,11 +130,11 @@ def _row(found: Findings, name: str | None, split: str) -> Row:
 
 def _files(folder: ResultsFolder, found: Findings, row: Row, split: str) -> _Files:
     runs = {run.key: run for run in folder.seed_runs()}
-    files = {
-        seed: (file, source)
-        for seed, source in found.bootstrap.sources(row).items()
-        if (file := folder.predictions(runs[source.key])) and split in file.digests
-    }
+    files = {}
+    for seed, source in found.bootstrap.sources(row).items():
+        file = folder.predictions(runs[source.key])
+        if file and split in file.digests:
+            files[seed] = (file, source)
     if not files:
         raise InputError(f'{found.name} has no predictions of "{row["name"]}". {_RESCORE}')
     if missing := [seed for seed in row["seeds"] if seed not in files]:

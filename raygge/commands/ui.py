@@ -122,7 +122,8 @@ def keep_current(
 def _changed(folder: ResultsFolder) -> list[float]:
     """Return when the files that hold the runs were written. A copy cannot keep these times."""
     names = (layout.EXPERIMENT, layout.STATUS, layout.OUTLINE, layout.STUDY, layout.RECORDS)
-    return [file.stat().st_ctime for name in names if (file := folder.path / name).exists()]
+    files = [folder.path / name for name in names]
+    return [file.stat().st_ctime for file in files if file.exists()]
 
 
 def _refresh(folder: ResultsFolder, address: TrackerAddress, is_asked: bool = False) -> None:

@@ -145,7 +145,7 @@ def _common_openings(train: Sequence[Question]) -> dict[tuple[str, ...], str]:
     least = max(_LEAST_COUNT, _LEAST_SHARE * len(train))
     untyped = Counter(words_of(question.text)[:_LONGEST_OPENING] for question in train)
     types = {}
-    # Longest first, each counting only the questions that no longer opening has taken.
+    # Longest first, each counting only the questions that the longer ones left.
     for length in range(_LONGEST_OPENING, 0, -1):
         shorter: Counter[tuple[str, ...]] = Counter()
         for words, count in untyped.items():

@@ -105,7 +105,7 @@ class Ownership:
         directory = self._directory
         taken = [n for n in names if n not in self.files and os.path.lexists(directory / n)]
         if not self._is_listed and self.files - {FILE_NAMES["csv"]}:
-            # Only the first release's Markdown names its plots, and it may have written none.
+            # Only the Markdown of format 1 names its plots, and it may have written none.
             taken = [name for name in taken if not name.startswith("plots/")]
         is_own = directory.name == layout.REPORT and layout.is_results_folder(directory.parent)
         if taken and not is_own:

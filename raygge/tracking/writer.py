@@ -95,7 +95,7 @@ class Writer:
         if run.wording != wording:
             tags |= self._wording(run.run_id, entry)
         params = {new: param_text(entry.params[n]) for n, new in acceptable(entry.params).items()}
-        # The first release logged a trial's inference settings before it had chosen them.
+        # The driver of format 1 logged a trial's inference settings before it had chosen them.
         wrong = {n: value for n, value in params.items() if run.params.get(n, value) != value}
         if wrong and self._address.is_database:
             store.replace_params(self._address, run.run_id, wrong)
