@@ -162,8 +162,9 @@ class MlflowCallback(Callback):
     def _with_model(self, sweep: Entry, best: Run) -> Entry:
         """Return a sweep's entry with its winner in MLflow's own form among the artifacts."""
         scratch = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(prefix="raygge-")))
+        weights, code = self._folder.best_model, self._experiment.code
         try:
-            save_model(self._folder.best_model, scratch / "model", self._experiment.code)
+            save_model(weights, best.settings, scratch / "model", code)
         except InputError as error:
             log.warning(f"MLflow gets no model of the winner: {error}")
             return sweep

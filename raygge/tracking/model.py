@@ -16,22 +16,23 @@ from typing import Any
 import numpy as np
 
 from raygge import __version__, plugins
-from raygge.config import CLASS_PATHS
+from raygge.config import CLASS_PATHS, Settings
 from raygge.errors import InputError
 from raygge.files import write_json
 from raygge.results import layout
 from raygge.results.run import Run
-from raygge.training.checkpoint import Checkpoint
 from raygge.training.trained_model import Picture, TrainedModel
 
 _CODE_FILE = "code.json"
 
 
-def save_model(checkpoint: Path, folder: Path, code: plugins.Sources) -> None:
-    """Write the MLflow model into `folder`. `code` holds the source of the user's own classes."""
+def save_model(checkpoint: Path, settings: Settings, folder: Path, code: plugins.Sources) -> None:
+    """Write the MLflow model into `folder`. `code` holds the source of the user's own classes.
+
+    `settings` are the run's. The checkpoint of a trial from `--from` may name its code otherwise.
+    """
     import mlflow.pyfunc
 
-    settings = Checkpoint.load(checkpoint).settings
     names = [settings[path] for path in CLASS_PATHS]
     outside = [plugins.split(name)[0] for name in names if plugins.is_outside(name)]
     if missing := [where for where in outside if where.endswith(".py") and where not in code]:

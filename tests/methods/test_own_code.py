@@ -182,7 +182,8 @@ def test_the_mlflow_model_carries_the_code(tiny, folder, name):
 
     config = config_of(tiny, name)
     fit(config, tiny, folder / "run")
-    save_model(folder / "run" / "model.safetensors", folder / "model", config.sources())
+    weights = folder / "run" / "model.safetensors"
+    save_model(weights, config.settings(), folder / "model", config.sources())
     (folder / "mine.py").unlink()
 
     import mlflow.pyfunc

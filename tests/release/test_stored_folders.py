@@ -82,6 +82,20 @@ def test_an_unfinished_one_resumes_with_the_settings_of_the_finished_one(name, m
 
 
 @pytest.mark.usefixtures("project")
+def test_a_winner_whose_checkpoint_names_code_by_its_old_path_becomes_an_mlflow_model(monkeypatch):
+    import mlflow.pyfunc
+
+    (stored,) = {run.training_code for run in runs_in("finished/compare-e21a42bb").values()}
+    monkeypatch.setattr("raygge.commands.warm_start.training_code", lambda: stored)
+    command = ["tune", "--space=mine.yaml", "--trials=2", "--seeds=0", *SHARED]
+    result = result_here(*command, "--from=finished/compare-e21a42bb")
+
+    assert result["best"]["source"]
+    (description,) = Path(result["directory"]).rglob("MLmodel")
+    assert mlflow.pyfunc.load_model(str(description.parent))
+
+
+@pytest.mark.usefixtures("project")
 def test_a_sweep_that_stores_its_experiment_is_scored_and_extended():
     path = shutil.copytree(STORED / "0.2.0/sweep", Path("runs/sweep"))
     stored = json.loads((path / "result.json").read_text())
