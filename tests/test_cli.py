@@ -23,11 +23,12 @@ def test_help_imports_nothing_heavy():
 
 
 def test_every_flag_has_help_that_the_terminal_can_wrap():
-    commands = [*app.subapps, *app["data"].subapps]
+    groups = (app, app["data"])
+    commands = [group[name] for group in groups for name in group if not name.startswith("-")]
     texts = {
         (command.name, argument.name): (argument.parameter.help or "").strip()
         for command in commands
-        if command.default_command and not command.name[0].startswith("-")
+        if command.default_command
         for argument in command.assemble_argument_collection(parse_docstring=True)
         if argument.show and argument.name.startswith("--")
     }

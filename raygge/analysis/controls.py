@@ -69,7 +69,7 @@ def baseline_controls(baseline: Sequence[Run], run_ids: Mapping[str, str]) -> li
         runs = []
         for run in baseline:
             metrics = run.diagnostics.get(method, {})
-            # A run of format 1 was corrected in another form, which is never mixed with the curve's.
+            # A run of format 1 was corrected in another form, never mixed with the curve's.
             if method == "prior_corrected" and has_curve:
                 metrics = _traced(run).get(1, {})
             if metrics or run.state != "complete":

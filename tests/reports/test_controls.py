@@ -73,7 +73,8 @@ def test_the_blind_control_is_at_least_the_second_answer_by_soft_score(tmp_path)
     train = ask(90, *["yes"] * 8, "no", "no") + ask(10, *["left"] * 10)
     splits = {"train": train, "val": train[:5], "test": ask(4, *["no"] * 10)}
     write_store(tmp_path, splits, Vocabulary(["is"], ["yes", "no", "left"]))
-    assert blind_controls(Dataset(tmp_path))[1]["values"]["test/accuracy"] == [100]
+    controls = {row["name"]: row for row in blind_controls(Dataset(tmp_path))}
+    assert controls["inverted prior"]["values"]["test/accuracy"] == [100]
 
 
 def blind_test_answers(folder, train, test):
