@@ -100,6 +100,16 @@ def test_the_commands_that_score_and_ask_a_model_run(checkout):
             raygge_here(*command)
 
 
+@pytest.mark.parametrize(
+    ("key", "command"), [("params:", ["tune", "--space"]), ("rows:", ["ablate", "--study"])]
+)
+def test_the_examples_of_a_space_and_a_study_are_accepted(checkout, key, command):
+    example = next(block for block in blocks("yaml") if key in block)
+    (checkout / "example.yaml").write_text(example, encoding="utf-8")
+    plan = result_here(*command, "example.yaml", "--dry-run", "--address=local")
+    assert not plan["resumes"]
+
+
 def test_the_first_example_of_the_api_runs(checkout, capsys):
     example = next(block for block in blocks("python") if "api.load_results" in block)
     exec(example, {})
