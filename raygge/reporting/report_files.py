@@ -80,7 +80,8 @@ def _configs(directory: Path) -> dict[str, str]:
 
 
 def _plots(found: Findings, folders: Sequence[Findings], prefix: str) -> list[Plot]:
-    from raygge.reporting.plots import Palette, draw  # loads matplotlib
+    from raygge.reporting.figures import Palette  # loads matplotlib
+    from raygge.reporting.plots import draw
 
     return draw(found, Palette(folders), prefix)
 

@@ -20,7 +20,7 @@ from raygge.analysis.findings import read_findings
 from raygge.cli import run
 from raygge.driver.run_results import Failed
 from raygge.reporting import html, latex, markdown, plots, spreadsheet
-from raygge.reporting.plots import Palette
+from raygge.reporting.figures import Palette
 from raygge.reporting.report_files import write_report
 from raygge.reporting.tables import Choice, section
 from raygge.reporting.wording import one_line

@@ -7,8 +7,8 @@ import pytest
 from matplotlib.colors import to_hex
 
 from raygge.reporting import plots, spreadsheet
+from raygge.reporting.figures import Palette, row_of
 from raygge.reporting.overview import overview
-from raygge.reporting.plots import Palette
 from raygge.reporting.tables import EVERYTHING, Choice, section
 from raygge.reporting.verdict import verdict
 from tests.reports.samples import SEARCHED, control, findings, row, sweep
@@ -77,7 +77,7 @@ def test_a_method_has_one_colour_in_every_plot_and_folder():
     predicted = {found["name"]: shares for found in rows}
     second = findings(rows, predicted_answers=predicted, **answers)
     palette = Palette([first, second])
-    seen = {("gge", palette.look(plots._row_of(first.searches[0], first)).colour.lower())}
+    seen = {("gge", palette.look(row_of(first.searches[0], first)).colour.lower())}
     for found in (first, second):
         for plot in (plots.validation_against_test, plots.answers):
             legend = plot(found, palette).figure.legends[0]
