@@ -147,7 +147,7 @@ def score_rows(folder: ResultsFolder, options: EvaluateOptions) -> dict[str, Any
 
     Without `--data`, the dataset is the folder's own.
     """
-    folder = folder if folder.has_separate_storage else folder.with_recorded_storage()
+    folder = folder.with_recorded_storage()
     found = read_findings(folder)
     if not (rows := [row for row in found.rows if row.get("keys")]):
         raise InputError(f"{found.name} has no row with a finished run yet.")
@@ -193,7 +193,7 @@ def row_model(
     folder: ResultsFolder, name: str | None, seed: int | None, code: Sequence[str]
 ) -> TrainedModel:
     """Return the model of one seed of a row. The default seed is the first."""
-    folder = folder if folder.has_separate_storage else folder.with_recorded_storage()
+    folder = folder.with_recorded_storage()
     rows = {row["name"]: row for row in read_findings(folder).rows if row.get("keys")}
     if name is None and len(rows) != 1:
         raise InputError(f"name the row too. Those with models are: {some(rows, 12) or 'none'}.")

@@ -69,7 +69,9 @@ class ResultsFolder:
         return list(found.values())
 
     def with_recorded_storage(self) -> Self:
-        """Return the folder with the storage that its last driver had."""
+        """Return the folder with the storage that its last driver had, unless it was given one."""
+        if self.has_separate_storage:
+            return self
         uri = self.experiment().storage
         return type(self)(self.path, Location(uri)) if uri else self
 
